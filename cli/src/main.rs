@@ -1,0 +1,3 @@
+//! The `tollkeep` command: argument parsing, wiring and printing.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The Tollkeep engine: identity, DNS, TLS, the request pipeline, secrets, redaction and audit.

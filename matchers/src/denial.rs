@@ -1,0 +1,209 @@
+//! Every reason for which a request or connection does not go through.
+//!
+//! One closed enum feeds the reply, the audit record and the exit summary. No variant holds a secret, a query value or
+//! a body.
+
+use std::{fmt, sync::Arc};
+
+use http::StatusCode;
+use thiserror::Error;
+
+/// Why something was refused. `Display` says what happened, and [`Denial::hint`] what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message is its description")]
+pub enum Denial {
+    #[error("No rule allows {action}.")]
+    NoRule { action: String, nearest: Option<(RuleName, String)>, redirected_by: Option<String> },
+    #[error("The rule {rule} denies {action}.")]
+    DeniedByRule { action: String, rule: RuleName },
+    #[error("The grant has expired.")]
+    Expired,
+    #[error("{host} leads to {class}, which is closed to sandboxes.")]
+    AddressBlocked { host: String, class: &'static str, can_be_opened: bool },
+    #[error("The request is for {requested}, but its connection is for {committed}.")]
+    HostMismatch { committed: String, requested: String, retry_helps: bool },
+    #[error("The request is malformed or could be read in two ways: {0}.")]
+    Ambiguous(Flaw),
+    #[error("The request's headers are too large.")]
+    HeadersTooLarge,
+    #[error("An upgrade to {protocol} is not granted.")]
+    Upgrade { protocol: String },
+    #[error("The secret {secret} may not be used here: {misuse}.")]
+    SecretNotGranted { secret: String, misuse: SecretMisuse },
+    #[error("The {place} holds a credential that Tollkeep did not issue to this sandbox.")]
+    ForeignCredential { place: String },
+    #[error("The connection to {target} does not speak {expected}.")]
+    UnknownProtocol { target: String, expected: &'static str },
+    #[error("The client did not accept Tollkeep's certificate for {host}.")]
+    CertificateRejected { host: String },
+    #[error("The client stalled during {stage}.")]
+    Stalled { stage: &'static str },
+    #[error("The audit log cannot be written.")]
+    AuditUnavailable,
+    #[error("The secret {secret} is unavailable: {cause}.")]
+    SecretUnavailable { secret: String, cause: String },
+    #[error("The upstream {target} failed: {cause}.")]
+    UpstreamFailed { target: String, cause: String },
+    #[error("The upstream {target} did not answer in time.")]
+    UpstreamTimeout { target: String },
+    #[error("The certificate of {target} did not verify: {cause}.")]
+    UpstreamUntrusted { target: String, cause: String },
+    #[error("The reply cannot be passed on safely: {cause}.")]
+    ReplyWithheld { cause: String },
+}
+
+impl Denial {
+    /// The stable name that goes into the `Tollkeep-Denial` header and the audit record.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::NoRule { .. } => "no_rule",
+            Self::DeniedByRule { .. } => "denied_by_rule",
+            Self::Expired => "expired",
+            Self::AddressBlocked { .. } => "address_blocked",
+            Self::HostMismatch { .. } => "host_mismatch",
+            Self::Ambiguous(_) => "ambiguous_request",
+            Self::HeadersTooLarge => "request_too_large",
+            Self::Upgrade { .. } => "upgrade_not_granted",
+            Self::SecretNotGranted { .. } => "secret_not_granted",
+            Self::ForeignCredential { .. } => "foreign_credential",
+            Self::UnknownProtocol { .. } => "unknown_protocol",
+            Self::CertificateRejected { .. } => "certificate_rejected",
+            Self::Stalled { .. } => "client_stalled",
+            Self::AuditUnavailable => "audit_unavailable",
+            Self::SecretUnavailable { .. } => "secret_unavailable",
+            Self::UpstreamFailed { .. } => "upstream_failed",
+            Self::UpstreamTimeout { .. } => "upstream_timeout",
+            Self::UpstreamUntrusted { .. } => "upstream_untrusted",
+            Self::ReplyWithheld { .. } => "reply_withheld",
+        }
+    }
+
+    /// The HTTP status. It is a 5xx only when an upstream or a secret's source failed.
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
+            Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
+            Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
+            Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
+            Self::UpstreamTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
+            Self::SecretUnavailable { .. }
+            | Self::UpstreamFailed { .. }
+            | Self::UpstreamUntrusted { .. }
+            | Self::ReplyWithheld { .. } => StatusCode::BAD_GATEWAY,
+            Self::NoRule { .. }
+            | Self::DeniedByRule { .. }
+            | Self::Expired
+            | Self::AddressBlocked { .. }
+            | Self::HostMismatch { .. }
+            | Self::SecretNotGranted { .. }
+            | Self::ForeignCredential { .. }
+            | Self::CertificateRejected { .. }
+            | Self::AuditUnavailable => StatusCode::FORBIDDEN,
+        }
+    }
+
+    /// What the caller, or the person who runs it, can do.
+    pub fn hint(&self) -> String {
+        match self {
+            Self::NoRule { nearest, redirected_by, .. } => {
+                let redirect = redirected_by.iter().map(|host| format!("{host} redirected the client here. "));
+                let rule = match nearest {
+                    Some((rule, allows)) => format!("The nearest rule, {rule}, allows {allows}."),
+                    None => "The grant has no rule for this host. http://tollkeep.internal/ lists what it allows.".into(),
+                };
+                redirect.chain([rule]).collect()
+            }
+            Self::DeniedByRule { .. } => "A deny rule wins over every allow rule, so retrying will not help.".into(),
+            Self::Expired => "Its ttl has run out. Start a new run, or ask the operator for a new grant.".into(),
+            Self::AddressBlocked { can_be_opened: true, .. } => {
+                "If this is intended, the operator can list the host and its range under network.private.".into()
+            }
+            Self::AddressBlocked { .. } => "No setting opens this address.".into(),
+            Self::HostMismatch { .. } => {
+                "Open a connection for each host, with the same name in CONNECT, SNI and Host.".into()
+            }
+            Self::Ambiguous(flaw) => flaw.remedy.into(),
+            Self::HeadersTooLarge => "Send fewer or smaller headers, or raise limits.header_bytes.".into(),
+            Self::Upgrade { .. } => "Send the request again without an Upgrade header.".into(),
+            Self::SecretNotGranted { misuse, .. } => misuse.remedy().into(),
+            Self::ForeignCredential { .. } => {
+                "Send the placeholder from the environment, or set `foreign_credentials: allow` on the rule.".into()
+            }
+            Self::UnknownProtocol { .. } => "Other protocols need a rule with `tunnel: tcp`.".into(),
+            Self::CertificateRejected { .. } => {
+                "Point the client at $SSL_CERT_FILE or, if it pins certificates, grant the host with `tunnel: tls`."
+                    .into()
+            }
+            Self::Stalled { .. } => "Send without long pauses, or raise the deadline under `limits`.".into(),
+            Self::AuditUnavailable => "Nothing leaves until the operator makes the log writable again.".into(),
+            Self::SecretUnavailable { .. } => "The operator should check the secret's source.".into(),
+            Self::UpstreamFailed { .. } | Self::UpstreamTimeout { .. } => {
+                "The grant allows this. The fault is beyond Tollkeep, and a retry may help.".into()
+            }
+            Self::UpstreamUntrusted { .. } => {
+                "If the host uses a private CA, the operator can add it to network.ca_files.".into()
+            }
+            Self::ReplyWithheld { .. } => {
+                "Replies from this host are scanned for secrets. Try `Accept-Encoding: identity`.".into()
+            }
+        }
+    }
+}
+
+/// What is wrong with a request's form, and how to put it right.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Error)]
+#[error("{cause}")]
+pub struct Flaw {
+    /// A clause, such as "the target has a fragment".
+    pub cause: &'static str,
+    /// A sentence for the caller.
+    pub remedy: &'static str,
+}
+
+/// How a request would have misused a secret.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message is its description")]
+pub enum SecretMisuse {
+    #[error("it is not bound to this host")]
+    UnboundHost,
+    #[error("no rule that matches the request names it")]
+    UnnamedByRule,
+    #[error("its placeholder is in the {0}, where it would not be swapped")]
+    OutsideSlot(String),
+    #[error("the request is plain HTTP")]
+    PlainHttp,
+    #[error("TRACE would echo it")]
+    Trace,
+}
+
+impl SecretMisuse {
+    fn remedy(&self) -> &'static str {
+        match self {
+            Self::UnboundHost => "Send a placeholder only to the hosts of its secret.",
+            Self::UnnamedByRule => "Send the request without it, or name the secret in the rule.",
+            Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
+            Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
+            Self::Trace => "Use another method.",
+        }
+    }
+}
+
+/// A rule's `id`, or its place in the grant, such as `allow[2]`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuleName(pub(crate) Arc<str>);
+
+impl RuleName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RuleName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,1 @@
+//! What stands beside a sandbox: network capture and trust files.

@@ -1,0 +1,66 @@
+//! Where a secret is kept, as `from:` spells it.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use thiserror::Error;
+
+/// The place that a secret is read from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Location {
+    /// `env:NAME`: a variable of the gateway's own environment.
+    Env(String),
+    /// `file:PATH[#POINTER]`.
+    File {
+        /// The file.
+        path: PathBuf,
+        /// A JSON pointer to a string inside the file. Without one, the whole file is the secret.
+        pointer: Option<String>,
+    },
+}
+
+/// Why a `from:` value cannot be read. It never quotes the value, which may be a secret pasted by mistake.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[error("{0}")]
+pub struct BadLocation(&'static str);
+
+impl Location {
+    /// Reads a `from:` value. A relative path starts at `folder`, and `~/` at the home folder.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, BadLocation> {
+        match text.split_once(':') {
+            Some(("env", name)) if name.is_empty() || name.contains(['=', '\0', '$', ' ']) => {
+                Err(BadLocation("`env:` takes a variable's bare name, as in env:GITHUB_TOKEN"))
+            }
+            Some(("env", name)) => Ok(Self::Env(name.into())),
+            Some(("file", rest)) => Self::parse_file(rest, folder),
+            _ => Err(BadLocation("a secret comes from env:NAME or file:PATH, and is never written here itself")),
+        }
+    }
+
+    fn parse_file(text: &str, folder: &Path) -> Result<Self, BadLocation> {
+        let (path, pointer) = match text.split_once('#') {
+            Some((path, pointer)) if pointer.starts_with('/') => (path, Some(pointer.into())),
+            Some(_) => return Err(BadLocation("a JSON pointer starts with a slash, as in file:login.json#/token")),
+            None => (text, None),
+        };
+        let path = match path.strip_prefix("~/") {
+            Some(rest) => std::env::home_dir().ok_or(BadLocation("`~` needs HOME to be set"))?.join(rest),
+            None if path.is_empty() => return Err(BadLocation("`file:` takes a path, as in file:token.txt")),
+            None => folder.join(path),
+        };
+        Ok(Self::File { path, pointer })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "env:{name}"),
+            Self::File { path, pointer: None } => write!(f, "file:{}", path.display()),
+            Self::File { path, pointer: Some(pointer) } => write!(f, "file:{}#{pointer}", path.display()),
+        }
+    }
+}
