@@ -1,0 +1,53 @@
+//! What every place that keeps secrets has in common.
+
+use std::{io, pin::Pin, time::Duration};
+
+use thiserror::Error;
+
+use crate::Value;
+
+/// A place that a secret's value can be fetched from.
+pub trait Source: Send + Sync {
+    /// Fetches the value as it is now.
+    fn fetch(&self) -> Fetching<'_>;
+}
+
+/// A fetch in progress.
+pub type Fetching<'a> = Pin<Box<dyn Future<Output = Result<Fetched, FetchError>> + Send + 'a>>;
+
+/// A value, and how long it may be used without asking again.
+#[derive(Debug)]
+pub struct Fetched {
+    pub(crate) value: Value,
+    pub(crate) fresh_for: Option<Duration>,
+}
+
+impl Fetched {
+    /// With no `fresh_for`, the value never changes.
+    pub fn new(value: Value, fresh_for: Option<Duration>) -> Self {
+        Self { value, fresh_for }
+    }
+}
+
+/// Why there is no usable value. A sandbox may read the message, so it holds neither the value nor its location.
+#[derive(Debug, Clone, PartialEq, Eq, Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message is its description")]
+pub enum FetchError {
+    #[error("its variable is not set")]
+    Unset,
+    #[error("its file cannot be read ({0})")]
+    Unreadable(io::ErrorKind),
+    #[error("its file is not a regular file")]
+    NotAFile,
+    #[error("its file is not JSON with a string at that pointer")]
+    NoSuchString,
+    #[error("it is shorter than {} bytes, too short to mask reliably", Value::MIN_BYTES)]
+    TooShort,
+    #[error("it is longer than {} bytes", Value::MAX_BYTES)]
+    TooLong,
+    #[error("it holds a line break, NUL or other control character")]
+    ControlCharacter,
+    #[error("its source did not answer in time")]
+    TimedOut,
+}
