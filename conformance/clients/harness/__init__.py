@@ -1,0 +1,1 @@
+"""What the tests share: a private network, servers in it, and a driver for the binary."""

@@ -1,0 +1,147 @@
+"""Drives the binary as a user would.
+
+Whatever a test runs, two things are checked on the way: no real secret is in the client's output or in any file left
+behind, and every audit event is valid OCSF.
+"""
+
+import base64
+import contextlib
+import json
+import os
+import pwd
+import secrets
+import shlex
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import ocsf
+
+TOKEN = secrets.token_hex(20)
+GITHUB_TOKEN = "ghp_" + secrets.token_hex(18)
+ANTHROPIC_KEY = "sk-ant-api03-" + secrets.token_urlsafe(70)
+# The gateway's environment holds each of these that its flags or its configuration name.
+SECRETS = {"API_TOKEN": TOKEN, "GH_TOKEN": GITHUB_TOKEN, "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
+
+# Seconds. Only a hang takes this long, even with a debug build on a busy machine.
+PATIENCE = 180
+
+
+def mask(secret: str) -> str:
+    """What a client sees where a reply held `secret`."""
+    return "REDACTED".ljust(len(secret), "x")
+
+
+@dataclass
+class Output:
+    stdout: str
+    stderr: str
+
+
+class Tollkeep:
+    """One user, with an empty home folder and an empty working folder, `work`."""
+
+    def __init__(self, public_bin: Path, folder: Path) -> None:
+        self.work = folder / "work"
+        self.home = folder / "home"
+        self.env = {"PATH": f"{public_bin}:{os.environ['PATH']}", "HOME": str(self.home), "LANG": "C.UTF-8"}
+        self._folder = folder
+        self._user: pwd.struct_passwd | None = None
+        self._events: dict[str, ocsf.Event] = {}
+        self.work.mkdir()
+        self.home.mkdir()
+
+    def become(self, name: str) -> None:
+        """From now on everything runs as that user."""
+        self._user = pwd.getpwnam(name)
+        for path in (self._folder, self.work, self.home):
+            os.chown(path, self._user.pw_uid, self._user.pw_gid)
+
+    def write(self, name: str, text: str) -> None:
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    def run(self, flags: str, script: str, status: int = 0) -> Output:
+        """Runs a shell script under `tollkeep run FLAGS`."""
+        return self.shell(f"exec tollkeep run {flags} -- sh -ec {shlex.quote(script)}", status, _secrets_in(flags))
+
+    def shell(self, script: str, status: int = 0, env: dict[str, str] | None = None) -> Output:
+        """Runs a shell script as the user, outside any sandbox, and demands that exit status."""
+        done = subprocess.run(
+            ["sh", "-ec", script],
+            cwd=self.work,
+            env=self.env | (env or {}),
+            user=self._user.pw_uid if self._user else None,
+            group=self._user.pw_gid if self._user else None,
+            extra_groups=[],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+        output = Output(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+        print(f"$ {script}\n{output.stdout[-4000:]}\n{output.stderr[-4000:]}")
+        assert done.returncode == status
+        _assert_no_secret(done.stdout + done.stderr, "the output")
+        self._check_files()
+        return output
+
+    @contextlib.contextmanager
+    def serve(self, config: str) -> Iterator[None]:
+        """Keeps `tollkeep serve` running with that configuration, saved as tollkeep.yaml."""
+        self.write("tollkeep.yaml", config)
+        log = self._folder / "serve.log"
+        command = ["tollkeep", "serve", "--config", "tollkeep.yaml"]
+        with log.open("w") as stderr:
+            gateway = subprocess.Popen(command, cwd=self.work, env=self.env | _secrets_in(config), stderr=stderr)
+        try:
+            deadline = time.monotonic() + PATIENCE
+            while "tollkeep: ready" not in log.read_text():
+                assert gateway.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+            yield
+            gateway.terminate()
+            assert gateway.wait(PATIENCE) == 0
+        finally:
+            gateway.kill()
+            gateway.wait()
+            print(log.read_text())
+        self._check_files()
+
+    def events(self, class_uid: int, **fields: object) -> list[ocsf.Event]:
+        """The audit events so far of that class that have those top-level fields."""
+        wanted = {"class_uid": class_uid, **fields}
+        return [event for event in self._events.values() if all(event.get(k) == v for k, v in wanted.items())]
+
+    def _check_files(self) -> None:
+        for path in sorted(self._folder.rglob("*")):
+            if not path.is_file() or path.is_symlink():
+                continue
+            content = path.read_bytes()
+            _assert_no_secret(content, str(path))
+            if path.name == "audit.jsonl":
+                # A gateway that is still running may be in the middle of the last line.
+                for line in content.decode().split("\n")[:-1]:
+                    self._record(line)
+
+    def _record(self, line: str) -> None:
+        if line not in self._events:
+            event = self._events[line] = json.loads(line)
+            assert ocsf.faults(event) == [], line
+
+
+def _secrets_in(text: str) -> dict[str, str]:
+    return {name: value for name, value in SECRETS.items() if name in text}
+
+
+def _assert_no_secret(content: bytes, where: str) -> None:
+    for name, value in SECRETS.items():
+        secret = value.encode()
+        # Three starting points cover each way in which a secret can fall inside Basic credentials.
+        in_base64 = [base64.b64encode(secret[start : start + 30]) for start in range(3)]
+        leaked = any(form in content for form in [secret, *in_base64])
+        assert not leaked, f"{where} holds the real {name}"

@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# Everything that the second tier needs, one line a tool. Source it from the repository's root: it extends PATH.
+# shellcheck source=.ci/tools.sh
+. .ci/tools.sh
+
+from_apt certutil libnss3-tools
+from_apt chromium chromium
+from_apt curl curl
+from_apt dig bind9-dnsutils
+from_apt git git
+from_apt ip iproute2
+from_apt javac default-jdk-headless
+from_apt nft nftables
+from_apt openssl openssl
+from_conda gh gh=2.102.0
+from_conda go go-nocgo=1.26.3
+from_conda node nodejs=24.16.0
+from_conda python python=3.13.16
+from_pypi clients conformance/clients/requirements.txt
