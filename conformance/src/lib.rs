@@ -1,1 +1,53 @@
-//! Black-box tests and benchmarks that drive the tollkeep binary.
+//! The harness for black-box tests of the `tollkeep` binary.
+//!
+//! [`isolated`] runs a test in namespaces of its own, with no route out, and hands it a [`World`]: a scratch folder, a
+//! recording [`Upstream`] and a recording [`Resolver`]. The test starts a [`Gateway`], and talks to it as a [`Sandbox`]
+//! would, or lists its [`Case`]s for [`World::table`]. Afterwards the harness fails the test if a real secret reached
+//! a client, a log or a state file.
+//!
+//! Every call blocks, and every failure is a panic that says what was expected.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a harness reports by panicking"
+)]
+
+mod audit;
+mod client;
+mod gateway;
+mod isolate;
+mod leak;
+mod message;
+pub mod network;
+mod process;
+mod request;
+mod resolver;
+mod run;
+mod sandbox;
+mod table;
+mod tls;
+mod upstream;
+mod wait;
+mod wire;
+mod world;
+
+pub use audit::{Audit, Event};
+pub use client::{Call, Connection, Reply};
+pub use gateway::{Gateway, PROXY, TRANSPARENT};
+pub use isolate::{isolated, sandboxed};
+pub use leak::{ROTATED, SECRET, mask};
+pub use message::{Fields, Part, Stream, Version};
+pub use process::{Output, Process};
+pub use request::{Request, request};
+pub use resolver::Resolver;
+pub use run::Run;
+pub use sandbox::{Sandbox, Way};
+pub use table::{Case, Expect, case};
+pub use tls::{Roots, client_hello};
+pub use upstream::{Exchange, Seen, Upstream};
+pub use wait::{Gate, PATIENCE, eventually, settled};
+pub use wire::Wire;
+pub use world::{Setup, World, grant};

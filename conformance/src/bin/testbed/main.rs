@@ -1,0 +1,26 @@
+//! The parts of the harness that need a process of their own.
+//!
+//! - `testbed isolate CMD...` runs CMD in new user, network, mount and PID namespaces, under a deadline.
+//! - `testbed unprivileged CMD...` becomes CMD, as an ordinary user with no capability.
+//! - `testbed lend` runs inside a sandbox, and lends its sockets to the test outside.
+
+mod lend;
+mod namespaces;
+mod routes;
+
+use std::{env, ffi::OsString, io, process::ExitCode};
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let outcome = match arguments.as_slice() {
+        [mode, program, rest @ ..] if mode == "isolate" => namespaces::isolate(program, rest),
+        [mode, program, rest @ ..] if mode == "init" => namespaces::init(program, rest),
+        [mode, program, rest @ ..] if mode == "unprivileged" => namespaces::unprivileged(program, rest),
+        [mode] if mode == "lend" => lend::lend().map(|()| ExitCode::SUCCESS),
+        _ => Err(io::Error::other("this program is a part of `cargo test --workspace`, and has no other use")),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("testbed: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,195 @@
+//! The network as code in a sandbox sees it, by each way into the gateway.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr, UdpSocket},
+    sync::Arc,
+};
+
+use hickory_proto::{
+    op::{Message, Query},
+    rr::{Name, RecordType},
+};
+use socket2::{Domain, Socket, Type};
+
+use crate::{
+    client::{Call, Connection, Reply},
+    leak,
+    message::{Version, read_head},
+    request::{Request, split_scheme},
+    run::Lender,
+    tls::Roots,
+    wait::PATIENCE,
+    wire::Wire,
+};
+
+/// A way into the gateway.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    /// CONNECT on a proxy attachment.
+    Connect,
+    /// SOCKS5 on a proxy attachment.
+    Socks5,
+    /// Plain HTTP with absolute URLs, on a proxy attachment.
+    Proxy,
+    /// Straight to a transparent attachment.
+    Transparent,
+    /// Captured by `tollkeep run`.
+    Run,
+}
+
+/// A client with a sandbox's variables, trust and network.
+#[derive(Clone)]
+pub struct Sandbox {
+    /// Its environment.
+    pub env: Arc<BTreeMap<String, String>>,
+    /// The certificates in its `SSL_CERT_FILE`.
+    pub roots: Roots,
+    way: Way,
+    version: Version,
+    /// The attachment or, under `run`, the name server.
+    address: SocketAddr,
+    lender: Option<Arc<Lender>>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(
+        way: Way,
+        address: SocketAddr,
+        env: BTreeMap<String, String>,
+        roots: Roots,
+        lender: Option<Arc<Lender>>,
+    ) -> Self {
+        Self { env: Arc::new(env), roots, way, version: Version::Http1, address, lender }
+    }
+
+    pub(crate) fn by(self, way: Way) -> Self {
+        Self { way, ..self }
+    }
+
+    /// The same sandbox, speaking `version`. It starts with HTTP/1.1.
+    pub fn speaking(&self, version: Version) -> Self {
+        Self { version, ..self.clone() }
+    }
+
+    /// The placeholder of the usual secret.
+    pub fn token(&self) -> &str {
+        &self.env["GH_TOKEN"]
+    }
+
+    /// Sends a request on a new connection, and reads its whole reply.
+    pub fn send(&self, request: impl Into<Request>) -> Reply {
+        self.start(request).reply()
+    }
+
+    /// Sends a request on a new connection, and leaves its reply to be read.
+    pub fn start(&self, request: impl Into<Request>) -> Call {
+        let request = request.into();
+        self.open(&request.origin()).start(request)
+    }
+
+    /// Connects to an origin such as `api.example.com` or `http://api.example.com:8443`.
+    pub fn open(&self, origin: &str) -> Connection {
+        self.over(self.wire(origin))
+    }
+
+    /// Speaks HTTP over a stream that the test has set up.
+    pub fn over(&self, wire: Wire) -> Connection {
+        Connection::new(wire, self.version, self.way == Way::Proxy, self.env.clone())
+    }
+
+    /// Like [`Sandbox::open`], but stops before HTTP.
+    pub fn wire(&self, origin: &str) -> Wire {
+        let (tls, authority) = split_scheme(origin);
+        let tls = tls.unwrap_or(true);
+        let with_port = authority.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = with_port.unwrap_or((authority, if tls { 443 } else { 80 }));
+        let wire = self.dial(host, port);
+        if tls { self.secure(wire, host) } else { wire }
+    }
+
+    /// Starts TLS for `host`, which need not be where `wire` was dialled to.
+    pub fn secure(&self, wire: Wire, host: &str) -> Wire {
+        if let Err(error) = wire.start_tls(host, self.roots.config(self.version)) {
+            panic!("the TLS handshake for {host} by {:?} failed: {error}", self.way);
+        }
+        wire
+    }
+
+    /// Asks for a TCP connection to a name or an address. An IPv6 address is in brackets.
+    pub fn dial(&self, host: &str, port: u16) -> Wire {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        if self.way == Way::Run {
+            return self.connect((address.unwrap_or_else(|| self.resolve(host)), port).into());
+        }
+        let wire = self.connect(self.address);
+        if self.way == Way::Connect {
+            wire.send(format!("CONNECT {host}:{port} HTTP/1.1\r\nhost: {host}:{port}\r\n\r\n"));
+            let (line, _) = read_head(&wire).expect("CONNECT is answered");
+            assert!(line.starts_with("HTTP/1.1 200"), "CONNECT {host}:{port} got {line}");
+        } else if self.way == Way::Socks5 {
+            assert_eq!(wire.socks5(host, port), Some(0), "SOCKS5 to {host}:{port}");
+        }
+        wire
+    }
+
+    /// The one IPv4 address of `name`. For `run` and transparent attachments.
+    pub fn resolve(&self, name: &str) -> IpAddr {
+        let answer = self.lookup(name, RecordType::A);
+        let [record] = &answer.answers[..] else { panic!("expected one address for {name}, got {answer}") };
+        record.data.ip_addr().unwrap()
+    }
+
+    /// Asks the sandbox's name server. For `run` and transparent attachments.
+    pub fn lookup(&self, name: &str, kind: RecordType) -> Message {
+        self.ask(self.address, &Self::question(name, kind))
+    }
+
+    /// A DNS query. The labels of `name` go in as they are.
+    pub fn question(name: &str, kind: RecordType) -> Vec<u8> {
+        let name = Name::from_labels(name.split_terminator('.').map(str::as_bytes)).unwrap();
+        let mut query = Message::query();
+        query.metadata.recursion_desired = true;
+        query.add_query(Query::query(name, kind));
+        query.to_vec().unwrap()
+    }
+
+    /// Sends a DNS query to `server` over UDP.
+    pub fn ask(&self, server: SocketAddr, question: &[u8]) -> Message {
+        let socket = UdpSocket::from(self.socket(b'u', Domain::IPV4, Type::DGRAM));
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.connect(server).and_then(|()| socket.send(question)).unwrap();
+        let mut packet = [0; 4096];
+        let length = socket.recv(&mut packet).expect("a DNS answer");
+        leak::check("a DNS answer", &packet[..length]);
+        assert_eq!(packet[..2], question[..2], "the answer has the question's id");
+        Message::from_vec(&packet[..length]).unwrap()
+    }
+
+    fn connect(&self, to: SocketAddr) -> Wire {
+        let socket = self.socket(if to.is_ipv4() { b'4' } else { b'6' }, Domain::for_address(to), Type::STREAM);
+        socket.connect_timeout(&to.into(), PATIENCE).unwrap_or_else(|error| panic!("cannot connect to {to}: {error}"));
+        Wire::client(socket.into())
+    }
+
+    fn socket(&self, lent_as: u8, domain: Domain, kind: Type) -> Socket {
+        self.lender.as_ref().map_or_else(|| Socket::new(domain, kind, None).unwrap(), |lender| lender.socket(lent_as))
+    }
+}
+
+impl Wire {
+    /// Asks a SOCKS5 server to connect, and returns its reply code, or `None` if it hangs up.
+    pub fn socks5(&self, host: &str, port: u16) -> Option<u8> {
+        self.send([5, 1, 0]);
+        assert_eq!(self.read(2)?[..], [5, 0], "SOCKS5 needs no password");
+        let target = match host.trim_matches(['[', ']']).parse() {
+            Ok(IpAddr::V4(address)) => [&[1][..], &address.octets()].concat(),
+            Ok(IpAddr::V6(address)) => [&[4][..], &address.octets()].concat(),
+            Err(_) => [&[3, u8::try_from(host.len()).unwrap()], host.as_bytes()].concat(),
+        };
+        self.send([&[5, 1, 0][..], &target, &port.to_be_bytes()].concat());
+        let reply = self.read(4)?;
+        self.read(if reply[3] == 4 { 16 + 2 } else { 4 + 2 })?;
+        Some(reply[1])
+    }
+}

@@ -1,0 +1,166 @@
+//! What one test has to itself, and the settings that it gives a gateway.
+
+use std::{
+    env, fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use crate::{
+    isolate::binary,
+    leak::SECRET,
+    process::{Output, Process},
+    resolver::{self, Resolver},
+    upstream::Upstream,
+};
+
+/// A test's mocks and its scratch folder, which holds:
+///
+/// - `work/`, the working folder, and `home/`, the home folder
+/// - `etc/config.yaml`, `etc/grant.yaml` and `etc/upstream-ca.pem`
+/// - `secrets/github`, with [`SECRET`]. No other folder may ever hold a real secret.
+/// - `state/`, the state directory, and `logs/`
+pub struct World {
+    /// The server behind every name.
+    pub upstream: Upstream,
+    /// The gateway's DNS server.
+    pub resolver: Resolver,
+    folder: PathBuf,
+}
+
+impl World {
+    pub(crate) fn new(folder: PathBuf) -> Self {
+        let world = Self { upstream: Upstream::start(), resolver: Resolver::start(), folder };
+        for name in ["work", "home", "logs", "tmp"] {
+            fs::create_dir(world.path(name)).unwrap();
+        }
+        world.write("etc/upstream-ca.pem", world.upstream.ca_pem());
+        world.write("secrets/github", SECRET);
+        world
+    }
+
+    /// A path in the scratch folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Writes a file in the scratch folder, by renaming a new one into place as editors do.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let (path, draft) = (self.path(name), self.path(&format!("{name}.draft")));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, contents).unwrap();
+        fs::rename(draft, &path).unwrap();
+        path
+    }
+
+    /// Runs `tollkeep` with these arguments, to its end.
+    #[track_caller]
+    pub fn tollkeep(&self, arguments: &[&str]) -> Output {
+        Process::spawn(self.command(false).args(arguments)).wait()
+    }
+
+    /// The `tollkeep` command, in `work/`, with a bare environment, as an ordinary user or as root.
+    pub fn command(&self, as_root: bool) -> Command {
+        let mut command = Command::new(binary(if as_root { "tollkeep" } else { "testbed" }));
+        if !as_root {
+            command.arg("unprivileged").arg(binary("tollkeep"));
+        }
+        command.current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
+        command.env("PATH", env::var_os("PATH").unwrap_or_default());
+        command.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
+        command.env("TOLLKEEP_STATE_DIR", self.path("state"));
+        command
+    }
+
+    /// Fails if the upstream was dialled or the resolver asked.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        self.upstream.assert_untouched();
+        self.resolver.assert_untouched();
+    }
+
+    /// Writes the grant and the configuration, which ends with `more`.
+    pub(crate) fn write_setup(&self, setup: &Setup, more: &str) {
+        let Setup { grant, secrets, network, limits, .. } = setup;
+        let resolver = resolver::ADDRESS;
+        self.write("etc/grant.yaml", format!("version: 1\nname: task\n{grant}\n"));
+        let network = format!("ca_files: [upstream-ca.pem], resolvers: ['{resolver}'], {network}");
+        self.write(
+            "etc/config.yaml",
+            format!("version: 1\nsecrets: {{{secrets}}}\nnetwork: {{{network}}}\nlimits: {{{limits}}}\n{more}\n"),
+        );
+    }
+}
+
+/// A grant and the operator's settings. Each setting is the inside of a YAML map, in flow style.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    grant: String,
+    secrets: String,
+    network: String,
+    limits: String,
+    pub(crate) sandboxes: Option<String>,
+    pub(crate) env: Vec<(String, String)>,
+}
+
+/// A grant named `task` with these keys, which may be indented as a whole.
+///
+/// The settings start with one secret, `github`: [`SECRET`] from a file, as `$GH_TOKEN`, for `api.example.com` and
+/// `h2.example.com`.
+pub fn grant(keys: &str) -> Setup {
+    let lines = || keys.lines().filter(|line| !line.trim().is_empty());
+    let indent = lines().map(|line| line.len() - line.trim_start().len()).min().unwrap_or(0);
+    Setup {
+        grant: lines().map(|line| &line[indent..]).collect::<Vec<_>>().join("\n"),
+        secrets: String::new(),
+        network: String::new(),
+        limits: String::new(),
+        sandboxes: None,
+        env: Vec::new(),
+    }
+    .github("")
+}
+
+impl From<&str> for Setup {
+    fn from(keys: &str) -> Self {
+        grant(keys)
+    }
+}
+
+impl Setup {
+    /// Gives the usual secret more keys, such as `plain_http: allow`.
+    pub fn github(self, keys: &str) -> Self {
+        let usual = "from: 'file:../secrets/github', env: GH_TOKEN, hosts: [api.example.com, h2.example.com]";
+        self.secrets(&format!("github: {{{usual}, {keys}}}"))
+    }
+
+    /// Replaces the secrets.
+    pub fn secrets(self, secrets: &str) -> Self {
+        Self { secrets: one_line(secrets), ..self }
+    }
+
+    /// Sets the keys of `network`, other than the mocks' `ca_files` and `resolvers`.
+    pub fn network(self, keys: &str) -> Self {
+        Self { network: one_line(keys), ..self }
+    }
+
+    /// Sets the keys of `limits`.
+    pub fn limits(self, keys: &str) -> Self {
+        Self { limits: one_line(keys), ..self }
+    }
+
+    /// Replaces the sandboxes of `serve`.
+    pub fn sandboxes(self, sandboxes: &str) -> Self {
+        Self { sandboxes: Some(one_line(sandboxes)), ..self }
+    }
+
+    /// Adds a variable to the gateway's environment.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
