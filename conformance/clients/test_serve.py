@@ -36,11 +36,6 @@ def hosts(tollkeep, upstream):
         upstream.serve(f"{name}.example.com")
 
 
-def sandbox_env(tollkeep):
-    lines = tollkeep.shell("tollkeep sandbox env ci --config tollkeep.yaml").stdout.splitlines()
-    return dict(line.split("=", 1) for line in lines)
-
-
 @pytest.mark.parametrize(
     "command",
     [*FETCH.values(), FETCH["curl"] + " --proxy socks5h://127.0.0.1:3128"],
@@ -48,7 +43,7 @@ def sandbox_env(tollkeep):
 )
 def test_a_proxy_attachment(tollkeep, upstream, command):
     with tollkeep.serve(PROXY):
-        output = tollkeep.shell(command, env=sandbox_env(tollkeep))
+        output = tollkeep.shell(command, env=tollkeep.sandbox_env("ci"))
     assert upstream.credentials() == [TOKEN]
     assert json.loads(output.stdout) == {"credential": mask(TOKEN)}
     [event] = tollkeep.events(ocsf.HTTP)
@@ -57,7 +52,7 @@ def test_a_proxy_attachment(tollkeep, upstream, command):
 
 def test_a_proxy_carries_plain_http_and_readable_denials(tollkeep, upstream):
     with tollkeep.serve(PROXY):
-        env = sandbox_env(tollkeep)
+        env = tollkeep.sandbox_env("ci")
         tollkeep.shell("curl -sSf http://plain.example.com/", env=env)
         denial = json.loads(tollkeep.shell("curl -sS https://other.example.com/", env=env).stdout)
     assert denial["code"] == "no_rule"
@@ -67,7 +62,7 @@ def test_a_proxy_carries_plain_http_and_readable_denials(tollkeep, upstream):
 
 def test_a_sandboxs_environment_outlives_a_restart(tollkeep, upstream):
     with tollkeep.serve(PROXY):
-        env = sandbox_env(tollkeep)
+        env = tollkeep.sandbox_env("ci")
         tollkeep.write("old.pem", Path(env["SSL_CERT_FILE"]).read_text())
     with tollkeep.serve(PROXY):
         output = tollkeep.shell(FETCH["curl"] + " --cacert old.pem", env=env)
@@ -101,7 +96,7 @@ def inside():
 @pytest.mark.parametrize("client", ["curl", "requests", "node-fetch"])
 def test_a_transparent_attachment(tollkeep, upstream, inside, client):
     with tollkeep.serve(TRANSPARENT):
-        env = sandbox_env(tollkeep)
+        env = tollkeep.sandbox_env("ci")
         output = tollkeep.shell(inside(FETCH[client]), env=env)
     assert [name for name in env if name.lower() in ("http_proxy", "https_proxy", "all_proxy")] == []
     assert json.loads(output.stdout) == {"credential": mask(TOKEN)}
@@ -110,7 +105,7 @@ def test_a_transparent_attachment(tollkeep, upstream, inside, client):
 
 def test_a_transparent_attachment_answers_dns_and_denies_the_rest(tollkeep, upstream, network, inside):
     with tollkeep.serve(TRANSPARENT):
-        env = sandbox_env(tollkeep)
+        env = tollkeep.sandbox_env("ci")
         lookups = tollkeep.shell(inside("dig +short api.example.com; dig +short +tcp api.example.com"))
         by_name = tollkeep.shell(inside("curl -sS https://other.example.com/"), env=env)
         by_address = tollkeep.shell(inside(f"curl -sS https://{ADDRESS}/"), env=env)

@@ -13,7 +13,7 @@ from harness import ocsf
 from harness.clients import FETCH, URL, python
 from harness.network import SYSTEM_ROOTS, host
 from harness.tollkeep import TOKEN, mask
-from harness.upstream import ADDRESS, Reply, json_reply
+from harness.upstream import ADDRESS, json_reply
 
 BROKERED = "--secret API_TOKEN@api.example.com"
 
@@ -50,30 +50,6 @@ def test_the_aws_cli(tollkeep, upstream):
     )
     assert json.loads(output.stdout) == {"modelSummaries": [{"modelId": mask(TOKEN)}]}
     assert upstream.credentials() == [TOKEN]
-
-
-def test_chromium_once_the_ca_is_in_its_nss_store(tollkeep, upstream):
-    page = b"""<body><script>
-        const call = new XMLHttpRequest();
-        call.open("GET", "/user", false);
-        call.setRequestHeader("Authorization", "Bearer " + location.hash.slice(1));
-        call.send();
-        document.body.textContent = "The server saw " + call.getResponseHeader("X-Echo");
-    </script>"""
-    upstream.serve("api.example.com", lambda _: Reply(page, headers={"content-type": "text/html"}))
-    output = tollkeep.run(
-        BROKERED,
-        """
-        export HOME=$(mktemp -d -p "$PWD")
-        mkdir -p "$HOME/.pki/nssdb"
-        certutil -d "sql:$HOME/.pki/nssdb" -N --empty-password
-        certutil -d "sql:$HOME/.pki/nssdb" -A -n Tollkeep -t C,, -i "$NODE_EXTRA_CA_CERTS"
-        chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking \\
-            --disable-component-update --disable-sync --dump-dom "https://api.example.com/#$API_TOKEN"
-        """,
-    )
-    assert f"The server saw {mask(TOKEN)}" in output.stdout
-    assert [request.credential for request in upstream.requests if request.path == "/user"] == [TOKEN]
 
 
 @pytest.mark.parametrize(

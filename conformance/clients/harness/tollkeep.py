@@ -112,6 +112,11 @@ class Tollkeep:
             print(log.read_text())
         self._check_files()
 
+    def sandbox_env(self, name: str) -> dict[str, str]:
+        """What `tollkeep sandbox env` prints for a sandbox of the gateway that is being served."""
+        lines = self.shell(f"tollkeep sandbox env {name} --config tollkeep.yaml").stdout.splitlines()
+        return dict(line.split("=", 1) for line in lines)
+
     def events(self, class_uid: int, **fields: object) -> list[ocsf.Event]:
         """The audit events so far of that class that have those top-level fields."""
         wanted = {"class_uid": class_uid, **fields}
