@@ -1,0 +1,59 @@
+//! Captures the traffic of the network namespace that the calling thread is in.
+//!
+//! Once [`route_everything`] and [`install_rules`] have run, TCP to any address but loopback, and DNS to any address at
+//! all, arrives at [`CAPTURE_PORT`] on loopback. Every other packet that would leave is refused at once.
+
+mod netlink;
+mod routes;
+mod rules;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::BorrowedFd;
+
+use socket2::{Domain, SockRef, Socket, Type};
+
+pub(crate) use routes::route_everything;
+pub(crate) use rules::install_rules;
+
+use crate::error::Step;
+
+/// IANA has never assigned port 4, so no command wants it, and the kernel never picks it.
+pub(crate) const CAPTURE_PORT: u16 = 4;
+pub(crate) const DNS_PORT: u16 = 53;
+/// Package managers connect in bursts of thousands. The kernel cuts this to `somaxconn`.
+pub(crate) const BACKLOG: i32 = 16_384;
+/// Room for the burst of DNS queries that comes with them. The kernel cuts this to `rmem_max`.
+const DNS_BUFFER_BYTES: usize = 4 << 20;
+
+/// Where an accepted connection was going before it was redirected, or `None` if it came straight to this listener.
+pub fn original_destination(socket: BorrowedFd<'_>) -> io::Result<Option<SocketAddr>> {
+    let socket = SockRef::from(&socket);
+    let plain = |address: socket2::SockAddr| {
+        let address = address.as_socket().ok_or_else(|| io::Error::other("not an IP socket"))?;
+        io::Result::Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    };
+    let local = plain(socket.local_addr()?)?;
+    match if local.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() } {
+        Ok(original) => Ok(Some(plain(original)?).filter(|original| *original != local)),
+        // The connection is not tracked, or this kernel tracks none.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOPROTOOPT | libc::EOPNOTSUPP)) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Binds, on one loopback address, the captured listener, the DNS socket and a listener for each host port.
+pub(crate) fn bind(loopback: IpAddr, host_ports: &[u16]) -> io::Result<Vec<Socket>> {
+    let bound = |kind, port| {
+        let address = SocketAddr::new(loopback, port);
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        socket.bind(&address.into()).step(format_args!("binding {address}"))?;
+        if kind == Type::STREAM { socket.listen(BACKLOG) } else { socket.set_recv_buffer_size(DNS_BUFFER_BYTES) }?;
+        Ok(socket)
+    };
+    let own = [(Type::STREAM, CAPTURE_PORT), (Type::DGRAM, CAPTURE_PORT)];
+    let forwarded = host_ports.iter().map(|&port| (Type::STREAM, port));
+    own.into_iter().chain(forwarded).map(|(kind, port)| bound(kind, port)).collect()
+}

@@ -1,0 +1,87 @@
+//! Just enough netlink to send a few fixed requests and learn whether the kernel accepted them.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use socket2::{Domain, Protocol, Socket, Type};
+
+/// The kernel answers before `send` returns, so this ends only the wait for an answer that will never come.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// An answer quotes its request, and ours are all under a page.
+const ANSWER_BYTES: usize = 8192;
+const HEADER_BYTES: usize = 16;
+
+pub(super) const ACK: u16 = libc::NLM_F_ACK as u16;
+pub(super) const CREATE: u16 = ACK | libc::NLM_F_CREATE as u16;
+pub(super) const APPEND: u16 = CREATE | libc::NLM_F_APPEND as u16;
+
+/// A list of type-length-value attributes.
+#[derive(Default)]
+pub(super) struct Attributes(Vec<u8>);
+
+impl Attributes {
+    pub(super) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
+        self.0.extend((4 + value.len() as u16).to_ne_bytes());
+        self.0.extend(kind.to_ne_bytes());
+        self.0.extend(value);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+
+    pub(super) fn text(self, kind: u16, value: &str) -> Self {
+        self.bytes(kind, &[value.as_bytes(), b"\0"].concat())
+    }
+
+    /// A number in network order, as nftables wants them.
+    pub(super) fn number(self, kind: u16, value: i32) -> Self {
+        self.bytes(kind, &value.to_be_bytes())
+    }
+
+    pub(super) fn nested(self, kind: u16, inner: &Attributes) -> Self {
+        self.bytes(kind | libc::NLA_F_NESTED as u16, &inner.0)
+    }
+}
+
+/// Requests that go to the kernel in one datagram.
+#[derive(Default)]
+pub(super) struct Requests {
+    bytes: Vec<u8>,
+    answers: usize,
+}
+
+impl Requests {
+    /// Adds a request. `header` is the fixed structure that its family puts before the attributes.
+    pub(super) fn add(mut self, kind: u16, flags: u16, header: &[u8], attributes: &Attributes) -> Self {
+        self.bytes.extend(((HEADER_BYTES + header.len() + attributes.0.len()) as u32).to_ne_bytes());
+        self.bytes.extend(kind.to_ne_bytes());
+        self.bytes.extend((flags | libc::NLM_F_REQUEST as u16).to_ne_bytes());
+        self.bytes.extend([0; 8]); // No sequence number or port: the socket serves this one exchange.
+        self.bytes.extend(header);
+        self.bytes.extend(&attributes.0);
+        self.answers += usize::from(flags & ACK != 0);
+        self
+    }
+
+    /// Succeeds only if the kernel acknowledged every request that asked for it.
+    pub(super) fn send(self, protocol: i32) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(protocol)))?;
+        socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        socket.send(&self.bytes)?;
+        let mut answer = [0; ANSWER_BYTES];
+        for _ in 0..self.answers {
+            let length = (&socket).read(&mut answer)?;
+            match answer.get(..length).and_then(error_code) {
+                Some(0) => {}
+                Some(code) => return Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                None => return Err(io::Error::other("the kernel's answer was not an acknowledgement")),
+            }
+        }
+        Ok(socket)
+    }
+}
+
+fn error_code(answer: &[u8]) -> Option<i32> {
+    let kind = u16::from_ne_bytes(*answer.get(4..)?.first_chunk()?);
+    let code = i32::from_ne_bytes(*answer.get(HEADER_BYTES..)?.first_chunk()?);
+    (i32::from(kind) == libc::NLMSG_ERROR).then_some(code)
+}

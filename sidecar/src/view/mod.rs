@@ -1,0 +1,192 @@
+//! Decides what the command sees of the file system. The gateway works it out; init carries it out.
+//!
+//! The sandbox starts from the host's files. Folders are hidden first, then shared paths are brought back, and last the
+//! single files that are still in sight are masked. Every path here is absolute and free of symbolic links.
+
+mod defaults;
+mod host;
+mod layout;
+mod route;
+mod system;
+
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use defaults::service_socket;
+
+use crate::{Error, Plan};
+use layout::Layout;
+use route::Route;
+
+/// The mounts that make up a sandbox's file system.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct View {
+    /// Sorted, so that a folder comes before what is in it.
+    pub(crate) changes: Vec<(HostPath, Change)>,
+    pub(crate) read_only: Vec<HostPath>,
+    /// Folders and links on the way to something protected, which must not be renamed or removed.
+    pub(crate) pinned: Vec<HostPath>,
+    pub(crate) shared: Vec<HostPath>,
+    pub(crate) working_folder: HostPath,
+    pub(crate) trust_folder: String,
+}
+
+/// What stands at a path instead of the host's file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// An empty, private folder.
+    Empty { mode: u32 },
+    /// A folder with the entries that the host's has now. Each is the real thing, but none can come or go.
+    Shadow,
+    /// The host's own file or folder, inside a hidden folder.
+    Keep,
+    /// A symbolic link, inside a hidden folder.
+    Link(HostPath),
+    /// A read-only file with the contents at this index of [`Draft::files`].
+    File(usize),
+    /// A file that cannot be opened.
+    Unreadable,
+}
+
+/// A path that can be serialised whatever its bytes are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HostPath(OsString);
+
+/// A view, with what goes along with it.
+pub(crate) struct Draft {
+    pub(crate) view: View,
+    pub(crate) files: Vec<Vec<u8>>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Draft {
+    /// The parts that every sandbox has.
+    pub(crate) fn minimal() -> Draft {
+        let mut layout = Layout::new("/".into(), Vec::new());
+        system::replace_folders(&mut layout);
+        system::protect_kernel(&mut layout);
+        layout.finish()
+    }
+
+    pub(crate) fn new(plan: &Plan) -> Result<Draft, Error> {
+        let unusable = |error| Error::path(Path::new("."), format!("cannot be the working folder: {error}"));
+        let working_folder = env::current_dir().map_err(unusable)?;
+        host::refuse_folders_as_streams()?;
+        let user = defaults::User::new(&plan.env);
+        let state = existing(&plan.state_dir, "cannot be hidden")?;
+        if working_folder.starts_with(&state.end) {
+            let problem = "is hidden, and the working folder is inside it; choose another --state-dir";
+            return Err(Error::path(&plan.state_dir, problem));
+        }
+        let shared = plan.share.iter().map(|path| shareable(path, &state, plan)).collect::<Result<Vec<_>, _>>()?;
+
+        let mut layout = Layout::new(working_folder, user.homes());
+        layout.note_shared(&shared);
+        system::replace_folders(&mut layout);
+        user.hide_folders(&mut layout);
+        let mut hidden_files = Vec::new();
+        for path in &plan.hide {
+            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be hidden: {error}")))?;
+            if !route.exists() {
+                layout.warn(format!(
+                    "{path:?} does not exist, so --hide cannot hide it; hide the folder that will hold it"
+                ));
+            } else if !route.end.is_dir() {
+                hidden_files.push(route);
+            } else if route.end == Path::new("/") {
+                return Err(Error::path(path, "cannot be hidden: the command would have nothing to run"));
+            } else if route.end == layout.working_folder() {
+                layout.warn(format!("{path:?} is the working folder, so it stays visible in spite of --hide"));
+            } else {
+                layout.hide_folder(&route);
+            }
+        }
+        layout.hide_folder(&state);
+        shared.iter().for_each(|route| layout.expose(route));
+        layout.expose_working_folder();
+        user.expose_programs(&mut layout);
+
+        for path in &plan.secret_files {
+            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be hidden: {error}")))?;
+            hidden_files.push(route);
+        }
+        hidden_files.iter().for_each(|route| layout.hide_file(route));
+        user.mask_files(&mut layout);
+        system::add_files(&mut layout, &plan.trust);
+        system::protect_kernel(&mut layout);
+        for path in &plan.read_only {
+            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be protected: {error}")))?;
+            layout.protect_file(&route);
+        }
+        warn_of_foreign_folder(&mut layout);
+        Ok(layout.finish())
+    }
+}
+
+fn shareable(path: &Path, state: &Route, plan: &Plan) -> Result<Route, Error> {
+    let route = existing(path, "cannot be shared")?;
+    let is_secret =
+        plan.secret_files.iter().any(|secret| Route::to(secret).is_ok_and(|secret| secret.end == route.end));
+    let problem = if route.end.starts_with(&state.end) {
+        "cannot be shared: the state directory holds the CA's key"
+    } else if is_secret {
+        "cannot be shared: it holds a secret"
+    } else if system::is_ours(&route.end) {
+        "cannot be shared whole; share the paths inside it that the command needs"
+    } else {
+        return Ok(route);
+    };
+    Err(Error::path(path, problem))
+}
+
+fn existing(path: &Path, problem: &str) -> Result<Route, Error> {
+    let route = Route::to(path).and_then(|route| route.end.symlink_metadata().map(|_| route));
+    route.map_err(|error: io::Error| Error::path(path, format!("{problem}: {error}")))
+}
+
+/// Root is used to writing anywhere, which takes a capability.
+fn warn_of_foreign_folder(layout: &mut Layout) {
+    let folder = layout.working_folder().to_owned();
+    if nix::unistd::geteuid().is_root()
+        && let Ok(metadata) = folder.metadata()
+        && metadata.uid() != 0
+        && metadata.mode() & if metadata.gid() == nix::unistd::getegid().as_raw() { 0o020 } else { 0o002 } == 0
+    {
+        let owner = metadata.uid();
+        layout.warn(format!(
+            "{folder:?} belongs to user {owner}, and in the sandbox root has only its ordinary permissions there; \
+             to write in it, run as that user"
+        ));
+    }
+}
+
+impl View {
+    pub(crate) fn change(&self, path: &Path) -> Option<&Change> {
+        let index = self.changes.binary_search_by(|(found, _)| (**found).cmp(path)).ok()?;
+        self.changes.get(index).map(|(_, change)| change)
+    }
+
+    /// Whether the user shared `path`, or a folder that holds it.
+    pub(crate) fn shares(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.shared.iter().any(|shared| path.starts_with(&**shared)))
+    }
+}
+
+impl From<PathBuf> for HostPath {
+    fn from(path: PathBuf) -> HostPath {
+        HostPath(path.into())
+    }
+}
+
+impl Deref for HostPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        Path::new(&self.0)
+    }
+}
