@@ -1,5 +1,7 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
 
+mod doctor;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,8 +15,14 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check that this machine can run sandboxes, and say what to change if not
+    Doctor(doctor::Args),
+}
 
 fn main() -> ExitCode {
-    Cli::try_parse().map_or_else(|error| error.exit(), |cli| match cli.command {})
+    tollkeep_sidecar::init_if_requested();
+    match Cli::parse().command {
+        Command::Doctor(args) => doctor::main(&args),
+    }
 }
