@@ -54,6 +54,10 @@ pub enum Denial {
 }
 
 impl Denial {
+    pub(crate) const fn ambiguous(cause: &'static str, remedy: &'static str) -> Self {
+        Self::Ambiguous(Flaw { cause, remedy })
+    }
+
     /// The stable name that goes into the `Tollkeep-Denial` header and the audit record.
     pub fn code(&self) -> &'static str {
         match self {
@@ -111,7 +115,9 @@ impl Denial {
                 let redirect = redirected_by.iter().map(|host| format!("{host} redirected the client here. "));
                 let rule = match nearest {
                     Some((rule, allows)) => format!("The nearest rule, {rule}, allows {allows}."),
-                    None => "The grant has no rule for this host. http://tollkeep.internal/ lists what it allows.".into(),
+                    None => {
+                        "The grant has no rule for this host. http://tollkeep.internal/ lists what it allows.".into()
+                    }
                 };
                 redirect.chain([rule]).collect()
             }

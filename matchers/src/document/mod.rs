@@ -1,0 +1,19 @@
+//! YAML and JSON files as trees that remember where each value stood, and reports that point there.
+//!
+//! Grants and the operator's configuration are both read through this. It serves Tollkeep's own crates, and is not a
+//! stable interface.
+
+mod conceal;
+mod duration;
+mod node;
+mod report;
+pub mod schema;
+mod source;
+mod syntax;
+mod tree;
+
+pub use conceal::looks_like_a_token;
+pub(crate) use duration::spell_duration;
+pub use node::{Fields, Node, closest};
+pub use report::{Problem, Report};
+pub use source::MAX_BYTES;

@@ -1,0 +1,140 @@
+//! A grant while it is being read: its rules still know where they were written, so that checks can point there.
+
+use std::{collections::HashMap, time::Duration};
+
+use super::{
+    Grant, flag,
+    index::RuleSet,
+    lint, read,
+    rule::{Effect, Rule},
+};
+use crate::{
+    HostPattern, RuleName,
+    document::{Fields, Node, Problem, Report, closest},
+    text::is_invisible,
+    value::RegexBudget,
+};
+
+/// A grant's name goes into every audit record.
+const MAX_NAME: usize = 128;
+
+/// Rules from a file and from flags, on their way to a [`Grant`]. Like [`document`](crate::document), it serves
+/// Tollkeep's own crates.
+#[derive(Debug, Default)]
+pub struct Draft {
+    name: Option<String>,
+    ttl: Option<Duration>,
+    allow: Vec<Rule>,
+    deny: Vec<Rule>,
+    places: Places,
+}
+
+pub(super) type Places = HashMap<RuleName, Node>;
+
+/// A secret's name, and the hosts that the operator bound it to.
+#[derive(Debug, Clone, Copy)]
+pub struct Binding<'a> {
+    /// The name that rules use.
+    pub name: &'a str,
+    /// Where it may be sent.
+    pub hosts: &'a [HostPattern],
+}
+
+impl Binding<'_> {
+    fn reaches(&self, host: &HostPattern) -> bool {
+        self.hosts.iter().any(|bound| bound.overlaps(host))
+    }
+}
+
+impl Draft {
+    /// The keys of a grant.
+    pub const KEYS: [&str; 5] = ["version", "name", "ttl", "allow", "deny"];
+
+    /// Reads a grant's keys, and reports the first error of each rule.
+    pub fn read(fields: Fields<'_>, report: &mut Report) -> Self {
+        report.keep(fields.check_version());
+        let mut draft = Self {
+            name: report.keep(fields.read("name", grant_name)).flatten(),
+            ttl: report.keep(fields.read("ttl", Node::duration)).flatten(),
+            ..Self::default()
+        };
+        let mut budget = RegexBudget::default();
+        for (key, effect) in [("allow", Effect::Allow), ("deny", Effect::Deny)] {
+            for (index, node) in fields.get(key).map(Node::items).unwrap_or_default().iter().enumerate() {
+                let rule = read::rule(node, RuleName(format!("{key}[{index}]").into()), effect, &mut budget);
+                report.keep(rule.and_then(|rule| draft.add(rule, node)));
+            }
+        }
+        draft
+    }
+
+    /// Adds the rule of an `--allow` flag. Unless it is a tunnel, it names each of `secrets` that is bound to its host.
+    pub fn allow(&mut self, flag: &Node, secrets: &[Binding<'_>]) -> Result<(), Problem> {
+        let mut rule = flag::rule(flag, RuleName(format!("allow[{}]", self.allow.len()).into()))?;
+        if rule.tunnel.is_none() {
+            let bound = secrets.iter().filter(|secret| rule.hosts.iter().any(|host| secret.reaches(host)));
+            rule.secrets = bound.map(|secret| secret.name.into()).collect();
+        }
+        self.add(rule, flag)
+    }
+
+    fn add(&mut self, rule: Rule, node: &Node) -> Result<(), Problem> {
+        if self.places.insert(rule.name.clone(), node.clone()).is_some() && rule.has_id() {
+            let id = node.get("id").unwrap_or(node);
+            return Err(id.problem(format!("duplicate id `{}`", rule.name)).help("give each rule an id of its own"));
+        }
+        match rule.effect {
+            Effect::Allow => self.allow.push(rule),
+            Effect::Deny => self.deny.push(rule),
+        }
+        Ok(())
+    }
+
+    /// Checks that each secret that a rule names is among `secrets`, and bound to the rule's host.
+    pub fn check_secrets(&self, secrets: &[Binding<'_>], report: &mut Report) {
+        let by_name: HashMap<&str, &Binding<'_>> = secrets.iter().map(|secret| (secret.name, secret)).collect();
+        for rule in &self.allow {
+            let Some(node) = self.places.get(&rule.name).and_then(|node| node.get("secret")) else { continue };
+            for (name, node) in rule.secrets.iter().zip(node.items()) {
+                let Some(secret) = by_name.get(&**name) else {
+                    let help = match closest(name, secrets.iter().map(|secret| secret.name)) {
+                        Some(meant) => format!("did you mean `{meant}`?"),
+                        None => "define it under `secrets`, in the configuration or in the file given to `run --grant`"
+                            .into(),
+                    };
+                    report.error(node.problem(format!("no secret is named `{name}`")).help(help));
+                    continue;
+                };
+                let Some(unbound) = rule.hosts.iter().find(|host| !secret.reaches(host)) else { continue };
+                let problem = node
+                    .problem(format!("the secret `{name}` is not bound to {unbound}"))
+                    .help("add the host to the secret's `hosts`, or give it a rule without the secret");
+                if rule.hosts.iter().any(|host| secret.reaches(host)) {
+                    report.warn(problem)
+                } else {
+                    report.error(problem)
+                }
+            }
+        }
+    }
+
+    /// Compiles the grant. There is none if `report` holds any error, from here or from before.
+    pub fn finish(self, report: &mut Report) -> Option<Grant> {
+        let grant =
+            Grant { name: self.name, ttl: self.ttl, allow: RuleSet::new(self.allow), deny: RuleSet::new(self.deny) };
+        lint::check_tunnels(&grant, &self.places, report);
+        if report.has_errors() {
+            return None;
+        }
+        lint::warn(&grant, &self.places, report);
+        Some(grant)
+    }
+}
+
+fn grant_name(node: &Node) -> Result<String, Problem> {
+    let name = node.text()?.trim();
+    if name.is_empty() || name.chars().count() > MAX_NAME || name.contains(is_invisible) {
+        return Err(node.problem("this is not a valid name").help("use one line of up to 128 visible characters"));
+    }
+    Ok(name.into())
+}

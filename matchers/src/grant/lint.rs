@@ -1,0 +1,148 @@
+//! Checks between rules. A tunnel that would blind another rule is an error, and a rule that does nothing is a warning.
+//!
+//! Warnings are given only where they are certain, so some dead rules go unnoticed.
+
+use super::{
+    Grant,
+    draft::Places,
+    rule::{Effect, Rule},
+};
+use crate::{
+    HostPattern, Scheme,
+    document::{Problem, Report},
+    path::PathPattern,
+};
+
+/// How many others a rule is compared with for a warning, so that a huge grant still loads quickly.
+const MAX_COMPARED: usize = 64;
+
+pub(super) fn check_tunnels(grant: &Grant, places: &Places, report: &mut Report) {
+    for rule in grant.allow.rules() {
+        let (Some(kind), Some(node)) = (rule.tunnel, places.get(&rule.name)) else { continue };
+        let conflict = rule.hosts.iter().find_map(|host| {
+            let inspected = grant.allow.overlapping(host, |other| other.tunnel.is_none() && share_a_port(rule, other));
+            let blinded =
+                || grant.deny.overlapping(host, |deny| deny.refuses_tunnel(kind).is_none() && share_a_port(rule, deny));
+            Some((host, inspected.or_else(blinded)?))
+        });
+        let Some((host, other)) = conflict else { continue };
+        let (why, help) = match other.effect {
+            Effect::Allow => {
+                ("inspects requests there", "a host and port is either tunnelled or inspected: narrow one rule")
+            }
+            Effect::Deny => {
+                ("would have to see inside it", "narrow the deny rule by `host` or `port`, or remove the tunnel")
+            }
+        };
+        report.error(
+            node.problem(format!("the tunnel to {host} overlaps the rule {}, which {why}", other.name)).help(help),
+        );
+    }
+}
+
+pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
+    let mut problems: Vec<Problem> = Vec::new();
+    for rule in grant.allow.rules().iter().chain(grant.deny.rules()) {
+        let found = match rule.effect {
+            Effect::Allow => denied(grant, rule).or_else(|| redundant(grant, rule)).or_else(|| odd_port(rule)),
+            Effect::Deny => idle(grant, rule),
+        };
+        if let Some((message, help)) = found.or_else(|| template(rule)) {
+            problems.extend(places.get(&rule.name).map(|node| node.problem(message).help(help)));
+        }
+    }
+    problems.sort_by_key(Problem::offset);
+    problems.into_iter().for_each(|problem| report.warn(problem));
+}
+
+/// A message and its help.
+type Finding = Option<(String, &'static str)>;
+
+fn denied(grant: &Grant, rule: &Rule) -> Finding {
+    let host = rule.hosts.first()?.sample();
+    let mut candidates = grant.deny.for_host(&host).take(MAX_COMPARED).peekable();
+    candidates.peek()?;
+    let paths: Vec<_> =
+        rule.paths.iter().filter_map(|path| PathPattern::parse(path.as_str(), Effect::Deny).ok()).collect();
+    let (_, deny) = candidates.find(|(_, deny)| match rule.tunnel {
+        Some(kind) => {
+            deny.refuses_tunnel(kind) == Some(true)
+                && covers_hosts(deny, rule)
+                && rule.origins().all(|(_, port)| deny.has_port(port))
+        }
+        None => !deny.has_conditions() && covers_requests(deny, rule, &paths),
+    })?;
+    let message = format!("the rule {} is dead: the rule {} denies all that it allows", rule.name, deny.name);
+    Some((message, "a deny rule always wins, whatever the order: narrow it, or remove this rule"))
+}
+
+fn redundant(grant: &Grant, rule: &Rule) -> Finding {
+    let (host, prefix) = (rule.hosts.first()?.sample(), [rule.path_prefix()]);
+    let mut candidates = grant.allow.for_path(&host, || &prefix).take(MAX_COMPARED);
+    // Of two equal rules, only one is redundant.
+    let (_, wider) =
+        candidates.find(|(_, other)| subsumes(other, rule) && (other.name < rule.name || !subsumes(rule, other)))?;
+    let message =
+        format!("the rule {} adds nothing: it overlaps the rule {}, which allows all of it", rule.name, wider.name);
+    Some((message, "a narrow allow rule does not restrict a broad one: remove one of them, or use a deny rule"))
+}
+
+fn idle(grant: &Grant, deny: &Rule) -> Finding {
+    let meets = |host: &HostPattern| grant.allow.overlapping(host, |rule| share_a_port(rule, deny)).is_some();
+    let message = || format!("the rule {} is dead: no allow rule has its host and port", deny.name);
+    (!deny.hosts.is_empty() && !deny.hosts.iter().any(meets))
+        .then(|| (message(), "whatever is not allowed is denied already: check the spelling, or remove the rule"))
+}
+
+fn odd_port(rule: &Rule) -> Finding {
+    (rule.schemes.is_empty() && rule.has_origin(Scheme::Https, 80)).then(|| {
+        (
+            format!("the rule {} expects https on port 80", rule.name),
+            "for plain HTTP, write `scheme: http`, or http:// in a flag",
+        )
+    })
+}
+
+fn template(rule: &Rule) -> Finding {
+    let segment =
+        rule.paths.iter().flat_map(|path| path.as_str().split('/')).find(|s| s.starts_with([':', '<', '$']))?;
+    // OData's own segments, such as `$metadata`, are in lower case.
+    (!segment.starts_with('$') || segment.contains(char::is_uppercase))
+        .then(|| (format!("the rule {} matches `{segment}` literally", rule.name), "write * for any one segment"))
+}
+
+fn share_a_port(allow: &Rule, other: &Rule) -> bool {
+    allow.origins().any(|(_, port)| other.has_port(port))
+}
+
+fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
+    if wide.tunnel.is_some() || narrow.tunnel.is_some() {
+        let is_as_open = wide.tunnel == narrow.tunnel || wide.tunnel == Some(super::Tunnel::Tcp);
+        return is_as_open && covers_hosts(wide, narrow) && narrow.origins().all(|(_, port)| wide.has_port(port));
+    }
+    narrow.secrets.iter().all(|secret| wide.secrets.contains(secret))
+        && (wide.foreign_credentials || !narrow.foreign_credentials)
+        && (wide.ranges || !narrow.ranges)
+        && covers_requests(wide, narrow, &narrow.paths)
+        && wide.query.iter().all(|a| narrow.query.iter().any(|b| a.key == b.key && a.condition == b.condition))
+        && wide.headers.iter().all(|a| narrow.headers.iter().any(|b| a.name == b.name && a.condition == b.condition))
+}
+
+/// `paths` are those of `narrow`, parsed as `wide` reads them.
+fn covers_requests(wide: &Rule, narrow: &Rule, paths: &[PathPattern]) -> bool {
+    let any_path = || wide.paths.is_empty() || wide.paths.iter().any(|path| path.as_str() == "/**");
+    (wide.methods.is_empty()
+        || !narrow.methods.is_empty() && narrow.methods.iter().all(|method| wide.has_method(method)))
+        && narrow.origins().all(|(scheme, port)| wide.has_origin(scheme, port))
+        && (any_path() || covers_each(&wide.paths, paths, PathPattern::covers))
+        && covers_hosts(wide, narrow)
+}
+
+fn covers_hosts(wide: &Rule, narrow: &Rule) -> bool {
+    wide.hosts.is_empty() || covers_each(&wide.hosts, &narrow.hosts, HostPattern::covers)
+}
+
+fn covers_each<T>(wide: &[T], narrow: &[T], covers: fn(&T, &T) -> bool) -> bool {
+    (1..=MAX_COMPARED).contains(&narrow.len())
+        && narrow.iter().all(|narrow| wide.iter().any(|wide| covers(wide, narrow)))
+}

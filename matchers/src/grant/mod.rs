@@ -1,0 +1,117 @@
+//! A grant: what one task may do. It is read as a [`Draft`], compiled once, and never changes.
+
+mod decide;
+mod describe;
+mod draft;
+mod flag;
+mod index;
+mod lint;
+mod read;
+mod rule;
+mod schema;
+
+use std::time::Duration;
+
+pub use decide::Permit;
+pub use describe::Description;
+pub use draft::{Binding, Draft};
+pub use flag::{suggest_request, suggest_tunnel};
+use index::RuleSet;
+pub(crate) use rule::Effect;
+use rule::Rule;
+pub use rule::Tunnel;
+use thiserror::Error;
+
+use crate::{
+    Endpoint, Host, RuleName,
+    document::{Node, Report},
+};
+
+/// Compiled rules, indexed by host and path. The default has none, and so denies everything.
+#[derive(Debug, Clone, Default)]
+pub struct Grant {
+    name: Option<String>,
+    ttl: Option<Duration>,
+    allow: RuleSet,
+    deny: RuleSet,
+}
+
+/// What the gateway does with a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Handling {
+    /// Read its requests, and decide on each.
+    Inspect,
+    /// Relay it unread, if [`Grant::decide_tunnel`] agrees.
+    Tunnel(Tunnel),
+    /// No allow rule has its host and port.
+    Ungranted,
+}
+
+/// Why a grant was refused: each error, with its place and likely fix.
+#[derive(Debug, Clone, Error)]
+#[error("{0}")]
+pub struct InvalidGrant(String);
+
+impl Grant {
+    /// Reads a grant that holds none of the operator's keys. `name` is what errors call the file.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, InvalidGrant> {
+        let mut report = Report::default();
+        let root = report.keep(Node::parse(name, bytes));
+        let fields = root.as_ref().and_then(|root| report.keep(root.fields("a grant", &Draft::KEYS)));
+        let grant = fields.and_then(|fields| Draft::read(fields, &mut report).finish(&mut report));
+        grant.ok_or_else(|| InvalidGrant(report.to_string()))
+    }
+
+    /// A grant of one `tunnel: tcp` rule, whose id is `rule`.
+    pub fn tunnel_to(to: &Endpoint, rule: &str) -> Self {
+        let rule = Rule {
+            hosts: vec![to.host.clone().into()],
+            ports: vec![to.port],
+            tunnel: Some(Tunnel::Tcp),
+            ..Rule::new(RuleName(rule.into()), Effect::Allow)
+        };
+        Self { allow: RuleSet::new(vec![rule]), ..Self::default() }
+    }
+
+    /// The grant's `name`.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// How long it holds, from the moment it takes effect.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.ttl
+    }
+
+    /// A number that is the same for the same content, whatever the layout, process or platform. It is not a signature.
+    pub fn fingerprint(&self) -> u64 {
+        // FNV-1a. Serialising strings and numbers cannot fail.
+        let content = serde_json::to_vec(&self.describe()).unwrap_or_default();
+        content.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+
+    /// The distinct secrets that its rules name.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let names = self.allow.rules().iter().flat_map(|rule| &rule.secrets).map(|name| &**name);
+        names.collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    /// How to treat a connection, by the allow rules alone.
+    pub fn handling(&self, to: &Endpoint) -> Handling {
+        let mut handling = Handling::Ungranted;
+        // A valid grant never both tunnels and inspects an endpoint. Of two tunnels, `tcp` permits all that `tls` does.
+        for (_, rule) in self.allow.for_host(&to.host).filter(|(_, rule)| rule.has_port(to.port)) {
+            match rule.tunnel {
+                None => return Handling::Inspect,
+                Some(Tunnel::Tcp) => return Handling::Tunnel(Tunnel::Tcp),
+                Some(Tunnel::Tls) => handling = Handling::Tunnel(Tunnel::Tls),
+            }
+        }
+        handling
+    }
+
+    /// Whether some allow rule covers the host.
+    pub fn names(&self, host: &Host) -> bool {
+        self.allow.for_host(host).next().is_some()
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads one rule from a grant's document.
+
+use http::{Method, header};
+
+use super::rule::{Effect, Rule, Tunnel};
+use crate::{
+    RuleName, Scheme,
+    document::{Fields, Node, Problem, closest, looks_like_a_token},
+    is_connection_header,
+    path::PathPattern,
+    request::is_plain_method,
+    value::{Condition, HeaderCondition, QueryCondition, RegexBudget},
+};
+
+const KEYS: [&str; 12] = [
+    "id",
+    "scheme",
+    "host",
+    "port",
+    "methods",
+    "path",
+    "query",
+    "headers",
+    "secret",
+    "tunnel",
+    "foreign_credentials",
+    "ranges",
+];
+const ONLY_TO_ALLOW: [&str; 4] = ["secret", "tunnel", "foreign_credentials", "ranges"];
+const ONLY_WHEN_INSPECTED: [&str; 8] =
+    ["scheme", "methods", "path", "query", "headers", "secret", "foreign_credentials", "ranges"];
+const COMMON_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// `place` names the rule if it has no id.
+pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut RegexBudget) -> Result<Rule, Problem> {
+    if !node.is_mapping() {
+        return Err(node
+            .problem("a rule is a set of keys")
+            .help("start it with a host, as in `- host: api.example.com`"));
+    }
+    let fields = node.fields("a rule", &KEYS)?;
+    match effect {
+        Effect::Allow => drop(fields.require("host", "api.example.com")?),
+        Effect::Deny => refuse(fields, &ONLY_TO_ALLOW, "a deny rule", "it only picks the requests to refuse")?,
+    }
+    let tunnel = fields.read("tunnel", |node| node.word(&[("tls", Tunnel::Tls), ("tcp", Tunnel::Tcp)]))?;
+    if tunnel.is_some() {
+        refuse(fields, &ONLY_WHEN_INSPECTED, "a tunnel", "nothing inside a tunnel is seen or changed")?;
+    }
+    Ok(Rule {
+        name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
+        effect,
+        hosts: fields.each("host", Node::host_pattern)?,
+        schemes: fields.each("scheme", |node| node.word(&[("https", Scheme::Https), ("http", Scheme::Http)]))?,
+        ports: fields.each("port", |node| node.integer(1..=u16::MAX))?,
+        methods: any_or_all(fields.each("methods", method)?),
+        paths: fields.each("path", |node| path(node, effect))?,
+        query: conditions(fields, "query", effect, budget, |key, condition| {
+            Ok(QueryCondition::new(key.text()?, condition))
+        })?,
+        headers: headers(fields, effect, budget)?,
+        tunnel,
+        secrets: fields.each("secret", |node| secret_name(node).map(Into::into))?,
+        foreign_credentials: fields.read("foreign_credentials", Node::is_allowed)?.unwrap_or(false),
+        ranges: fields.read("ranges", Node::is_allowed)?.unwrap_or(false),
+    })
+}
+
+fn refuse(fields: Fields<'_>, keys: &[&str], what: &str, why: &str) -> Result<(), Problem> {
+    match keys.iter().find_map(|key| Some((key, fields.get(key)?))) {
+        Some((key, value)) => {
+            Err(value.problem(format!("{what} cannot have `{key}`")).help(format!("remove it: {why}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A method, or `None` for `*`.
+pub(super) fn method(node: &Node) -> Result<Option<Method>, Problem> {
+    let name = node.text()?.trim().to_ascii_uppercase();
+    let problem = |help: &str| node.problem("this is not a method that a rule can have").help(help);
+    match name.as_str() {
+        "*" => Ok(None),
+        "ANY" | "ALL" => Err(problem("leave the methods out to mean any")),
+        "CONNECT" => Err(problem("to relay a connection unread, use `tunnel: tls` or `tunnel: tcp`")),
+        _ if !is_plain_method(&name) => Err(problem("a method is one word, and several make a list: [GET, POST]")),
+        // In a deny rule, a slip of the finger would let the real method through.
+        _ => match closest(&name, COMMON_METHODS) {
+            Some(meant) if meant != name => Err(problem(&format!("did you mean `{meant}`?"))),
+            _ => name.parse().map(Some).map_err(|_| problem("a method is one word")),
+        },
+    }
+}
+
+pub(super) fn any_or_all(methods: Vec<Option<Method>>) -> Vec<Method> {
+    methods.into_iter().collect::<Option<_>>().unwrap_or_default()
+}
+
+pub(super) fn path(node: &Node, effect: Effect) -> Result<PathPattern, Problem> {
+    let text = node.text()?;
+    if !text.starts_with('/') {
+        let help = match text {
+            "" | "*" | "**" => "write /**, or leave the key out, to mean any path".into(),
+            _ if text.contains("://") => "give only the part of the URL after the host".into(),
+            _ => format!("write /{text}"),
+        };
+        return Err(node.problem("a path starts with `/`").help(help));
+    }
+    if text.contains(", /") || text.contains(" /") {
+        return Err(node
+            .problem("this looks like several paths")
+            .help("write a list: [/a, /b]; a literal space is %20"));
+    }
+    PathPattern::parse(text, effect).map_err(|flaw| node.flawed(flaw))
+}
+
+fn headers(fields: Fields<'_>, effect: Effect, budget: &mut RegexBudget) -> Result<Vec<HeaderCondition>, Problem> {
+    let mut seen = std::collections::HashSet::new();
+    conditions(fields, "headers", effect, budget, |key, condition| {
+        let name = key.header_name()?;
+        if is_connection_header(&name) && name != header::HOST && name != header::CONTENT_LENGTH {
+            return Err(key.problem("this header is removed before any rule sees it").help("remove the condition"));
+        }
+        if !seen.insert(name.clone()) {
+            return Err(key
+                .problem(format!("duplicate header `{name}`"))
+                .help("letter case does not matter; keep one"));
+        }
+        Ok(HeaderCondition { name, condition })
+    })
+}
+
+fn conditions<T>(
+    fields: Fields<'_>,
+    section: &str,
+    effect: Effect,
+    budget: &mut RegexBudget,
+    mut build: impl FnMut(&Node, Condition) -> Result<T, Problem>,
+) -> Result<Vec<T>, Problem> {
+    let Some(node) = fields.get(section) else { return Ok(Vec::new()) };
+    if node.is_null() {
+        return Err(node
+            .problem(format!("`{section}` has no conditions"))
+            .help("indent them under it, or remove the key"));
+    }
+    node.entries()?.iter().map(|(key, value)| build(key, Condition::read(value, effect, budget)?)).collect()
+}
+
+fn secret_name(node: &Node) -> Result<&str, Problem> {
+    node.name().ok().filter(|name| !looks_like_a_token(name)).ok_or_else(|| {
+        node.conceal();
+        node.problem("this is not a secret's name")
+            .help("give a name that is defined under `secrets`, never the secret itself")
+    })
+}

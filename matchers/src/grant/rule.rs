@@ -1,0 +1,176 @@
+//! One rule, and whether it matches an action.
+
+use std::{cell::OnceCell, sync::Arc};
+
+use http::Method;
+
+use crate::{
+    HostPattern, Request, RuleName, Scheme,
+    path::{PathPattern, Reading},
+    request::query::{self, Parameter},
+    value::{HeaderCondition, QueryCondition},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Allow,
+    Deny,
+}
+
+/// A connection that is relayed without being read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tunnel {
+    /// TLS for the granted name.
+    Tls,
+    /// Any bytes.
+    Tcp,
+}
+
+impl Tunnel {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Tls => "tls",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+/// An empty list stands for a key that was left out.
+#[derive(Debug, Clone)]
+pub(super) struct Rule {
+    pub(super) name: RuleName,
+    pub(super) effect: Effect,
+    /// Empty only in a deny rule.
+    pub(super) hosts: Vec<HostPattern>,
+    pub(super) schemes: Vec<Scheme>,
+    pub(super) ports: Vec<u16>,
+    pub(super) methods: Vec<Method>,
+    pub(super) paths: Vec<PathPattern>,
+    pub(super) query: Vec<QueryCondition>,
+    pub(super) headers: Vec<HeaderCondition>,
+    pub(super) tunnel: Option<Tunnel>,
+    pub(super) secrets: Vec<Arc<str>>,
+    pub(super) foreign_credentials: bool,
+    pub(super) ranges: bool,
+}
+
+/// One thing that a request does, in the forms that rules read. Each form is made when a rule first needs it.
+pub(super) struct Action<'a> {
+    pub(super) request: &'a Request<'a>,
+    strict: OnceCell<[Reading; 1]>,
+    loose: OnceCell<Vec<Reading>>,
+    parameters: OnceCell<Vec<Parameter<'a>>>,
+}
+
+impl<'a> Action<'a> {
+    /// The action that is the request itself.
+    pub(super) fn whole(request: &'a Request<'a>) -> Self {
+        Self { request, strict: OnceCell::new(), loose: OnceCell::new(), parameters: OnceCell::new() }
+    }
+
+    pub(super) fn paths(&self, effect: Effect) -> &[Reading] {
+        let path = self.request.path().as_bytes();
+        match effect {
+            Effect::Allow => self.strict.get_or_init(|| [Reading::strict(path)]),
+            Effect::Deny => self.loose.get_or_init(|| Reading::loose(path)),
+        }
+    }
+
+    fn parameters(&self) -> &[Parameter<'a>] {
+        self.parameters.get_or_init(|| query::parameters(self.request.query().unwrap_or_default()).collect())
+    }
+}
+
+impl Rule {
+    pub(super) fn new(name: RuleName, effect: Effect) -> Self {
+        Self {
+            name,
+            effect,
+            hosts: Vec::new(),
+            schemes: Vec::new(),
+            ports: Vec::new(),
+            methods: Vec::new(),
+            paths: Vec::new(),
+            query: Vec::new(),
+            headers: Vec::new(),
+            tunnel: None,
+            secrets: Vec::new(),
+            foreign_credentials: false,
+            ranges: false,
+        }
+    }
+
+    /// Whether every key holds, apart from the host, which the index has matched.
+    pub(super) fn matches(&self, action: &Action<'_>) -> bool {
+        let request = action.request;
+        self.has_origin(request.scheme(), request.endpoint().port)
+            && self.has_method(request.method())
+            && self.has_path(action)
+            && self.query.iter().all(|condition| condition.holds(action.parameters(), self.effect))
+            && self.headers.iter().all(|condition| condition.holds(request.headers(), self.effect))
+    }
+
+    /// Whether the rule applies to inspected requests of this scheme and port.
+    pub(super) fn has_origin(&self, scheme: Scheme, port: u16) -> bool {
+        let is_allow = self.effect == Effect::Allow;
+        self.tunnel.is_none()
+            && if self.schemes.is_empty() {
+                !is_allow || scheme == Scheme::Https
+            } else {
+                self.schemes.contains(&scheme)
+            }
+            && if self.ports.is_empty() {
+                !is_allow || port == scheme.default_port()
+            } else {
+                self.ports.contains(&port)
+            }
+    }
+
+    pub(super) fn has_port(&self, port: u16) -> bool {
+        self.effect == Effect::Deny && self.ports.is_empty() || self.origins().any(|(_, own)| own == port)
+    }
+
+    /// An allow rule's schemes and ports, with the defaults filled in.
+    pub(super) fn origins(&self) -> impl Iterator<Item = (Scheme, u16)> {
+        let schemes = if self.schemes.is_empty() { &[Scheme::Https] } else { self.schemes.as_slice() };
+        schemes.iter().flat_map(|&scheme| {
+            let default = self.ports.is_empty().then(|| scheme.default_port());
+            self.ports.iter().copied().chain(default).map(move |port| (scheme, port))
+        })
+    }
+
+    pub(super) fn has_method(&self, method: &Method) -> bool {
+        self.methods.is_empty()
+            || self.methods.contains(method)
+            || method == Method::HEAD && self.methods.contains(&Method::GET)
+    }
+
+    pub(super) fn has_path(&self, action: &Action<'_>) -> bool {
+        self.paths.is_empty()
+            || self.paths.iter().any(|pattern| action.paths(self.effect).iter().any(|path| pattern.matches(path)))
+    }
+
+    /// The whole segments that every matching path starts with.
+    pub(super) fn path_prefix(&self) -> Reading {
+        let prefixes = self.paths.iter().map(PathPattern::prefix);
+        prefixes.reduce(|a, b| Reading::from_segments(a.shared(&b))).unwrap_or_default()
+    }
+
+    /// Whether a deny rule refuses such a tunnel to its host and port. `None` if it would have to see inside.
+    pub(super) fn refuses_tunnel(&self, tunnel: Tunnel) -> Option<bool> {
+        let has_scheme = |scheme| self.schemes.is_empty() || self.schemes.contains(&scheme);
+        match tunnel {
+            Tunnel::Tls if !has_scheme(Scheme::Https) => Some(false),
+            Tunnel::Tcp if !has_scheme(Scheme::Https) || !has_scheme(Scheme::Http) => None,
+            _ => (self.methods.is_empty() && self.paths.is_empty() && !self.has_conditions()).then_some(true),
+        }
+    }
+
+    pub(super) fn has_conditions(&self) -> bool {
+        !self.query.is_empty() || !self.headers.is_empty()
+    }
+
+    pub(super) fn has_id(&self) -> bool {
+        !self.name.as_str().ends_with(']')
+    }
+}

@@ -1,0 +1,74 @@
+//! The grant language as JSON Schema, for editors.
+
+use serde_json::{Value, json};
+
+use super::Draft;
+use crate::document::schema::{choices, document, duration, entries, fields, integer, items, name, text, word};
+
+impl Draft {
+    /// The schema of a grant that may also hold `more` keys, each with its description and schema.
+    pub fn schema(more: impl IntoIterator<Item = (&'static str, &'static str, Value)>) -> Value {
+        let keys = [
+            ("version", "The format's version.", integer(1, 1)),
+            ("name", "Names the grant in audit records.", text()),
+            ("ttl", "How long the grant holds, from the moment it takes effect.", duration()),
+            ("allow", "A request needs one of these rules.", items(json!({"$ref": "#/$defs/allow"}))),
+            ("deny", "Any one of these rules refuses a request.", items(json!({"$ref": "#/$defs/deny"}))),
+        ];
+        let definitions = json!({
+            "allow": fields(&["host"], selectors().into_iter().chain(permissions())),
+            "deny": fields(&[], selectors()),
+            "condition": condition(),
+        });
+        document("Tollkeep grant", fields(&[], keys.into_iter().chain(more)), definitions)
+    }
+}
+
+fn selectors() -> [(&'static str, &'static str, Value); 8] {
+    let conditions = || entries(json!({"$ref": "#/$defs/condition"}));
+    [
+        ("id", "Names the rule in denials and audit records.", name()),
+        ("scheme", "By default https in an allow rule, and any in a deny rule.", choices(word(&["https", "http"]))),
+        ("host", "A name, an address or a CIDR range. * is one label, and ** one or more.", choices(text())),
+        ("port", "By default the scheme's in an allow rule, and any in a deny rule.", choices(integer(1, 65535))),
+        (
+            "methods",
+            "By default any. GET covers HEAD.",
+            choices(json!({"type": "string", "examples": ["GET", "POST"]})),
+        ),
+        (
+            "path",
+            "By default any. * stays in a segment, and ** spans segments.",
+            choices(json!({"type": "string", "pattern": "^/"})),
+        ),
+        ("query", "Conditions on query parameters. Other parameters pass.", conditions()),
+        ("headers", "Conditions on headers. Other headers pass.", conditions()),
+    ]
+}
+
+fn permissions() -> [(&'static str, &'static str, Value); 4] {
+    [
+        ("secret", "The secret that matching requests may use.", choices(name())),
+        ("tunnel", "Relay the connection unread, with no secret.", word(&["tls", "tcp"])),
+        (
+            "foreign_credentials",
+            "Let the sandbox send credentials of its own to a brokered host.",
+            word(&["allow", "deny"]),
+        ),
+        ("ranges", "Keep Range on a request that carries a secret.", word(&["allow", "deny"])),
+    ]
+}
+
+fn condition() -> Value {
+    let number = || json!({"type": ["number", "string"]});
+    let forms = [
+        ("equals", "This exact value, with no wildcards.", choices(text())),
+        ("regex", "A regular expression that must match the whole value.", choices(text())),
+        ("min", "The least number.", number()),
+        ("max", "The greatest number.", number()),
+        ("path", "A path pattern. Dot segments are refused.", choices(text())),
+        ("optional", "The key is missing, or fits this.", json!({"$ref": "#/$defs/condition"})),
+        ("absent", "The key is missing.", json!({"anyOf": [{"const": true}, word(&["true"])]})),
+    ];
+    choices(json!({"anyOf": [text(), {"allOf": [{"type": "object", "minProperties": 1}, fields(&[], forms)]}]}))
+}

@@ -1,0 +1,40 @@
+//! Exact decimal numbers, so that two 64-bit ids never compare as equal.
+
+use std::fmt;
+
+/// With [`MAX_WHOLE_DIGITS`], this is what fits in an `i128`.
+const FRACTION_DIGITS: usize = 12;
+const MAX_WHOLE_DIGITS: usize = 26;
+const UNIT: i128 = 10_i128.pow(FRACTION_DIGITS as u32);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Number(i128);
+
+impl Number {
+    /// Reads only spellings on which parsers agree. `1e3`, `0x10`, `+1` and `010` are not among them, while `07` is.
+    pub(crate) fn parse(text: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(text).ok()?;
+        let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+        let is_digits = |part: &str, most| (1..=most).contains(&part.len()) && part.bytes().all(|b| b.is_ascii_digit());
+        let looks_octal = whole.starts_with('0') && whole.trim_start_matches('0').len() > 1;
+        if looks_octal || !is_digits(whole, MAX_WHOLE_DIGITS) || !is_digits(fraction, FRACTION_DIGITS) {
+            return None;
+        }
+        let scale = 10_i128.pow(u32::try_from(FRACTION_DIGITS - fraction.len()).ok()?);
+        Some(Self(sign * (whole.parse::<i128>().ok()? * UNIT + fraction.parse::<i128>().ok()? * scale)))
+    }
+
+    /// What a server that wants an integer makes of it.
+    pub(crate) fn truncated(self) -> Self {
+        Self(self.0 / UNIT * UNIT)
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sign, size) = (if self.0 < 0 { "-" } else { "" }, self.0.abs());
+        let fraction = format!(".{:0FRACTION_DIGITS$}", size % UNIT);
+        write!(f, "{sign}{}{}", size / UNIT, fraction.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
