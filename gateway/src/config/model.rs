@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -23,6 +24,7 @@ pub struct Config {
     pub(crate) sandboxes: Vec<FixedSandbox>,
     /// The configuration, grant and CA files that this was read from.
     pub(crate) files: Vec<PathBuf>,
+    /// Each is worded for a terminal, and starts with `warning: `.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -47,7 +49,10 @@ pub(crate) enum Slot {
     Header(HeaderName),
     Query(String),
     /// The path starts with `before`, the placeholder and `after`.
-    Path { before: String, after: String },
+    Path {
+        before: String,
+        after: String,
+    },
 }
 
 /// A header that the gateway adds for clients that send none: `before`, the secret, then `after`.
@@ -91,6 +96,13 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     /// The head of one request, 8 KiB to 1 MiB.
     pub(crate) header_bytes: usize,
+}
+
+impl Limits {
+    /// Up to the most descriptors that Linux gives a process by default.
+    pub(super) const CONNECTIONS: RangeInclusive<usize> = 1..=1_000_000;
+    /// hyper needs a buffer of at least 8 KiB.
+    pub(super) const HEADER_BYTES: RangeInclusive<usize> = 8 << 10..=1 << 20;
 }
 
 impl Default for Limits {

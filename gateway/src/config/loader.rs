@@ -1,0 +1,167 @@
+//! Reads files, and gathers their sections into one configuration and one report.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use tollkeep_matchers::{
+    Binding, Draft, Grant,
+    document::{Fields, MAX_BYTES, Node, Problem, Report},
+};
+
+use super::{Config, Error, Limits, SecretConfig, secrets};
+
+/// The keys of a configuration.
+pub(super) const KEYS: [&str; 6] = ["version", "secrets", "network", "audit", "sandboxes", "limits"];
+const LIMIT_KEYS: [&str; 8] =
+    ["handshake", "headers", "idle", "stall", "connect", "drain", "connections", "header_bytes"];
+
+#[derive(Default)]
+pub(super) struct Loader {
+    pub(super) config: Config,
+    pub(super) report: Report,
+    is_unreadable: bool,
+}
+
+pub(super) struct File {
+    pub(super) root: Node,
+    /// Where its relative paths start.
+    pub(super) folder: PathBuf,
+}
+
+impl File {
+    pub(super) fn path(&self, node: &Node) -> Result<PathBuf, Problem> {
+        let text = node.text()?;
+        if text.is_empty() || text.contains(char::is_control) {
+            return Err(node.problem("this is not a path").help("give a file's path; `\\` escapes in double quotes"));
+        }
+        match text.strip_prefix("~/") {
+            Some(rest) => Ok(std::env::home_dir().ok_or_else(|| node.problem("`~` needs HOME to be set"))?.join(rest)),
+            None => Ok(self.folder.join(text)),
+        }
+    }
+}
+
+impl Loader {
+    /// Opens a file that the caller named.
+    pub(super) fn open(&mut self, path: &Path) -> Option<File> {
+        let bytes = self.read(path).map_err(|error| {
+            self.is_unreadable = true;
+            Problem::in_file(&path.to_string_lossy(), format!("cannot read the file: {error}"))
+        });
+        let bytes = self.report.keep(bytes)?;
+        self.parse(path, &bytes)
+    }
+
+    /// Reads just enough to tell that a file is too large, and remembers the file.
+    pub(super) fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = fs::File::open(path)?;
+        let mut bytes = Vec::new();
+        (&file).take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        // A pipe, or the deleted file behind a here-document, is gone once it is read.
+        let absolute = std::path::absolute(path)?;
+        if file.metadata()?.is_file() && absolute.canonicalize().is_ok() && !self.config.files.contains(&absolute) {
+            self.config.files.push(absolute);
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn parse(&mut self, path: &Path, bytes: &[u8]) -> Option<File> {
+        let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
+        secrets::conceal(&root);
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Some(File { root, folder: absolute.parent().unwrap_or(&absolute).into() })
+    }
+
+    pub(super) fn configuration(&mut self, file: &File) {
+        let help = "it belongs in a grant, which a sandbox names with `grant:`, and `run` with --grant";
+        let Some(fields) = self.top_level(file, "a configuration", &KEYS, help) else { return };
+        self.report.keep(fields.check_version());
+        self.shared_sections(fields, file);
+        if let Some(limits) = self.report.keep(fields.read("limits", limits)).flatten() {
+            self.config.limits = limits;
+        }
+        let audit =
+            fields.read("audit", |node| node.fields("`audit`", &["file"])?.read("file", |path| file.path(path)));
+        self.config.audit_file = self.report.keep(audit).flatten().flatten();
+        if let Some(node) = fields.get("sandboxes") {
+            self.sandboxes(node, file);
+        }
+    }
+
+    /// Reads a grant whose author is the operator.
+    pub(super) fn operators_grant(&mut self, file: &File) -> Draft {
+        let keys = [&Draft::KEYS[..], &["secrets", "network"]].concat();
+        let help = "it belongs in a configuration, which is given with --config";
+        let Some(fields) = self.top_level(file, "a grant", &keys, help) else { return Draft::default() };
+        self.shared_sections(fields, file);
+        Draft::read(fields, &mut self.report)
+    }
+
+    /// `misplaced` is the help for a key that belongs in the other kind of file.
+    pub(super) fn top_level<'a>(
+        &mut self,
+        file: &'a File,
+        what: &'static str,
+        keys: &[&str],
+        misplaced: &str,
+    ) -> Option<Fields<'a>> {
+        let entries = self.report.keep(file.root.entries())?;
+        let stray = entries.iter().find_map(|(key, _)| {
+            let name = key.text().ok().filter(|name| !keys.contains(name))?;
+            (KEYS.contains(&name) || Draft::KEYS.contains(&name))
+                .then(|| key.problem(format!("{what} cannot have `{name}`")).help(misplaced))
+        });
+        self.report.keep(stray.map_or_else(|| file.root.fields(what, keys), Err))
+    }
+
+    fn shared_sections(&mut self, fields: Fields<'_>, file: &File) {
+        if let Some(node) = fields.get("secrets") {
+            self.secrets(node, file);
+        }
+        if let Some(node) = fields.get("network") {
+            self.network(node, file);
+        }
+    }
+
+    /// Checks a grant against the secrets, and compiles it.
+    pub(super) fn compile(&mut self, draft: Draft) -> Option<Grant> {
+        // A secret that failed to load would be reported again, as missing.
+        if !self.report.has_errors() {
+            draft.check_secrets(&bindings(&self.config.secrets), &mut self.report);
+        }
+        draft.finish(&mut self.report)
+    }
+
+    pub(super) fn finish<T>(mut self, made: Option<T>) -> Result<(Config, T), Error> {
+        match made.filter(|_| !self.report.has_errors()) {
+            Some(made) => {
+                self.config.warnings = self.report.warnings();
+                Ok((self.config, made))
+            }
+            None => Err(Error { report: self.report.to_string(), is_unreadable: self.is_unreadable }),
+        }
+    }
+}
+
+pub(super) fn bindings<'a>(secrets: impl IntoIterator<Item = &'a SecretConfig>) -> Vec<Binding<'a>> {
+    secrets.into_iter().map(|secret| Binding { name: &secret.name, hosts: &secret.hosts }).collect()
+}
+
+fn limits(node: &Node) -> Result<Limits, Problem> {
+    let (fields, default) = (node.fields("`limits`", &LIMIT_KEYS)?, Limits::default());
+    let duration = |key, default| Ok(fields.read(key, Node::duration)?.unwrap_or(default));
+    let count = |key, range, default| Ok(fields.read(key, |node| node.integer(range))?.unwrap_or(default));
+    Ok(Limits {
+        handshake: duration("handshake", default.handshake)?,
+        headers: duration("headers", default.headers)?,
+        idle: duration("idle", default.idle)?,
+        stall: duration("stall", default.stall)?,
+        connect: duration("connect", default.connect)?,
+        drain: duration("drain", default.drain)?,
+        connections: count("connections", Limits::CONNECTIONS, default.connections)?,
+        header_bytes: count("header_bytes", Limits::HEADER_BYTES, default.header_bytes)?,
+    })
+}

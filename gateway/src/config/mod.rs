@@ -1,0 +1,109 @@
+//! The operator's configuration, and the grants that go with it, from files and flags.
+//!
+//! Loading is all or nothing. It reports as many errors as it can find, and never reads a secret.
+
+mod flags;
+mod loader;
+mod model;
+mod network;
+mod sandboxes;
+mod schema;
+mod secrets;
+
+use std::path::Path;
+
+use loader::Loader;
+pub use model::Config;
+pub(crate) use model::*;
+pub use schema::{config_schema, grant_schema};
+use thiserror::Error;
+use tollkeep_matchers::{Draft, Grant};
+
+/// Why a configuration or a grant was refused. `Display` gives each error with its place, snippet and likely fix.
+#[derive(Debug, Clone, Error)]
+#[error("{report}")]
+pub struct Error {
+    report: String,
+    is_unreadable: bool,
+}
+
+impl Error {
+    /// Whether a file that the caller named could not be read at all.
+    pub fn is_unreadable(&self) -> bool {
+        self.is_unreadable
+    }
+}
+
+/// The files and flags of `tollkeep run`.
+#[derive(Clone, Copy, Default)]
+pub struct RunOptions<'a> {
+    /// A grant, which may hold `secrets` and `network` too.
+    pub grant: Option<&'a Path>,
+    /// A configuration. Its sandboxes are checked but not started.
+    pub config: Option<&'a Path>,
+    /// Each `--allow`.
+    pub allow: &'a [String],
+    /// Each `--secret`.
+    pub secrets: &'a [String],
+}
+
+impl Config {
+    /// Loads a configuration and the grant of each of its sandboxes.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let mut loader = Loader::default();
+        if let Some(file) = loader.open(path) {
+            loader.configuration(&file);
+        }
+        loader.finish(Some(())).map(|(config, ())| config)
+    }
+
+    /// Puts together the configuration and the one grant of a run.
+    pub fn for_run(options: &RunOptions<'_>) -> Result<(Self, Grant), Error> {
+        let mut loader = Loader::default();
+        if let Some(file) = options.config.and_then(|path| loader.open(path)) {
+            loader.configuration(&file);
+            loader.config.sandboxes.clear();
+        }
+        let file = options.grant.and_then(|path| loader.open(path));
+        let mut draft = file.map(|file| loader.operators_grant(&file)).unwrap_or_default();
+        let flagged = loader.flags(options, &mut draft);
+        let grant = loader.compile(draft);
+        if let Some(grant) = &grant {
+            loader.warn_about_secrets(&flagged, grant);
+        }
+        loader.finish(grant)
+    }
+}
+
+/// What [`check`] found in a valid file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The grant, unless the file is a configuration.
+    pub grant: Option<Grant>,
+    /// Each is worded for a terminal, and starts with `warning: `.
+    pub warnings: Vec<String>,
+}
+
+/// Validates a grant or a configuration, telling them apart by their keys.
+///
+/// The secrets that a grant names are checked only if it defines some itself.
+pub fn check(path: &Path) -> Result<Checked, Error> {
+    let mut loader = Loader::default();
+    let grant = loader.open(path).and_then(|file| {
+        let has_any = |keys: &[&str]| keys.iter().any(|&key| key != "version" && file.root.get(key).is_some());
+        if has_any(&Draft::KEYS) {
+            let draft = loader.operators_grant(&file);
+            let grant = if has_any(&["secrets"]) { loader.compile(draft) } else { draft.finish(&mut loader.report) };
+            grant.map(Some)
+        } else if has_any(&loader::KEYS) {
+            loader.configuration(&file);
+            Some(None)
+        } else {
+            let keys = [&Draft::KEYS[..], loader::KEYS.split_at(1).1].concat();
+            let fields = loader.report.keep(file.root.fields("a grant or a configuration", &keys))?;
+            Draft::read(fields, &mut loader.report).finish(&mut loader.report).map(Some)
+        }
+    });
+    loader.finish(grant).map(|(config, grant)| Checked { grant, warnings: config.warnings })
+}

@@ -1,0 +1,91 @@
+//! The files that the loader reads, as JSON Schema for editors.
+
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+use tollkeep_matchers::{
+    Draft,
+    document::schema::{choices, document, duration, entries, fields, integer, items, text, word},
+};
+
+use super::Limits;
+
+/// The schema of a grant, with the `secrets` and `network` that `run --grant` takes.
+pub fn grant_schema() -> Value {
+    Draft::schema([
+        ("secrets", "Only for `run --grant`: where each secret is kept, and where it may go.", secrets()),
+        ("network", "Only for `run --grant`: how upstreams are found and trusted.", network()),
+    ])
+}
+
+/// The schema of a configuration.
+pub fn config_schema() -> Value {
+    let keys = [
+        ("version", "The format's version.", integer(1, 1)),
+        ("secrets", "Where each secret is kept, and where it may go.", secrets()),
+        ("network", "How upstreams are found and trusted.", network()),
+        ("audit", "The audit log.", fields(&[], [("file", "The file that events are appended to.", text())])),
+        ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
+        ("limits", "Deadlines and sizes.", limits()),
+    ];
+    document("Tollkeep configuration", fields(&[], keys), json!({}))
+}
+
+fn secrets() -> Value {
+    let pattern = |pattern: &str| json!({"type": "string", "pattern": pattern});
+    let inject = [
+        ("header", "The header's name.", text()),
+        ("value", "Its value, with {secret} in it.", pattern(r"\{secret\}")),
+    ];
+    let keys = [
+        ("from", "env:NAME or file:PATH[#POINTER].", pattern("^(env|file):")),
+        ("env", "The variable that holds the placeholder inside the sandbox.", text()),
+        ("hosts", "The only hosts that the secret is sent to.", choices(text())),
+        (
+            "slots",
+            "Where the placeholder is swapped. By default authorization and x-api-key.",
+            choices(pattern("^(header|query|path):")),
+        ),
+        ("inject", "A header to add for clients that send none.", fields(&["header", "value"], inject)),
+        ("placeholder", "A fixed placeholder, for images that are built in advance.", text()),
+        ("plain_http", "Whether the secret may be sent without TLS.", word(&["allow", "deny"])),
+    ];
+    entries(fields(&["from", "hosts"], keys))
+}
+
+fn network() -> Value {
+    let keys = [
+        ("ca_files", "CA certificates to trust for upstreams, beside the system's.", items(text())),
+        ("hosts", "Fixed addresses for names. They are vetted like any other.", entries(choices(text()))),
+        ("resolvers", "DNS servers. By default the system's.", items(text())),
+        ("private", "The non-public ranges that each host may resolve to.", entries(choices(text()))),
+        ("search_domains", "Suffixes that sandboxes' resolvers append to names.", items(text())),
+        ("synthetic_range", "Where sandboxes' DNS answers come from. By default 198.18.0.0/15.", text()),
+        ("credential_headers", "More headers that count as credentials.", items(text())),
+        ("credential_query_keys", "More query keys that count as credentials.", items(text())),
+    ];
+    fields(&[], keys)
+}
+
+fn sandboxes() -> Value {
+    let attach = json!({"oneOf": [
+        fields(&["proxy"], [("proxy", "ADDRESS:PORT for CONNECT, plain HTTP and SOCKS5.", text())]),
+        fields(&["transparent"], [("transparent", "ADDRESS:PORT for redirected TCP, and DNS.", text())]),
+    ]});
+    entries(fields(&["grant", "attach"], [("grant", "The grant's file.", text()), ("attach", "The way in.", attach)]))
+}
+
+fn limits() -> Value {
+    let within = |range: RangeInclusive<usize>| integer(*range.start(), *range.end());
+    let keys = [
+        ("handshake", "For a connection's proxy and TLS handshakes.", duration()),
+        ("headers", "For one request's headers.", duration()),
+        ("idle", "Between the requests of a connection.", duration()),
+        ("stall", "Without a byte in either direction.", duration()),
+        ("connect", "To resolve, dial and verify an upstream.", duration()),
+        ("drain", "For requests in flight after SIGTERM.", duration()),
+        ("connections", "Open connections of one sandbox.", within(Limits::CONNECTIONS)),
+        ("header_bytes", "The size of one request's head.", within(Limits::HEADER_BYTES)),
+    ];
+    fields(&[], keys)
+}

@@ -1,0 +1,186 @@
+//! The `secrets` section: where each secret is kept, and where it may go.
+
+use std::path::Path;
+
+use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
+use tollkeep_matchers::{
+    document::{Node, Problem, looks_like_a_token},
+    is_connection_header,
+};
+use tollkeep_vault_adapters::Location;
+
+use super::{
+    Inject, SecretConfig, Slot,
+    loader::{File, Loader},
+};
+
+const KEYS: [&str; 7] = ["from", "env", "hosts", "slots", "inject", "placeholder", "plain_http"];
+/// Stands for the secret in a slot or an injected value.
+const MARKER: &str = "{secret}";
+/// A shorter placeholder would turn up in requests by chance. The longest fits a large JWT.
+const PLACEHOLDER_LENGTH: std::ops::RangeInclusive<usize> = 8..=4096;
+/// Each is compared with every other, and each request is searched for their placeholders.
+const MAX_SECRETS: usize = 4096;
+
+/// Hides every value under `secrets` that might be a secret itself, before any report can show its line.
+pub(super) fn conceal(root: &Node) {
+    let Some(section) = root.get("secrets") else { return };
+    let Ok(secrets) = section.entries() else { return section.conceal() };
+    for (_, secret) in secrets {
+        let Ok(entries) = secret.entries() else {
+            secret.conceal();
+            continue;
+        };
+        for (key, value) in entries {
+            let is_safe = match key.text().unwrap_or_default() {
+                "hosts" | "host" | "slots" | "slot" | "plain_http" => true,
+                "env" => value.text().is_ok_and(is_variable),
+                "from" => location(value, Path::new("/")).is_ok(),
+                "inject" => {
+                    value.get("value").is_some_and(|value| value.text().is_ok_and(|text| text.contains(MARKER)))
+                }
+                _ => false,
+            };
+            if !is_safe {
+                value.conceal();
+            }
+        }
+    }
+}
+
+impl Loader {
+    pub(super) fn secrets(&mut self, section: &Node, file: &File) {
+        for (name, node) in self.report.keep(section.entries()).unwrap_or_default() {
+            let added = secret(name, node, file).and_then(|secret| self.add_secret(secret, name));
+            self.report.keep(added);
+        }
+    }
+
+    pub(super) fn add_secret(&mut self, secret: SecretConfig, place: &Node) -> Result<(), Problem> {
+        if self.config.secrets.len() >= MAX_SECRETS {
+            return Err(place
+                .problem(format!("there are more than {MAX_SECRETS} secrets"))
+                .help("use several gateways"));
+        }
+        for other in &self.config.secrets {
+            if other.name == secret.name {
+                return Err(place.problem(format!("the secret `{}` is defined twice", secret.name)).help("keep one"));
+            }
+            if let (Some(a), Some(b)) = (&secret.placeholder, &other.placeholder)
+                && (a.contains(b.as_str()) || b.contains(a.as_str()))
+            {
+                let message =
+                    format!("the placeholders of `{}` and `{}` cannot be told apart", secret.name, other.name);
+                return Err(place.problem(message).help("change one, so that neither contains the other"));
+            }
+        }
+        self.config.secrets.push(secret);
+        Ok(())
+    }
+}
+
+fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem> {
+    let fields = node.fields("a secret", &KEYS)?;
+    let from = location(fields.require("from", "env:GITHUB_TOKEN")?, &file.folder)?;
+    fields.require("hosts", "[api.example.com]")?;
+    let slots = fields.each("slots", slot)?;
+    let inherited = if let Location::Env(variable) = &from { Some(variable.clone()) } else { None };
+    Ok(SecretConfig {
+        name: name.name()?.into(),
+        env: fields.read("env", variable)?.or(inherited),
+        from,
+        hosts: fields.each("hosts", Node::host_pattern)?,
+        slots: if slots.is_empty() { default_slots() } else { slots },
+        inject: fields.read("inject", inject)?,
+        placeholder: fields.read("placeholder", placeholder)?,
+        plain_http: fields.read("plain_http", Node::is_allowed)?.unwrap_or(false),
+    })
+}
+
+pub(super) fn default_slots() -> Vec<Slot> {
+    vec![Slot::Header(AUTHORIZATION), Slot::Header(HeaderName::from_static("x-api-key"))]
+}
+
+fn location(node: &Node, folder: &Path) -> Result<Location, Problem> {
+    let help = "write `from: env:NAME` or `from: file:PATH`, with no space after that colon";
+    let text = node.text().map_err(|problem| problem.help(help))?;
+    match Location::parse(text, folder) {
+        Ok(Location::Env(name)) if looks_like_a_token(&name) || name.contains(char::is_control) => {
+            Err(node.problem("`env:` takes a variable's name, and this looks like its value").help(help))
+        }
+        result => result.map_err(|bad| node.problem(bad.to_string()).help(help)),
+    }
+}
+
+fn variable(node: &Node) -> Result<String, Problem> {
+    let name = Some(node.text()?).filter(|name| is_variable(name));
+    let problem = || node.problem("this is not a variable's name").help("use letters, digits and _, as in GH_TOKEN");
+    name.map(Into::into).ok_or_else(problem)
+}
+
+pub(super) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+        && !looks_like_a_token(name)
+}
+
+fn slot(node: &Node) -> Result<Slot, Problem> {
+    let help = "write header:NAME, query:NAME or \"path:/bot{secret}/\", with no space after the colon";
+    let problem = |message: &str| node.problem(message).help(help);
+    match node.text().map_err(|problem| problem.help(help))?.split_once(':') {
+        Some(("header", name)) => name
+            .trim()
+            .parse()
+            .map_err(|_| problem("this is not a header's name"))
+            .and_then(|name| carrier(name, node))
+            .map(Slot::Header),
+        Some(("query", name)) if is_query_key(name) => Ok(Slot::Query(name.into())),
+        Some(("path", path)) => {
+            let is_path = path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic() && !b"?#*\\".contains(&b));
+            let (before, after) = around_marker(path)
+                .filter(|_| is_path)
+                .ok_or_else(|| problem("a path slot is the literal start of a path, with {secret} in it once"))?;
+            Ok(Slot::Path { before, after })
+        }
+        _ => Err(problem("this is not a slot")),
+    }
+}
+
+pub(super) fn is_query_key(name: &str) -> bool {
+    !name.is_empty()
+        && !name.contains(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '&' | '=' | '?' | '#'))
+}
+
+fn inject(node: &Node) -> Result<Inject, Problem> {
+    let fields = node.fields("`inject`", &["header", "value"])?;
+    let header = fields.require("header", "authorization")?;
+    let value = fields.require("value", "\"Bearer {secret}\"")?;
+    let text = value.text()?.trim();
+    let (before, after) = around_marker(text).filter(|_| HeaderValue::from_str(text).is_ok()).ok_or_else(|| {
+        value.problem("the value must be one line, with {secret} in it once").help("write it like \"Bearer {secret}\"")
+    })?;
+    Ok(Inject { header: carrier(header.header_name()?, header)?, before, after })
+}
+
+fn carrier(name: HeaderName, node: &Node) -> Result<HeaderName, Problem> {
+    if is_connection_header(&name) {
+        let problem = node.problem(format!("`{name}` belongs to the connection, and cannot carry a secret"));
+        return Err(problem.help("use the header that the API documents, such as authorization"));
+    }
+    Ok(name)
+}
+
+fn around_marker(text: &str) -> Option<(String, String)> {
+    let (before, after) = text.split_once(MARKER).filter(|(_, after)| !after.contains(MARKER))?;
+    Some((before.into(), after.into()))
+}
+
+fn placeholder(node: &Node) -> Result<String, Problem> {
+    let text = node.text()?;
+    if PLACEHOLDER_LENGTH.contains(&text.len())
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._~:-".contains(&b))
+    {
+        return Ok(text.into());
+    }
+    Err(node.problem("this cannot be a placeholder").help("use 8 to 4096 of A-Z a-z 0-9 . _ ~ : -"))
+}
