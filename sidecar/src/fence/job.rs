@@ -4,30 +4,38 @@
 //! with other processes (a script, a pipeline). Those must keep the terminal and hear Ctrl-C too, so then the command
 //! joins their group. Init always stays in the gateway's group, which is how it knows who else got a signal.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, IntoRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, killpg, raise, sigaction};
-use nix::unistd::{getpgrp, getpid, tcgetpgrp, tcsetpgrp};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, killpg, raise, sigaction};
+use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
 
 use super::spawn::Init;
 use crate::channel::{Order, Report, retry};
 use crate::init::RELAYED;
 
+/// How long another thread may take to note the SIGCONT that woke this process.
+const CONTINUE_WAIT_MS: u8 = 100;
+const OWN_GROUP: Pid = Pid::from_raw(0);
+
+const SHELLS: &[&str] = &["ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "sh", "tcsh", "zsh"];
+
 /// Where the handler writes each signal's number. It is never closed.
 static CAUGHT: AtomicI32 = AtomicI32::new(-1);
 
-pub(super) fn run(mut init: Init) -> io::Result<ExitStatus> {
+pub(super) fn run(mut init: Init, interactive_shell: bool) -> io::Result<ExitStatus> {
     let terminal = Terminal(File::open("/dev/tty").ok());
     let alone = getpgrp() == getpid() && io::stdin().is_terminal() && io::stdout().is_terminal();
-    let own_group = terminal.0.is_none() || alone;
+    let own_group = terminal.0.is_none() || alone || interactive_shell && io::stdin().is_terminal();
     let caught = catch_signals()?;
     init.channel.send(&Order::Start { own_group, take_terminal: own_group && terminal.is_ours() })?;
     let status = relay(&init, &caught, &terminal);
@@ -37,10 +45,19 @@ pub(super) fn run(mut init: Init) -> io::Result<ExitStatus> {
     status
 }
 
+/// Such a shell takes the terminal anyway, and on leaving hands it back to the group that it started in. It cannot name
+/// a group outside the sandbox, so it must start in one of its own.
+pub(super) fn is_interactive_shell(command: &[OsString]) -> bool {
+    let Some((program, arguments)) = command.split_first() else { return false };
+    Path::new(program).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
+        && arguments.iter().all(|argument| argument.as_encoded_bytes().starts_with(b"-"))
+}
+
 fn relay(init: &Init, mut caught: &UnixStream, terminal: &Terminal) -> io::Result<ExitStatus> {
     let resume = || Order::Resume { take_terminal: terminal.is_ours() };
     // If init has gone, its last report or the end of the channel says how.
     let order = |order: Order| drop(init.channel.send(&order));
+    let mut asked_to_stop = false;
     loop {
         let mut ready = [init.channel.as_fd(), caught.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         retry(|| poll(&mut ready, PollTimeout::NONE))?;
@@ -49,12 +66,13 @@ fn relay(init: &Init, mut caught: &UnixStream, terminal: &Terminal) -> io::Resul
             let mut signal = [0];
             caught.read_exact(&mut signal)?;
             let [signal] = signal.map(i32::from);
+            asked_to_stop |= signal == libc::SIGTSTP;
             order(if signal == libc::SIGCONT { resume() } else { Order::Signal(signal) });
         } else if reported {
             match init.channel.receive()? {
                 Report::Ended { wait_status } => return Ok(ExitStatus::from_raw(wait_status)),
                 Report::Stopped { signal } => {
-                    if follow_stop(Signal::try_from(signal)?, terminal)? {
+                    if follow_stop(Signal::try_from(signal)?, std::mem::take(&mut asked_to_stop), terminal, caught)? {
                         order(resume());
                     }
                 }
@@ -64,9 +82,9 @@ fn relay(init: &Init, mut caught: &UnixStream, terminal: &Terminal) -> io::Resul
     }
 }
 
-/// Stops this process as the command was stopped, so that the shell sees it. A later SIGCONT is relayed like any other.
-/// Returns true if the command should go on at once instead.
-fn follow_stop(signal: Signal, terminal: &Terminal) -> io::Result<bool> {
+/// Stops this process as the command was stopped, so that the shell sees it; the SIGCONT that ends this is relayed like
+/// any other. Returns true if the command should go on without one.
+fn follow_stop(signal: Signal, asked: bool, terminal: &Terminal, caught: &UnixStream) -> io::Result<bool> {
     match signal {
         // A shell's `fg` sends no signal to a job that is running, so this is how we learn of it.
         Signal::SIGTTIN | Signal::SIGTTOU if terminal.is_ours() => return Ok(true),
@@ -75,8 +93,13 @@ fn follow_stop(signal: Signal, terminal: &Terminal) -> io::Result<bool> {
         Signal::SIGSTOP => raise(signal)?,
         _ => {
             let previous = handle(signal, SigHandler::SigDfl)?;
-            raise(signal)?;
+            // An editor suspends its whole job, but from the sandbox it cannot reach the rest of it.
+            let whole_job = signal == Signal::SIGTSTP && !asked && terminal.is_ours();
+            if whole_job { kill(OWN_GROUP, signal) } else { raise(signal) }?;
             handle(signal, previous)?;
+            // With no shell above us to continue it, the kernel ignores Ctrl-Z, and so must the command.
+            let mut continued = [PollFd::new(caught.as_fd(), PollFlags::POLLIN)];
+            return Ok(signal == Signal::SIGTSTP && retry(|| poll(&mut continued, CONTINUE_WAIT_MS))? == 0);
         }
     }
     Ok(false)

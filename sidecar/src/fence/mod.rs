@@ -64,6 +64,7 @@ pub struct Fence {
     init: Init,
     loopback: Loopback,
     warnings: Vec<String>,
+    interactive_shell: bool,
 }
 
 /// Builds a fence and takes it down again, to learn whether this machine can.
@@ -100,7 +101,7 @@ impl Fence {
     /// A command that cannot be started ends with 126, or 127 if it was not found. The signals that were passed on
     /// stay caught afterwards, so that a second Ctrl-C does not cut the log short.
     pub fn run(self) -> Result<ExitStatus, Error> {
-        Ok(job::run(self.init)?)
+        Ok(job::run(self.init, self.interactive_shell)?)
     }
 
     fn start(
@@ -144,7 +145,8 @@ impl Fence {
                 out.host_ports.push((port, init.channel.receive_descriptor()?.into()));
             }
         }
-        Ok((Fence { init, loopback: Loopback(Arc::new(Mutex::new(sockets))), warnings }, out))
+        let interactive_shell = job::is_interactive_shell(&setup.command);
+        Ok((Fence { init, loopback: Loopback(Arc::new(Mutex::new(sockets))), warnings, interactive_shell }, out))
     }
 }
 

@@ -4,7 +4,6 @@
 //! the command from tracing it or taking its descriptors. It has one thread.
 
 mod command;
-mod devices;
 mod landlock;
 mod mounts;
 mod privileges;
@@ -62,7 +61,7 @@ fn main(orders: &Channel, sockets: &Channel) -> io::Result<()> {
     let files = (0..setup.files).map(|_| orders.receive_bytes()).collect::<io::Result<_>>()?;
     prctl::set_dumpable(false)?;
 
-    let built = match build(&setup, files) {
+    let mut built = match build(&setup, files) {
         Ok(built) => built,
         Err(failure) => return orders.send(&failure),
     };
@@ -70,7 +69,7 @@ fn main(orders: &Channel, sockets: &Channel) -> io::Result<()> {
     for listener in built.listeners.into_iter().flatten() {
         orders.send_descriptor(Some(listener.as_fd()))?;
     }
-    supervise::run(&setup, orders, sockets, &signals, &built.masks)
+    supervise::run(&setup, orders, sockets, &signals, &mut built.masks)
 }
 
 struct Built {
@@ -78,6 +77,7 @@ struct Built {
     listeners: Vec<Vec<Socket>>,
     masks: Masks,
     _netfilter: OwnedFd,
+    _terminal_name: Option<fs::File>,
 }
 
 fn build(setup: &Setup, files: Vec<Vec<u8>>) -> Result<Built, Report> {
@@ -93,13 +93,13 @@ fn build(setup: &Setup, files: Vec<Vec<u8>>) -> Result<Built, Report> {
     if !setup.nested_mounts {
         privileges::bar_mount_namespaces().map_err(lacks(Need::Mounts))?;
     }
-    let masks = mounts::apply(&setup.view, files).map_err(lacks(Need::Mounts))?;
+    let (masks, _terminal_name) = mounts::apply(&setup.view, files).map_err(lacks(Need::Mounts))?;
     // The folder that we inherited lies under the new mounts, and `..` from it would lead round them.
     env::set_current_dir(&*setup.view.working_folder).map_err(|error| Report::NoWorkingFolder(error.to_string()))?;
 
     prctl::set_no_new_privs().step("setting no_new_privs").map_err(lacks(Need::Seccomp))?;
     seccomp::install().step("installing the filter").map_err(lacks(Need::Seccomp))?;
-    Ok(Built { listeners, masks, _netfilter })
+    Ok(Built { listeners, masks, _netfilter, _terminal_name })
 }
 
 /// Comforts, set in the sandbox's own network namespace: low ports, `ping localhost` and a deep accept queue.

@@ -42,10 +42,10 @@ pub(super) fn run(
     orders: &Channel,
     sockets: &Channel,
     signals: &Signals,
-    masks: &Masks,
+    masks: &mut Masks,
 ) -> io::Result<()> {
     let mut job: Option<Job> = None;
-    let mut witnessed = HashMap::new();
+    let mut witnessed = Witnessed::default();
     loop {
         let mut ready =
             [orders.as_fd(), sockets.as_fd(), signals.queue.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -56,7 +56,7 @@ pub(super) fn run(
         while let Some(caught) = signals.queue.read_signal()? {
             match caught.ssi_signo.cast_signed() {
                 libc::SIGIO => masks.renew()?,
-                number => drop(witnessed.insert(number, Instant::now())),
+                number => witnessed.add(number),
             }
         }
         while let Some(report) = job.as_mut().and_then(Job::reap) {
@@ -71,7 +71,6 @@ pub(super) fn run(
         if !ordered {
             continue;
         }
-        let mut to_group = |number| witnessed.remove(&number).is_some_and(|when| when.elapsed() < SAME_SIGNAL);
         match (orders.receive()?, &mut job) {
             (Order::Start { own_group, take_terminal }, None) => {
                 match command::start(setup, signals.inherited, own_group, take_terminal) {
@@ -81,10 +80,10 @@ pub(super) fn run(
                     }
                 }
                 // The command was not there to get these.
-                witnessed.clear();
+                witnessed = Witnessed::default();
             }
-            (Order::Signal(number), Some(job)) => job.signal(Signal::try_from(number)?, to_group(number)),
-            (Order::Resume { take_terminal }, Some(job)) => job.resume(take_terminal, to_group(libc::SIGCONT)),
+            (Order::Signal(number), Some(job)) => job.signal(Signal::try_from(number)?, witnessed.take(number)),
+            (Order::Resume { take_terminal }, Some(job)) => job.resume(take_terminal, witnessed.take(libc::SIGCONT)),
             _ => return Err(io::Error::other("an order came out of turn")),
         }
     }
@@ -94,6 +93,26 @@ fn make_socket(channel: &Channel) -> io::Result<()> {
     let address: IpAddr = channel.receive()?;
     let socket = Socket::new(Domain::for_address(SocketAddr::new(address, 0)), Type::STREAM, None).ok();
     channel.send_descriptor(socket.as_ref().map(AsFd::as_fd))
+}
+
+/// The signals that init got itself. It shares the gateway's process group, so one that both got was sent to the group.
+#[derive(Default)]
+struct Witnessed(HashMap<i32, (u32, Instant)>);
+
+impl Witnessed {
+    fn add(&mut self, signal: i32) {
+        self.0.insert(signal, (self.count(signal).saturating_add(1), Instant::now()));
+    }
+
+    fn take(&mut self, signal: i32) -> bool {
+        let count = self.count(signal);
+        self.0.entry(signal).and_modify(|(left, _)| *left = count.saturating_sub(1));
+        count > 0
+    }
+
+    fn count(&self, signal: i32) -> u32 {
+        self.0.get(&signal).filter(|(_, last)| last.elapsed() < SAME_SIGNAL).map_or(0, |(count, _)| *count)
+    }
 }
 
 /// The running command.
@@ -135,12 +154,12 @@ impl Job {
     }
 
     fn resume(&mut self, take_terminal: bool, to_group: bool) {
-        if take_terminal && let Some((group, terminal)) = self.foreground.or(self.own_group()).zip(terminal()) {
+        if take_terminal && let Some((group, terminal)) = self.foreground.take().or(self.own_group()).zip(terminal()) {
             let _ = tcsetpgrp(terminal, group);
         }
         // The terminal stops a whole group, so a whole group has to go on.
         let stopped = std::mem::take(&mut self.stopped);
-        self.signal(Signal::SIGCONT, if stopped { self.own_group().is_some() } else { to_group });
+        self.signal(Signal::SIGCONT, to_group || stopped && self.own_group().is_some());
     }
 
     /// The command's process group, unless it is in the gateway's.

@@ -216,8 +216,14 @@ impl Layout {
     /// move a hidden one to where the next run will not look.
     fn pin(&mut self, route: &Route) {
         let names = route.folders.iter().chain(route.links.iter().map(|(link, _)| link));
-        self.pinned.extend(names.filter(|name| !name.starts_with("/proc") && !name.starts_with("/dev/fd")).cloned());
+        self.pinned.extend(names.filter(|name| !name.starts_with("/proc") && could_rename(name)).cloned());
     }
+}
+
+fn could_rename(path: &Path) -> bool {
+    // The owner of a folder can make it writable.
+    let owned = |folder: &Path| folder.metadata().is_ok_and(|found| found.uid() == geteuid().as_raw());
+    path.parent().is_some_and(|folder| owned(folder) || access(folder, AccessFlags::W_OK).is_ok())
 }
 
 /// Like `/tmp`. Kubernetes makes its secret volumes sticky too, but mounts them read-only.

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ pub(crate) enum Change {
 }
 
 /// A path that can be serialised whatever its bytes are.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HostPath(OsString);
 
 /// A view, with what goes along with it.
@@ -91,20 +91,7 @@ impl Draft {
         user.hide_folders(&mut layout);
         let mut hidden_files = Vec::new();
         for path in &plan.hide {
-            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be hidden: {error}")))?;
-            if !route.exists() {
-                layout.warn(format!(
-                    "{path:?} does not exist, so --hide cannot hide it; hide the folder that will hold it"
-                ));
-            } else if !route.end.is_dir() {
-                hidden_files.push(route);
-            } else if route.end == Path::new("/") {
-                return Err(Error::path(path, "cannot be hidden: the command would have nothing to run"));
-            } else if route.end == layout.working_folder() {
-                layout.warn(format!("{path:?} is the working folder, so it stays visible in spite of --hide"));
-            } else {
-                layout.hide_folder(&route);
-            }
+            hidden_files.extend(hide_unless_file(&mut layout, path, &shared)?);
         }
         layout.hide_folder(&state);
         shared.iter().for_each(|route| layout.expose(route));
@@ -112,20 +99,37 @@ impl Draft {
         user.expose_programs(&mut layout);
 
         for path in &plan.secret_files {
-            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be hidden: {error}")))?;
-            hidden_files.push(route);
+            hidden_files.push(route(path, "cannot be hidden")?);
         }
         hidden_files.iter().for_each(|route| layout.hide_file(route));
         user.mask_files(&mut layout);
         system::add_files(&mut layout, &plan.trust);
         system::protect_kernel(&mut layout);
         for path in &plan.read_only {
-            let route = Route::to(path).map_err(|error| Error::path(path, format!("cannot be protected: {error}")))?;
-            layout.protect_file(&route);
+            layout.protect_file(&route(path, "cannot be protected")?);
         }
         warn_of_foreign_folder(&mut layout);
         Ok(layout.finish())
     }
+}
+
+/// Hides a folder that the user named. A file is returned, to be hidden once it is known what is in sight.
+fn hide_unless_file(layout: &mut Layout, path: &Path, shared: &[Route]) -> Result<Option<Route>, Error> {
+    let route = route(path, "cannot be hidden")?;
+    if shared.iter().any(|shared| shared.end == route.end) {
+        return Err(Error::path(path, "is given to both --hide and --share; drop one"));
+    } else if route.end.parent().is_none() {
+        return Err(Error::path(path, "cannot be hidden: the command would have nothing to run"));
+    } else if !route.exists() {
+        layout.warn(format!("{path:?} does not exist, so --hide cannot hide it; hide the folder that will hold it"));
+    } else if !route.end.is_dir() {
+        return Ok(Some(route));
+    } else if route.end == layout.working_folder() {
+        layout.warn(format!("{path:?} is the working folder, so it stays visible in spite of --hide"));
+    } else {
+        layout.hide_folder(&route);
+    }
+    Ok(None)
 }
 
 fn shareable(path: &Path, state: &Route, plan: &Plan) -> Result<Route, Error> {
@@ -145,8 +149,12 @@ fn shareable(path: &Path, state: &Route, plan: &Plan) -> Result<Route, Error> {
 }
 
 fn existing(path: &Path, problem: &str) -> Result<Route, Error> {
-    let route = Route::to(path).and_then(|route| route.end.symlink_metadata().map(|_| route));
-    route.map_err(|error: io::Error| Error::path(path, format!("{problem}: {error}")))
+    path.metadata().map_err(|error| Error::path(path, format!("{problem}: {error}")))?;
+    route(path, problem)
+}
+
+fn route(path: &Path, problem: &str) -> Result<Route, Error> {
+    Route::to(path).map_err(|error| Error::path(path, format!("{problem}: {error}")))
 }
 
 /// Root is used to writing anywhere, which takes a capability.
@@ -180,6 +188,12 @@ impl View {
 impl From<PathBuf> for HostPath {
     fn from(path: PathBuf) -> HostPath {
         HostPath(path.into())
+    }
+}
+
+impl fmt::Debug for HostPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The parts of the system that every sandbox has its own copy of: `/dev`, `/run`, name resolution and trusted roots.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{geteuid, gethostname};
+use nix::unistd::{Group, User, getegid, geteuid, gethostname};
 
 use super::Change;
 use super::layout::Layout;
@@ -58,7 +59,7 @@ pub(super) fn is_ours(path: &Path) -> bool {
 }
 
 pub(super) fn trust_folder() -> &'static str {
-    if has_run() { "/run/tollkeep" } else { "/dev/tollkeep" }
+    if is_real_folder("/run") { "/run/tollkeep" } else { "/dev/tollkeep" }
 }
 
 pub(super) fn replace_folders(layout: &mut Layout) {
@@ -75,12 +76,12 @@ pub(super) fn replace_folders(layout: &mut Layout) {
         }
     }
 
-    if has_run() {
+    if is_real_folder("/run") {
         layout.set("/run", Change::Empty { mode: 0o755 });
         layout.set("/run/lock", Change::Empty { mode: 0o1777 });
     }
-    if let Some(route) = Route::found(Path::new("/var/run")) {
-        layout.hide_folder(&route);
+    if is_real_folder("/var/run") {
+        layout.set("/var/run", Change::Empty { mode: 0o755 });
     }
     KEPT_IN_RUN.iter().filter_map(|path| Route::found(Path::new(path))).for_each(|route| layout.expose(&route));
 }
@@ -93,7 +94,8 @@ pub(super) fn protect_kernel(layout: &mut Layout) {
         }
     }
     // An ordinary user can at least move processes between, and freeze, the cgroups that were delegated to them.
-    let controls = if geteuid().is_root() { KERNEL_CONTROLS } else { &["/sys"] };
+    let owns_kernel = fs::metadata("/proc/sys").is_ok_and(|controls| controls.uid() == geteuid().as_raw());
+    let controls = if owns_kernel || geteuid().is_root() { KERNEL_CONTROLS } else { &["/sys"] };
     controls.iter().map(PathBuf::from).filter(|path| path.exists()).for_each(|path| layout.make_read_only(path));
 }
 
@@ -104,6 +106,7 @@ pub(super) fn add_files(layout: &mut Layout, trust: &Trust) {
     if let Ok(original) = fs::read("/etc/nsswitch.conf") {
         place(layout, "/etc/nsswitch.conf", name_services(&String::from_utf8_lossy(&original)));
     }
+    add_account(layout);
 
     for (name, contents) in trust.files() {
         let file = layout.stage(contents);
@@ -137,8 +140,28 @@ fn name_services(original: &str) -> String {
     others.chain(["hosts: files dns\n"]).collect::<Vec<_>>().join("\n")
 }
 
-fn has_run() -> bool {
-    Path::new("/run").symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+/// Describes the user and their group in files, where only a service that is now hidden (SSSD, homed) knew them.
+fn add_account(layout: &mut Layout) {
+    let mut append = |path: &str, id: u32, entry: &dyn Fn() -> Option<String>| {
+        let Ok(listed) = fs::read_to_string(path) else { return };
+        let id = id.to_string();
+        if !listed.lines().any(|line| line.split(':').nth(2) == Some(&id))
+            && let Some(entry) = entry()
+        {
+            place(layout, path, format!("{}\n{entry}\n", listed.trim_end()));
+        }
+    };
+    append("/etc/passwd", geteuid().as_raw(), &|| {
+        let User { name, uid, gid, gecos, dir, shell, .. } = User::from_uid(geteuid()).ok()??;
+        Some(format!("{name}:x:{uid}:{gid}:{}:{}:{}", gecos.to_string_lossy(), dir.display(), shell.display()))
+    });
+    append("/etc/group", getegid().as_raw(), &|| {
+        Group::from_gid(getegid()).ok()?.map(|group| format!("{}:x:{}:", group.name, group.gid))
+    });
+}
+
+fn is_real_folder(path: &str) -> bool {
+    Path::new(path).symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
 }
 
 #[cfg(test)]
