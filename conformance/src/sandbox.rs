@@ -167,7 +167,13 @@ impl Sandbox {
     }
 
     fn connect(&self, to: SocketAddr) -> Wire {
+        self.connect_with(to, |_| {})
+    }
+
+    /// Connects straight to `to`, after `prepare` has set the socket's options.
+    pub fn connect_with(&self, to: SocketAddr, prepare: impl FnOnce(&Socket)) -> Wire {
         let socket = self.socket(if to.is_ipv4() { b'4' } else { b'6' }, Domain::for_address(to), Type::STREAM);
+        prepare(&socket);
         socket.connect_timeout(&to.into(), PATIENCE).unwrap_or_else(|error| panic!("cannot connect to {to}: {error}"));
         Wire::client(socket.into())
     }

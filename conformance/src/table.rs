@@ -20,6 +20,8 @@ pub enum Expect {
     Allowed,
     /// The client gets this code, the audit log has it, and nothing goes upstream.
     Denied(&'static str),
+    /// The client gets a 4xx denial, and nothing goes upstream. For guarantees that leave the code open.
+    Refused,
     /// The client gets 400 or a reset stream, from whichever parser meets the fault first. Nothing goes upstream.
     Malformed,
 }
@@ -89,6 +91,7 @@ impl Case {
         let as_expected = match self.expect {
             Expect::Allowed => reply.status == 200 && reply.complete && reply.denial().is_none(),
             Expect::Denied(code) => reply.is_denial(code),
+            Expect::Refused => (400..500).contains(&reply.status) && reply.denial().is_some(),
             Expect::Malformed => reply.status == 400 || (reply.status == 0 && !self.http1_only),
         };
         match seen {

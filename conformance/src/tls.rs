@@ -29,6 +29,11 @@ impl Roots {
         Self(Arc::new(store))
     }
 
+    /// For a test that builds its own settings.
+    pub fn store(&self) -> Arc<RootCertStore> {
+        self.0.clone()
+    }
+
     /// A client's settings that offer `version` alone.
     pub fn config(&self, version: Version) -> ClientConfig {
         // The cheapest key exchange, since the tables shake hands thousands of times.

@@ -87,6 +87,13 @@ impl Upstream {
         self.listen(port, move |_, socket, _| script(Wire::new(socket, None)));
     }
 
+    /// Says `hello` to each connection to `port`, and hangs up.
+    pub fn greet_on(&self, port: u16) {
+        self.on_port(port, |wire| {
+            wire.send("hello");
+        });
+    }
+
     /// The address that each connection so far was made to.
     pub fn dials(&self) -> Vec<SocketAddr> {
         self.0.dials.entries().clone()

@@ -64,6 +64,11 @@ impl Gate {
     pub fn pass(&self) {
         self.0.wait("a gate to open", Vec::pop);
     }
+
+    /// Waits for an `open` that need never come.
+    pub fn pass_whenever(&self) {
+        drop(self.0.grown.wait_while(self.0.entries(), |opens| opens.pop().is_none()).unwrap());
+    }
 }
 
 /// A list that one thread adds to and another waits on.

@@ -9,4 +9,20 @@
     reason = "the helpers of tests report by panicking too"
 )]
 
+mod addresses;
+mod audit;
+mod commands;
+mod common;
+mod denials;
+mod destination;
+mod dns;
+mod fidelity;
+mod framing;
 mod harness;
+mod identity;
+mod limits;
+mod parsing;
+mod redaction;
+mod secrets;
+mod serve;
+mod tunnels;
