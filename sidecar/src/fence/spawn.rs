@@ -5,6 +5,7 @@
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use std::{fs, io, ptr};
 
 use nix::errno::Errno;
@@ -21,6 +22,9 @@ use crate::init::{NAME, keep_capabilities_across_exec};
 /// The child makes a handful of system calls before it executes.
 const STACK_BYTES: usize = 64 << 10;
 
+/// Init answers in milliseconds, unless a network file system has hung.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Process 1 of the sandbox. When it dies, the kernel kills every other process there.
 pub(super) struct Init {
     /// `None` once it has been waited for.
@@ -33,6 +37,8 @@ impl Init {
     pub(super) fn spawn() -> io::Result<(Init, Channel)> {
         let (orders, their_orders) = UnixStream::pair()?;
         let (sockets, their_sockets) = UnixStream::pair()?;
+        orders.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        orders.set_write_timeout(Some(ANSWER_TIMEOUT))?;
         let theirs = [their_orders.as_fd(), their_sockets.as_fd()];
         let [first, second] = theirs.map(|channel| CString::new(channel.as_raw_fd().to_string()));
         let (first, second) = (first?, second?);

@@ -26,10 +26,13 @@ use std::io;
 use std::net::Ipv6Addr;
 use std::os::fd::OwnedFd;
 
+use socket2::{Domain, Socket, Type};
+
 use super::netlink::{APPEND, Attributes, CREATE, Requests};
 use super::{CAPTURE_PORT, DNS_PORT};
 use crate::error::Step;
 
+const ICMP_PORT_UNREACHABLE: i32 = 3;
 const TABLE: &str = "tollkeep";
 const REGISTER: i32 = libc::NFT_REG_1;
 /// `IPS_DST_NAT`: the connection was redirected.
@@ -38,6 +41,7 @@ const REDIRECTED: u32 = 1 << 5;
 /// Installs the rules, and returns the socket that carried them. The rules do not depend on it, but closing it at once
 /// would wait for the kernel to finish tidying up after the transaction.
 pub(crate) fn install_rules() -> io::Result<OwnedFd> {
+    let table = Table::for_this_kernel();
     let loopback_v4 = || Rule::default().family(libc::NFPROTO_IPV4).network_header(16, &[127]).accept();
     let loopback_v6 =
         || Rule::default().family(libc::NFPROTO_IPV6).network_header(24, &Ipv6Addr::LOCALHOST.octets()).accept();
@@ -48,30 +52,50 @@ pub(crate) fn install_rules() -> io::Result<OwnedFd> {
         loopback_v6(),
         Rule::default().protocol(libc::IPPROTO_TCP).redirect(),
     ];
-    let refuse = [loopback_v4(), loopback_v6(), Rule::default().redirected().accept(), Rule::default().reject()];
+    let refuse = [loopback_v4(), loopback_v6(), Rule::default().redirected().accept(), Rule::default().reject(&table)];
 
     let mut batch = boundary(Requests::default(), libc::NFNL_MSG_BATCH_BEGIN);
-    batch = add(batch, libc::NFT_MSG_NEWTABLE, CREATE, &Attributes::default().text(1, TABLE));
-    batch = chain(batch, "capture", "nat", libc::NF_IP_PRI_NAT_DST, libc::NF_ACCEPT, &capture);
-    batch = chain(batch, "refuse", "filter", libc::NF_IP_PRI_FILTER, libc::NF_DROP, &refuse);
+    batch = table.add(batch, libc::NFT_MSG_NEWTABLE, CREATE, &Attributes::default().text(1, TABLE));
+    batch = table.chain(batch, "capture", ("nat", libc::NF_IP_PRI_NAT_DST), libc::NF_ACCEPT, &capture);
+    batch = table.chain(batch, "refuse", ("filter", libc::NF_IP_PRI_FILTER), libc::NF_DROP, &refuse);
     Ok(boundary(batch, libc::NFNL_MSG_BATCH_END).send(libc::NETLINK_NETFILTER).step("installing the rules")?.into())
 }
 
-fn chain(batch: Requests, name: &str, kind: &str, priority: i32, policy: i32, rules: &[Rule]) -> Requests {
-    // Hook number, priority.
-    let hook = Attributes::default().number(1, libc::NF_INET_LOCAL_OUT).number(2, priority);
-    // Table, name, hook, policy, type.
-    let chain = Attributes::default().text(1, TABLE).text(3, name).nested(4, &hook).number(5, policy).text(7, kind);
-    rules.iter().fold(add(batch, libc::NFT_MSG_NEWCHAIN, CREATE, &chain), |batch, rule| {
-        // Table, chain, expressions.
-        let rule = Attributes::default().text(1, TABLE).text(2, name).nested(4, &rule.0);
-        add(batch, libc::NFT_MSG_NEWRULE, APPEND, &rule)
-    })
+struct Table {
+    family: i32,
 }
 
-fn add(batch: Requests, message: i32, flags: u16, attributes: &Attributes) -> Requests {
-    let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | message) as u16;
-    batch.add(kind, flags, &[libc::NFPROTO_INET as u8, 0, 0, 0], attributes)
+impl Table {
+    /// A kernel without IPv6 has no `inet` tables, and needs none.
+    fn for_this_kernel() -> Table {
+        let lacks_ipv6 = |error: io::Error| error.raw_os_error() == Some(libc::EAFNOSUPPORT);
+        let ipv4_only = Socket::new(Domain::IPV6, Type::DGRAM, None).is_err_and(lacks_ipv6);
+        Table { family: if ipv4_only { libc::NFPROTO_IPV4 } else { libc::NFPROTO_INET } }
+    }
+
+    fn chain(
+        &self,
+        batch: Requests,
+        name: &str,
+        (kind, priority): (&str, i32),
+        policy: i32,
+        rules: &[Rule],
+    ) -> Requests {
+        // Hook number, priority.
+        let hook = Attributes::default().number(1, libc::NF_INET_LOCAL_OUT).number(2, priority);
+        // Table, name, hook, policy, type.
+        let chain = Attributes::default().text(1, TABLE).text(3, name).nested(4, &hook).number(5, policy).text(7, kind);
+        rules.iter().fold(self.add(batch, libc::NFT_MSG_NEWCHAIN, CREATE, &chain), |batch, rule| {
+            // Table, chain, expressions.
+            let rule = Attributes::default().text(1, TABLE).text(2, name).nested(4, &rule.0);
+            self.add(batch, libc::NFT_MSG_NEWRULE, APPEND, &rule)
+        })
+    }
+
+    fn add(&self, batch: Requests, message: i32, flags: u16, attributes: &Attributes) -> Requests {
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | message) as u16;
+        batch.add(kind, flags, &[self.family as u8, 0, 0, 0], attributes)
+    }
 }
 
 fn boundary(batch: Requests, message: i32) -> Requests {
@@ -119,10 +143,13 @@ impl Rule {
         self.immediate(REGISTER, &value(&CAPTURE_PORT.to_be_bytes())).expression("redir", &to)
     }
 
-    fn reject(self) -> Rule {
+    fn reject(self, table: &Table) -> Rule {
+        let (kind, code) = match table.family {
+            libc::NFPROTO_IPV4 => (libc::NFT_REJECT_ICMP_UNREACH, ICMP_PORT_UNREACHABLE),
+            _ => (libc::NFT_REJECT_ICMPX_UNREACH, libc::NFT_REJECT_ICMPX_PORT_UNREACH),
+        };
         // Type, code.
-        let how = Attributes::default().number(1, libc::NFT_REJECT_ICMPX_UNREACH);
-        self.expression("reject", &how.bytes(2, &[libc::NFT_REJECT_ICMPX_PORT_UNREACH as u8]))
+        self.expression("reject", &Attributes::default().number(1, kind).bytes(2, &[code as u8]))
     }
 
     fn meta(self, key: i32) -> Rule {

@@ -154,8 +154,13 @@ impl<'a> User<'a> {
         }
     }
 
-    /// Version managers such as fnm put folders of `PATH` among the sockets in `/run`.
-    pub(super) fn expose_programs(&self, layout: &mut Layout) {
+    /// `TMPDIR` may lie among the sockets in `/run`, and version managers such as fnm put folders of `PATH` there.
+    pub(super) fn restore_own_folders(&self, layout: &mut Layout) {
+        if let Some(route) =
+            self.path_in("TMPDIR").and_then(Route::found).filter(|route| !layout.is_visible(&route.end))
+        {
+            layout.hide_folder(&route);
+        }
         let folders = self.get("PATH").into_iter().flat_map(std::env::split_paths);
         for route in folders
             .filter(|folder| folder.starts_with("/run") && folder.ends_with("bin"))

@@ -71,15 +71,19 @@ pub(super) fn bound_sockets() -> BTreeSet<PathBuf> {
     lines(&fs::read("/proc/self/net/unix").unwrap_or_default()).filter_map(path).collect()
 }
 
-/// The command inherits the standard streams, and a folder among them would lead behind every mask.
-pub(super) fn refuse_folders_as_streams() -> Result<(), Error> {
-    match (0..3).map(|stream| PathBuf::from(format!("/proc/self/fd/{stream}"))).find(|stream| stream.is_dir()) {
-        Some(stream) => {
-            let folder = fs::read_link(&stream).unwrap_or(stream);
-            Err(Error::path(&folder, "is a folder, and cannot be a standard stream; redirect from a file"))
+/// The command inherits the standard streams and can open them afresh, so none may lead behind a mask.
+pub(super) fn check_streams(secret_files: &[PathBuf]) -> Result<(), Error> {
+    for stream in (0..3).map(|stream| PathBuf::from(format!("/proc/self/fd/{stream}"))) {
+        let Ok(file) = stream.canonicalize() else { continue };
+        if file.is_dir() {
+            return Err(Error::path(&file, "is a folder, and cannot be a standard stream; redirect from a file"));
         }
-        None => Ok(()),
+        if file.is_file() && secret_files.iter().any(|secret| secret.canonicalize().is_ok_and(|secret| secret == file))
+        {
+            return Err(Error::path(&file, "holds a secret, and cannot be a standard stream; name it by its path"));
+        }
     }
+    Ok(())
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

@@ -76,7 +76,7 @@ impl Draft {
     pub(crate) fn new(plan: &Plan) -> Result<Draft, Error> {
         let unusable = |error| Error::path(Path::new("."), format!("cannot be the working folder: {error}"));
         let working_folder = env::current_dir().map_err(unusable)?;
-        host::refuse_folders_as_streams()?;
+        host::check_streams(&plan.secret_files)?;
         let user = defaults::User::new(&plan.env);
         let state = existing(&plan.state_dir, "cannot be hidden")?;
         if working_folder.starts_with(&state.end) {
@@ -96,7 +96,7 @@ impl Draft {
         layout.hide_folder(&state);
         shared.iter().for_each(|route| layout.expose(route));
         layout.expose_working_folder();
-        user.expose_programs(&mut layout);
+        user.restore_own_folders(&mut layout);
 
         for path in &plan.secret_files {
             hidden_files.push(route(path, "cannot be hidden")?);

@@ -12,6 +12,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use nix::mount::{MsFlags, mount};
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 pub(super) use masks::Masks;
 
@@ -31,7 +32,11 @@ pub(super) fn detach_from_host() -> io::Result<()> {
 }
 
 pub(super) fn mount_proc() -> io::Result<()> {
-    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    // The kernel insists on the same treatment of access times as the host's mount has, and WSL's is not the default.
+    let host = statvfs("/proc").step("reading /proc")?.flags();
+    let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    flags.set(MsFlags::MS_NOATIME, host.contains(FsFlags::ST_NOATIME));
+    flags.set(MsFlags::MS_NODIRATIME, host.contains(FsFlags::ST_NODIRATIME));
     mount(Some("proc"), "/proc", Some("proc"), flags, NONE).step("mounting /proc")
 }
 
