@@ -1,6 +1,9 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
 
+mod check;
 mod doctor;
+mod explain;
+mod schema;
 
 use std::process::ExitCode;
 
@@ -16,6 +19,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Validate grants and configurations
+    Check(check::Args),
+    /// Say what a grant decides about one request, and why
+    Explain(explain::Args),
+    /// Print the JSON Schema of a grant or a configuration
+    Schema(schema::Args),
     /// Check that this machine can run sandboxes, and say what to change if not
     Doctor(doctor::Args),
 }
@@ -23,6 +32,9 @@ enum Command {
 fn main() -> ExitCode {
     tollkeep_sidecar::init_if_requested();
     match Cli::parse().command {
+        Command::Check(args) => check::main(&args),
+        Command::Explain(args) => explain::main(&args),
+        Command::Schema(args) => schema::main(&args),
         Command::Doctor(args) => doctor::main(&args),
     }
 }

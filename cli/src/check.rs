@@ -1,0 +1,46 @@
+//! `tollkeep check`: validates grants and configurations.
+
+use std::{
+    io::{self, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use tollkeep_gateway::config;
+use tollkeep_matchers::inert;
+
+/// Linux's PATH_MAX.
+const MAX_PATH_SHOWN: usize = 4096;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Grants or configurations, in YAML or JSON
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+/// Checks every file, and exits with the worst status among them.
+pub(crate) fn main(args: &Args) -> ExitCode {
+    args.files.iter().map(|path| check(path)).max().unwrap_or(0).into()
+}
+
+/// The status stands even if nobody reads the output, so errors in writing it are ignored.
+fn check(path: &Path) -> u8 {
+    match config::check(path) {
+        Ok(checked) => {
+            for warning in &checked.warnings {
+                let _ = writeln!(io::stderr(), "{warning}\n");
+            }
+            let kind = if checked.grant.is_some() { "grant" } else { "configuration" };
+            let caveat = if checked.warnings.is_empty() { "" } else { ", with warnings" };
+            let _ =
+                writeln!(io::stdout(), "{}: valid {kind}{caveat}", inert(path.as_os_str().as_bytes(), MAX_PATH_SHOWN));
+            0
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "{error}\n");
+            if error.is_unreadable() { 2 } else { 1 }
+        }
+    }
+}
