@@ -22,6 +22,8 @@ mod host;
 mod path;
 mod request;
 mod sequence;
+#[cfg(test)]
+mod tests;
 mod text;
 mod value;
 

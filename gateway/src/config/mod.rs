@@ -9,6 +9,8 @@ mod network;
 mod sandboxes;
 mod schema;
 mod secrets;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -24,6 +24,10 @@ const MAX_SECRETS: usize = 4096;
 
 /// Hides every value under `secrets` that might be a secret itself, before any report can show its line.
 pub(super) fn conceal(root: &Node) {
+    if !root.is_mapping() {
+        // A token's file or a .env file, given by mistake.
+        return root.conceal();
+    }
     let Some(section) = root.get("secrets") else { return };
     let Ok(secrets) = section.entries() else { return section.conceal() };
     for (_, secret) in secrets {

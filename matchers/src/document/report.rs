@@ -57,7 +57,10 @@ impl Problem {
             group = group.element(Snippet::source(text).line_start(*line).fold(false).annotation(mark));
         }
         group = group.elements(self.help.iter().map(|help| Level::HELP.message(safe(help))));
-        Renderer::plain().term_width(4 * CONTEXT).render(&[group])
+        let text = Renderer::plain().term_width(4 * CONTEXT).render(&[group]);
+        // The place is given apart from the snippet, which may be cut and so have other columns. That leaves the
+        // snippet an empty heading.
+        text.lines().filter(|line| line.trim() != ":::").collect::<Vec<_>>().join("\n")
     }
 }
 

@@ -53,12 +53,8 @@ impl<'a> Parameter<'a> {
         match self.folded_key.strip_prefix(tested).or_else(|| tested.strip_prefix(&*self.folded_key)) {
             Some([]) => Kinship::Same,
             Some([b'[', ..]) => Kinship::Nested,
-            // PHP reads a bracket that never closes as `_`, while Express starts a structure there.
-            _ if !self.folded_key.contains(&b']')
-                && self.folded_key.iter().map(unbracket).eq(tested.iter().copied()) =>
-            {
-                Kinship::Same
-            }
+            // PHP reads a bracket that never closes as `_`.
+            _ if self.folded_key.iter().map(unbracket).eq(tested.iter().map(unbracket)) => Kinship::Same,
             _ => Kinship::Unrelated,
         }
     }
@@ -68,26 +64,17 @@ fn unbracket(byte: &u8) -> u8 {
     if *byte == b'[' { b'_' } else { *byte }
 }
 
-/// One spelling for all the keys that some server takes for the same.
+/// One spelling for all the keys that some server takes for the same: its names, with `[` between them.
 pub(crate) fn fold_key(key: &[u8]) -> Vec<u8> {
-    let mut key = key.trim_ascii();
-    // `key[]` and `key[0]` are items of `key`.
-    while let Some(open) = key.strip_suffix(b"]").and_then(|rest| rest.iter().rposition(|b| !b.is_ascii_digit()))
-        && let Some((name @ [_, ..], [b'[', ..])) = key.split_at_checked(open)
-    {
-        key = name;
-    }
-    // Rails and Express read `[key]` as `key`, and older Rails skips any stray bracket around it.
-    while let [b'[' | b']', rest @ ..] = key {
-        key = rest;
-    }
     let mut folded = Vec::with_capacity(key.len());
-    fold_case(key, &mut folded);
-    let name_end = folded.iter().position(|&b| b == b'[').unwrap_or(folded.len());
-    let stray = folded.iter().take(name_end).rev().take_while(|&&b| b == b']').count();
-    folded.drain(name_end - stray..name_end);
+    fold_case(key.trim_ascii(), &mut folded);
     folded.iter_mut().filter(|b| matches!(b, b'.' | b' ')).for_each(|b| *b = b'_');
-    folded
+    // Servers differ on stray brackets, so only the names count. `key[]` and `key[0]` are items of `key`.
+    let mut names: Vec<&[u8]> = folded.split(|b| matches!(b, b'[' | b']')).filter(|name| !name.is_empty()).collect();
+    while matches!(*names, [_, .., last] if last.iter().all(u8::is_ascii_digit)) {
+        names.pop();
+    }
+    names.join(&b'[')
 }
 
 /// Decodes as a form does, with `+` for a space.

@@ -56,9 +56,10 @@ impl QueryCondition {
             }
             Effect::Deny => {
                 !is_present && condition.when_absent
-                    || related.any(|(_, raw)| {
+                    || related.any(|(kinship, raw)| {
                         let mut spans = [raw].into_iter().chain(before_semicolon(raw));
-                        spans.any(|raw| fits(&decode_form(raw)) || raw.contains(&b'+') && fits(&decode(raw)))
+                        kinship == Kinship::Nested && !condition.tests.is_empty()
+                            || spans.any(|raw| fits(&decode_form(raw)) || raw.contains(&b'+') && fits(&decode(raw)))
                     })
             }
         }
