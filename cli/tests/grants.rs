@@ -1,0 +1,152 @@
+//! `check`, `explain` and `schema` through the binary, and the grants of `examples/` and `docs/`.
+#![cfg(test)]
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// The exit status, standard output and standard error.
+fn tollkeep(folder: &impl AsRef<Path>, arguments: &[&str]) -> (i32, String, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_tollkeep")).current_dir(folder).args(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn every_example_is_valid_without_warnings() {
+    let names = fs::read_dir(format!("{ROOT}/examples")).unwrap().map(|entry| entry.unwrap().file_name());
+    let names: Vec<String> =
+        names.map(|name| name.into_string().unwrap()).filter(|name| name.ends_with(".yaml")).collect();
+    assert!(!names.is_empty());
+    for name in names {
+        let (status, _, errors) = tollkeep(&ROOT, &["check", &format!("examples/{name}")]);
+        assert_eq!((status, &*errors), (0, ""), "{name}");
+    }
+}
+
+#[test]
+fn the_examples_do_what_they_say() {
+    for (example, method, url, status) in [
+        ("github-issues", "GET", "api.github.com/repos/acme/app/issues?per_page=100", 0),
+        ("github-issues", "POST", "api.github.com/repos/acme/app/issues/7/comments", 0),
+        ("github-issues", "PATCH", "api.github.com/repos/acme/app/issues/7", 1),
+        ("github-issues", "GET", "api.github.com/repos/acme/app/issues/7/events", 1),
+        ("model-api", "POST", "api.anthropic.com/v1/messages?beta=true", 0),
+        ("model-api", "POST", "api.anthropic.com/v1/files", 1),
+        ("model-api", "GET", "registry.example.com/@scope%2fname", 0),
+        ("model-api", "PUT", "registry.example.com/@scope%2fname", 1),
+        ("database", "CONNECT", "db.corp.example:5432", 0),
+        ("database", "CONNECT", "db.corp.example:22", 1),
+    ] {
+        let grant = format!("examples/{example}.yaml");
+        assert_eq!(tollkeep(&ROOT, &["explain", "--grant", &grant, method, url]).0, status, "{method} {url}");
+    }
+}
+
+#[test]
+fn the_manuals_yaml_is_valid() {
+    for page in ["grants", "configuration"] {
+        let text = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
+        let blocks: Vec<&str> = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+        assert!(!blocks.is_empty());
+        for block in blocks {
+            let (status, _, errors) =
+                tollkeep(&folder(&[("block.yaml", block), ("ci.yaml", "allow: []")]), &["check", "block.yaml"]);
+            assert_eq!((status, &*errors), (0, ""), "{block}");
+        }
+    }
+}
+
+#[test]
+fn check_reports_on_every_file_and_exits_with_the_worst() {
+    let folder = folder(&[
+        ("grant", "allow: [{host: a.test, secret: defined-elsewhere}]"),
+        ("config", "limits: {idle: 1m}"),
+        ("dead", "{allow: [{host: a.test}], deny: [{host: a.test}]}"),
+        ("typo", "sandboxs: {}"),
+        ("lost", "sandboxes: {a: {grant: missing, attach: {proxy: '127.0.0.1:0'}}}"),
+    ]);
+    for (files, status, output, error) in [
+        (&["grant", "config"][..], 0, "grant: valid grant\nconfig: valid configuration\n", ""),
+        (&["dead"], 0, "dead: valid grant, with warnings\n", "warning: the rule allow[0] is dead"),
+        (&["typo", "grant"], 1, "grant: valid grant\n", "did you mean `sandboxes`?"),
+        (&["lost"], 1, "", "cannot read"),
+        (&["missing", "typo"], 2, "", "typo:1:1"),
+        (&[], 2, "", "Usage"),
+    ] {
+        let found = tollkeep(&folder, &[&["check"], files].concat());
+        assert_eq!((found.0, &*found.1), (status, output), "{files:?}");
+        assert!(found.2.contains(error) && found.2.is_empty() == error.is_empty(), "{}", found.2);
+    }
+}
+
+const GRANT: &str = "
+allow:
+  - {id: read, host: bücher.test, methods: GET, headers: {x-team: a}, secret: key}
+  - {id: pinned, host: pinned.test, tunnel: tls}
+deny:
+  - {id: admin, host: bücher.test, path: /admin/**}";
+
+#[test]
+fn explain_says_what_was_decided_and_why() {
+    let folder = folder(&[("grant", GRANT), ("bad", "alow: []")]);
+    for (arguments, status, wanted) in [
+        (
+            &["GET", "HTTPS://Bücher.test:443?q", "-H", "X-Team: a", "--body", "@bad"][..],
+            0,
+            "rule read\nIt may use the secret key.",
+        ),
+        (&["GET", "bücher.test/x"], 1, "--allow 'GET xn--bcher-kva.test/x'"),
+        (&["GET", "bücher.test/ADMIN", "-H", "x-team:a"], 1, "The rule admin denies"),
+        (&["GET", "bücher.test/", "-H", "X-Team: a", "-H", "Host: other.test"], 1, "host_mismatch"),
+        (&["GET", "bücher.test/a/../b"], 1, "ambiguous_request"),
+        (&["GET", "bücher.test/#a"], 1, "fragment"),
+        (&["get", "bücher.test/"], 1, "upper case"),
+        (&["GET", "https://0x7f.1/"], 1, "ambiguous_request"),
+        (&["DELETE", "https://pinned.test/a"], 0, "tls tunnel"),
+        (&["GET", "http://pinned.test:443/"], 1, "no_rule"),
+        (&["CONNECT", "tcp://db.test:5432"], 1, "--allow 'tcp://db.test:5432'"),
+        (&["GET", "ftp://a.test/"], 2, "must start with"),
+        (&["GET", "/path"], 2, "no host"),
+        (&["GET", "a.test", "-H", "no colon"], 2, "NAME: VALUE"),
+        (&["GET", "a.test", "--body", "@missing"], 2, "cannot read missing"),
+    ] {
+        let (found, output, errors) = tollkeep(&folder, &[&["explain", "--grant", "grant"], arguments].concat());
+        assert_eq!(found, status, "{arguments:?}\n{output}{errors}");
+        assert!(if status == 2 { &errors } else { &output }.contains(wanted), "{arguments:?}\n{output}{errors}");
+    }
+    for grant in ["bad", "missing"] {
+        assert_eq!(tollkeep(&folder, &["explain", "--grant", grant, "GET", "a.test"]).0, 2);
+    }
+}
+
+#[test]
+fn explain_and_schema_print_json() {
+    let folder = folder(&[("grant", GRANT)]);
+    let json = |arguments: &[&str]| serde_json::from_str::<Value>(&tollkeep(&folder, arguments).1).unwrap();
+    let explain = |url| json(&["explain", "--grant", "grant", "--json", "GET", url, "-H", "X-Team: a"]);
+    assert_eq!(
+        explain("bücher.test"),
+        json!({"allowed": true, "rule": "read", "destination": "xn--bcher-kva.test:443", "tunnel": null, "secrets": ["key"]})
+    );
+    let denied = explain("bücher.test/admin");
+    assert_eq!(
+        json!([denied["allowed"], denied["code"], denied["status"], denied["rule"]]),
+        json!([false, "denied_by_rule", 403, "admin"])
+    );
+    assert_eq!(json(&["schema"])["title"], "Tollkeep grant");
+    assert_eq!(json(&["schema", "config"])["title"], "Tollkeep configuration");
+}
