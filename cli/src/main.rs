@@ -1,13 +1,18 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
 
 mod check;
+mod demo;
 mod doctor;
 mod explain;
+mod run;
+mod sandbox;
 mod schema;
+mod serve;
+mod setup;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// The only way out of a sandbox: grants, brokered secrets and an audit log.
 #[derive(Parser)]
@@ -15,10 +20,20 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    state: setup::StateArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// See Tollkeep at work on a built-in API, with no network and no set-up
+    Demo(demo::Args),
+    /// Run a command whose only way out is the gateway
+    Run(run::Args),
+    /// Run a gateway for the sandboxes of a configuration
+    Serve(serve::Args),
+    /// Work with the sandboxes of a running gateway
+    Sandbox(sandbox::Args),
     /// Validate grants and configurations
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -31,10 +46,27 @@ enum Command {
 
 fn main() -> ExitCode {
     tollkeep_sidecar::init_if_requested();
-    match Cli::parse().command {
+    let Cli { command, state } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && is_run() => {
+            error.print().ok();
+            return ExitCode::from(run::FAILED);
+        }
+        Err(error) => error.exit(),
+    };
+    match command {
+        Command::Demo(args) => demo::main(&args),
+        Command::Run(args) => run::main(&args, &state),
+        Command::Serve(args) => serve::main(&args, &state),
+        Command::Sandbox(args) => sandbox::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Schema(args) => schema::main(&args),
         Command::Doctor(args) => doctor::main(&args),
     }
+}
+
+/// A wrong call of `run` must not pass for its command's exit status.
+fn is_run() -> bool {
+    Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("run"))
 }

@@ -11,6 +11,7 @@ mod schema;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::path::Path;
 

@@ -1,0 +1,176 @@
+//! `tollkeep run`: one command, in a sandbox of its own, behind a gateway of its own.
+
+use std::{
+    env,
+    ffi::OsString,
+    fmt::Write,
+    net::{Ipv4Addr, Ipv6Addr, TcpListener},
+    path::{Path, PathBuf},
+    process::{ExitCode, ExitStatus},
+    time::Duration,
+};
+
+use clap::value_parser;
+use tollkeep_gateway::{
+    Gateway, Location, Remedy, Sandbox, Summary,
+    config::{Config, RunOptions},
+};
+use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
+
+use crate::setup::{self, Failure, StateArgs, say};
+
+/// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
+pub(crate) const FAILED: u8 = 125;
+/// One command does not keep more cores busy than this, and each worker costs memory.
+const MAX_WORKERS: usize = 4;
+/// How long the bytes that the command wrote just before its end have to get out.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A grant, which may also define secrets and network settings
+    #[arg(long, value_name = "FILE")]
+    grant: Option<PathBuf>,
+    /// A configuration with secrets and network settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Allow '[METHODS] [http://]HOST[:PORT][/PATH]', or a tunnel to tcp://HOST:PORT
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+    /// Give the command a placeholder in this variable, and use its real value for these hosts
+    #[arg(long, value_name = "ENV@HOST[,HOST]")]
+    secret: Vec<String>,
+    /// Append the audit log to this file [default: runs/ID/audit.jsonl in the state directory]
+    #[arg(long, value_name = "FILE")]
+    audit: Option<PathBuf>,
+    /// Let the command reach this port of the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    host_port: Vec<u16>,
+    /// Let the host's loopback reach this port of the command's
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Hide this file, folder or socket from the command
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
+    /// Show the command a path that is hidden by default
+    #[arg(long, value_name = "PATH")]
+    share: Vec<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
+    match run(args, state) {
+        Ok(status) => tollkeep_sidecar::exit_like(status),
+        Err(failure) => {
+            say(failure);
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
+    tollkeep_sidecar::protect_process()?;
+    if let Some(port) = args.publish.iter().find(|port| args.host_port.contains(port)) {
+        return Err(
+            format!("port {port} is given to both --publish and --host-port. A port leads one way only.").into()
+        );
+    }
+    let (grant, config) = (args.grant.as_deref(), args.config.as_deref());
+    let (config, grant) = Config::for_run(&RunOptions { grant, config, allow: &args.allow, secrets: &args.secret })?;
+    config.warnings().iter().for_each(say);
+    let state = state.open()?;
+    let log =
+        args.audit.as_deref().or(config.audit_file()).map_or_else(|| state.new_run_log(), |file| Ok(file.into()))?;
+
+    let runtime = setup::runtime(MAX_WORKERS)?;
+    let _context = runtime.enter();
+    let gateway = runtime.block_on(Gateway::start(&state, &config, &log))?;
+    if let Some(problem) = gateway.secret_problems(&grant).first() {
+        return Err(format!("{problem}. Set it before the run, or take it out of the grant.").into());
+    }
+    if args.command.iter().any(|argument| gateway.holds_secret(argument)) {
+        return Err("the command line holds a real secret, which your shell expanded. Let a shell inside the sandbox \
+                    expand the placeholder instead: -- sh -c '... \"$TOKEN\"'"
+            .into());
+    }
+    let name = log.parent().filter(|folder| folder.starts_with(state.path())).and_then(Path::file_name);
+    let name = name.map_or_else(|| format!("run-{}", std::process::id()), |id| format!("run-{}", id.display()));
+    let sandbox = gateway.sandbox(&name, grant)?;
+
+    let (fence, sockets) = Fence::build(Plan {
+        command: args.command.clone(),
+        env: environment(&gateway, &sandbox),
+        trust: setup::trust(&gateway),
+        state_dir: state.path().into(),
+        secret_files: gateway.secret_locations().filter_map(file_of).collect(),
+        read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().collect(),
+        hide: args.hide.clone(),
+        share: args.share.clone(),
+        host_ports: args.host_port.clone(),
+    })?;
+    fence.warnings().iter().for_each(|warning| say(format!("warning: {warning}")));
+    attach(&sandbox, sockets)?;
+    args.publish.iter().try_for_each(|&port| publish(&sandbox, &fence, port))?;
+
+    let status = fence.run();
+    report(&runtime.block_on(gateway.shut_down(GRACE)), &log);
+    Ok(status?)
+}
+
+/// Our own environment, with placeholders in place of anything that holds a secret.
+fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)> {
+    let placeholders = sandbox.variables();
+    let is_source = |name: &OsString| {
+        gateway.secret_locations().any(|from| matches!(from, Location::Env(source) if name == source.as_str()))
+    };
+    let is_replaced = |name: &OsString| name.to_str().is_some_and(|name| placeholders.contains_key(name));
+    let mut kept: Vec<_> = env::vars_os().filter(|(name, _)| !is_source(name) && !is_replaced(name)).collect();
+    kept.retain(|(name, value)| !gateway.holds_secret(name) && !gateway.holds_secret(value));
+    kept.extend(placeholders.into_iter().map(|(name, value)| (name.into(), value.into())));
+    kept
+}
+
+fn file_of(location: &Location) -> Option<PathBuf> {
+    if let Location::File { path, .. } = location { Some(path.clone()) } else { None }
+}
+
+fn attach(sandbox: &Sandbox, sockets: Sockets) -> Result<(), tollkeep_gateway::Error> {
+    sockets.captured.into_iter().try_for_each(|listener| sandbox.attach_captured(listener, original_destination))?;
+    sockets.dns.into_iter().try_for_each(|socket| sandbox.attach_dns(socket))?;
+    sockets.host_ports.into_iter().try_for_each(|(port, listener)| sandbox.attach_host_port(listener, port))
+}
+
+fn publish(sandbox: &Sandbox, fence: &Fence, port: u16) -> Result<(), Failure> {
+    let taken = |error| format!("cannot publish port {port}: {error}. Free it on the host, or choose another.");
+    let required = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(taken)?;
+    // Browsers try ::1 first for localhost, but a machine may have no IPv6.
+    for listener in [required].into_iter().chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))) {
+        let inside = fence.loopback();
+        sandbox.publish(listener, move || inside.connect(port))?;
+    }
+    Ok(())
+}
+
+fn report(summary: &Summary, log: &Path) {
+    if summary.lost_events > 0 {
+        say(format!("warning: {} events could not be written to {}", summary.lost_events, log.display()));
+    }
+    if summary.denials.is_empty() {
+        return;
+    }
+    let mut text = "these did not go through:\n".to_owned();
+    for denied in &summary.denials {
+        let times = if denied.count > 1 { format!(" ({} times)", denied.count) } else { String::new() };
+        let remedy = match &denied.remedy {
+            Remedy::Allow(rule) => format!("To permit it: --allow '{}'", rule.replace('\'', r"'\''")),
+            Remedy::Hint(hint) => hint.clone(),
+        };
+        writeln!(text, "  {}{times}\n      {remedy}", denied.detail).ok();
+    }
+    if summary.unlisted > 0 {
+        writeln!(text, "  and {} more.", summary.unlisted).ok();
+    }
+    say(format!("{text}  The audit log is {}", log.display()));
+}

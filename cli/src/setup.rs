@@ -1,0 +1,55 @@
+//! What every command that starts a gateway needs: a runtime, the state directory, trust files and a voice.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    num::NonZeroUsize,
+    path::PathBuf,
+    thread,
+};
+
+use tokio::runtime::{Builder, Runtime};
+use tollkeep_gateway::{Gateway, StateDir};
+use tollkeep_sidecar::Trust;
+
+/// Any failure of a command, worded for its user.
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(clap::Args)]
+pub(crate) struct StateArgs {
+    /// The folder for the CA, placeholders and default logs [default: ~/.local/state/tollkeep]
+    #[arg(long, global = true, env = "TOLLKEEP_STATE_DIR", value_name = "DIR", hide_env_values = true)]
+    state_dir: Option<PathBuf>,
+}
+
+impl StateArgs {
+    pub(crate) fn open(&self) -> Result<StateDir, tollkeep_gateway::Error> {
+        StateDir::open(&self.state_dir.clone().map_or_else(StateDir::default_path, Ok)?)
+    }
+}
+
+/// A worker for each core, up to `most`.
+pub(crate) fn runtime(most: usize) -> io::Result<Runtime> {
+    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    Builder::new_multi_thread().worker_threads(cores.min(most)).enable_all().build()
+}
+
+pub(crate) fn trust(gateway: &Gateway) -> Trust {
+    Trust::new(gateway.ca(), &gateway.upstream_roots())
+}
+
+/// Where the files that fixed sandboxes need are kept.
+pub(crate) fn trust_folder(state: &StateDir) -> PathBuf {
+    state.path().join("trust")
+}
+
+/// Returns the variables that name the files.
+pub(crate) fn write_trust(gateway: &Gateway, state: &StateDir) -> Result<Vec<(String, String)>, Failure> {
+    let folder = trust_folder(state);
+    Ok(trust(gateway).write(&folder).map_err(|error| format!("cannot write to {}: {error}", folder.display()))?)
+}
+
+/// One message on standard error. A gateway carries on even if nobody is listening.
+pub(crate) fn say(message: impl Display) {
+    io::stderr().write_all(format!("tollkeep: {}\n", message.to_string().trim_end()).as_bytes()).ok();
+}

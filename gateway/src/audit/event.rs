@@ -1,0 +1,182 @@
+//! What is known about one decision, and the guard that makes sure it is written exactly once.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    ops::{Deref, DerefMut},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use hickory_proto::{op::ResponseCode, rr::RecordType};
+use http::{Method, StatusCode};
+use tollkeep_matchers::{Denial, Endpoint, Host, RuleName, Scheme};
+
+use super::Audit;
+use crate::{Error, broker::Brokered, random, transport::Progress};
+
+/// A sandbox under one revision of its grant: what every event of that time has in common.
+pub(crate) struct Subject {
+    pub(super) sandbox: String,
+    pub(super) generation: u64,
+    pub(super) grant: Option<String>,
+    pub(crate) revision: u64,
+    pub(crate) audit: Audit,
+    /// An event's id is `prefix` and a count, so ids tell a sandbox nothing about its neighbours.
+    prefix: u64,
+    count: AtomicU64,
+}
+
+impl Subject {
+    pub(crate) fn new(
+        (sandbox, generation): (&str, u64),
+        (grant, revision): (Option<&str>, u64),
+        audit: Audit,
+    ) -> Result<Self, Error> {
+        let (sandbox, grant, prefix) = (sandbox.into(), grant.map(Into::into), u64::from_ne_bytes(random::bytes()?));
+        Ok(Self { sandbox, generation, grant, revision, audit, prefix, count: AtomicU64::new(0) })
+    }
+
+    pub(super) fn id(&self, serial: u64) -> String {
+        format!("{:016x}-{serial:x}", self.prefix)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Event {
+    pub(super) serial: u64,
+    /// The end of the event, which is when it is recorded.
+    pub(super) ended: Option<SystemTime>,
+    pub(super) duration: Duration,
+    pub(super) bytes: Option<(u64, u64)>,
+    pub(crate) activity: Activity,
+    pub(crate) host: Option<Host>,
+    /// Without a `host`: the ungranted name that the sandbox last looked up.
+    pub(crate) likely_host: Option<Host>,
+    pub(crate) port: Option<u16>,
+    /// The address that the gateway dialled.
+    pub(crate) pinned: Option<IpAddr>,
+    pub(crate) rule: Option<RuleName>,
+    pub(crate) secrets: Vec<Arc<Brokered>>,
+    pub(crate) denial: Option<Denial>,
+    /// The `--allow` that would have let this through.
+    pub(crate) suggestion: Option<String>,
+    /// Why something that was allowed did not run to its end.
+    pub(crate) cut_short: Option<&'static str>,
+    /// A denial that a security team should hear of, whether or not it was the one that decided.
+    pub(crate) finding: Option<Denial>,
+    pub(crate) masked: bool,
+}
+
+#[derive(Default)]
+pub(crate) enum Activity {
+    /// A connection that became neither a tunnel nor a request.
+    #[default]
+    Connection,
+    Tunnel,
+    /// A connection into the sandbox, through a published port.
+    Published,
+    Http(Exchange),
+    Dns(Lookup),
+}
+
+#[derive(Default)]
+pub(crate) struct Exchange {
+    /// `None` if the request could not be parsed.
+    pub(crate) method: Option<Method>,
+    pub(crate) scheme: Option<Scheme>,
+    /// As the sandbox sent it, so with placeholders. The query's values are never kept.
+    pub(crate) path: String,
+    pub(crate) query_keys: String,
+    pub(crate) status: Option<StatusCode>,
+}
+
+pub(crate) struct Lookup {
+    pub(crate) name: String,
+    pub(crate) kind: RecordType,
+    pub(crate) code: ResponseCode,
+    pub(crate) answer: Option<Ipv4Addr>,
+}
+
+impl Event {
+    pub(crate) fn set_destination(&mut self, to: &Endpoint) {
+        (self.host, self.port) = (Some(to.host.clone()), Some(to.port));
+    }
+
+    pub(crate) fn deny(&mut self, denial: Denial) {
+        if let Denial::DeniedByRule { rule, .. } = &denial {
+            self.rule = Some(rule.clone());
+        }
+        if !matches!(denial, Denial::NoRule { .. }) {
+            self.suggestion = None;
+        }
+        (self.denial, self.cut_short) = (Some(denial), None);
+    }
+
+    /// Refused by Tollkeep, as opposed to allowed and then failed beyond it.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.denial.as_ref().is_some_and(|denial| !denial.status().is_server_error())
+    }
+}
+
+/// An event in the making. Dropping it writes it, so no early return or cancelled task can lose one.
+pub(crate) struct Record {
+    /// `None` once dismissed.
+    subject: Option<Arc<Subject>>,
+    event: Event,
+    began: Instant,
+    progress: Option<Arc<Progress>>,
+}
+
+impl Record {
+    pub(crate) fn new(subject: &Arc<Subject>, activity: Activity) -> Self {
+        let event = Event { serial: subject.count.fetch_add(1, Relaxed), activity, ..Event::default() };
+        Self { subject: Some(subject.clone()), event, began: Instant::now(), progress: None }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.subject.as_ref().map(|subject| subject.id(self.serial)).unwrap_or_default()
+    }
+
+    /// The counters from which the event's byte counts are read.
+    pub(crate) fn progress(&mut self) -> &Arc<Progress> {
+        self.progress.get_or_insert_default()
+    }
+
+    pub(crate) fn set_status(&mut self, status: StatusCode) {
+        if let Activity::Http(exchange) = &mut self.activity {
+            exchange.status = Some(status);
+        }
+    }
+
+    /// For a connection whose story its requests tell.
+    pub(crate) fn dismiss(mut self) {
+        self.subject = None;
+    }
+}
+
+impl Deref for Record {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        &self.event
+    }
+}
+
+impl DerefMut for Record {
+    fn deref_mut(&mut self) -> &mut Event {
+        &mut self.event
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let Some(subject) = self.subject.take() else { return };
+        let bytes = self.progress.as_ref().map(|progress| progress.bytes());
+        let (ended, duration) = (Some(SystemTime::now()), self.began.elapsed());
+        let event = Event { ended, duration, bytes, ..std::mem::take(&mut self.event) };
+        subject.audit.submit(subject.clone(), Box::new(event));
+    }
+}

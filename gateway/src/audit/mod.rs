@@ -1,0 +1,197 @@
+//! The audit log. Requests hand their events to one thread, which spells and writes them in batches.
+//!
+//! While the log cannot be written, or the thread is far behind, nothing is allowed out.
+
+mod event;
+mod file;
+mod ocsf;
+mod summary;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    },
+    thread,
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+use tollkeep_matchers::Denial;
+
+pub use self::summary::{Denied, Remedy, Summary};
+use self::{event::Event, summary::Tally};
+pub(crate) use self::{
+    event::{Activity, Exchange, Lookup, Record, Subject},
+    file::LogFile,
+    ocsf::MAX_TEXT_BYTES,
+};
+use crate::Error;
+
+/// How long events gather before a write, which spares each request a wake-up.
+const GATHER: Duration = Duration::from_millis(5);
+const BATCH_BYTES: usize = 64 * 1024;
+/// How often a write that failed is tried again.
+const RETRY: Duration = Duration::from_millis(250);
+/// With this many events waiting, requests are denied. That leaves room for the records of those in flight.
+const DENY_AT_BACKLOG: usize = 32 * 1024;
+/// Beyond this many, events are only counted.
+const MAX_BACKLOG: usize = 2 * DENY_AT_BACKLOG;
+
+#[derive(Clone)]
+pub(crate) struct Audit {
+    queue: Sender<Message>,
+    health: Arc<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    backlog: AtomicUsize,
+    failing: AtomicBool,
+    lost: AtomicU64,
+}
+
+enum Message {
+    Event(Arc<Subject>, Box<Event>),
+    Switch(LogFile),
+    Close(oneshot::Sender<Summary>),
+}
+
+impl Audit {
+    pub(crate) fn start(file: LogFile) -> Result<(Self, Stop), Error> {
+        let (queue, messages) = mpsc::channel();
+        let health = Arc::<Health>::default();
+        let writer = Writer { file, health: health.clone(), lines: Vec::new(), events: 0, tally: Tally::default() };
+        let thread = thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages));
+        let thread = thread.map_err(Error::io("start the audit log's thread"))?.thread().clone();
+        let audit = Self { queue, health };
+        Ok((audit.clone(), Stop { audit, thread }))
+    }
+
+    /// Fails if a request that left now might go unrecorded.
+    pub(crate) fn check(&self) -> Result<(), Denial> {
+        let behind = self.health.failing.load(Relaxed) || self.health.backlog.load(Relaxed) >= DENY_AT_BACKLOG;
+        if behind { Err(Denial::AuditUnavailable) } else { Ok(()) }
+    }
+
+    /// Later events go to `file`.
+    pub(crate) fn switch_to(&self, file: LogFile) {
+        self.send(Message::Switch(file));
+    }
+
+    fn submit(&self, subject: Arc<Subject>, event: Box<Event>) {
+        if self.health.backlog.load(Relaxed) >= MAX_BACKLOG {
+            self.health.lost.fetch_add(1, Relaxed);
+        } else {
+            self.health.backlog.fetch_add(1, Relaxed);
+            self.send(Message::Event(subject, event));
+        }
+    }
+
+    fn send(&self, message: Message) {
+        if self.queue.send(message).is_err() {
+            self.health.failing.store(true, Relaxed);
+        }
+    }
+}
+
+/// Ends the writing thread.
+pub(crate) struct Stop {
+    audit: Audit,
+    thread: thread::Thread,
+}
+
+impl Stop {
+    /// Returns once everything submitted so far is in the log.
+    pub(crate) async fn flush_and_stop(self) -> Summary {
+        let (reply, summary) = oneshot::channel();
+        self.audit.send(Message::Close(reply));
+        self.thread.unpark();
+        summary.await.unwrap_or_default()
+    }
+}
+
+struct Writer {
+    file: LogFile,
+    health: Arc<Health>,
+    /// Lines not yet written, and how many events they stand for.
+    lines: Vec<u8>,
+    events: usize,
+    tally: Tally,
+}
+
+impl Writer {
+    fn run(mut self, messages: &Receiver<Message>) {
+        loop {
+            let wait = if self.lines.is_empty() { Duration::MAX } else { RETRY };
+            let first = match messages.recv_timeout(wait) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            if matches!(first, Some(Message::Event(..))) {
+                thread::park_timeout(GATHER);
+            }
+            for message in first.into_iter().chain(messages.try_iter()) {
+                match message {
+                    Message::Event(subject, event) => self.add(&subject, &event),
+                    Message::Switch(file) => {
+                        self.flush();
+                        self.file = file;
+                    }
+                    Message::Close(reply) => return drop(reply.send(self.finish())),
+                }
+            }
+            self.flush();
+        }
+    }
+
+    fn add(&mut self, subject: &Subject, event: &Event) {
+        self.tally.add(event);
+        let start = self.lines.len();
+        if ocsf::write(subject, event, &mut self.lines).is_err() {
+            self.lines.truncate(start);
+            self.health.lost.fetch_add(1, Relaxed);
+        }
+        self.events += 1;
+        if self.lines.len() >= BATCH_BYTES && !self.health.failing.load(Relaxed) {
+            self.flush();
+        }
+    }
+
+    /// If this fails the lines are kept. They still count as backlog, which bounds them.
+    fn flush(&mut self) {
+        let lost = if self.health.failing.load(Relaxed) { 0 } else { self.health.lost.swap(0, Relaxed) };
+        if lost > 0 {
+            self.tally.summary.lost_events += lost;
+            ocsf::write_gap(lost, &mut self.lines).ok();
+        }
+        if self.lines.is_empty() {
+            return;
+        }
+        let outcome = self.file.append(&self.lines);
+        let was_failing = self.health.failing.swap(outcome.is_err(), Relaxed);
+        match outcome {
+            Ok(()) => {
+                self.health.backlog.fetch_sub(std::mem::take(&mut self.events), Relaxed);
+                self.lines.clear();
+                self.lines.shrink_to(2 * BATCH_BYTES);
+                if was_failing {
+                    self.flush();
+                }
+            }
+            Err(error) if !was_failing => {
+                let notice = format!("tollkeep: cannot write the audit log, so nothing leaves until it can: {error}\n");
+                std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).ok();
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn finish(mut self) -> Summary {
+        self.flush();
+        self.file.sync();
+        self.tally.summary.lost_events += self.events as u64 + self.health.lost.load(Relaxed);
+        self.tally.summary
+    }
+}

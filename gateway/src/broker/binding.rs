@@ -1,0 +1,102 @@
+//! The placeholders that one sandbox holds, and the secrets that they stand for.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::HeaderName;
+use memchr::memmem::Finder;
+use tollkeep_matchers::Grant;
+
+use super::{Brokered, header::Template};
+use crate::{Error, config::Slot};
+
+/// Placeholders by the secret's name.
+pub(crate) type Placeholders = BTreeMap<String, String>;
+
+pub(crate) struct Bindings(pub(super) Vec<Binding>);
+
+pub(crate) struct Binding {
+    pub(super) secret: Arc<Brokered>,
+    finder: Finder<'static>,
+    /// Whether some rule of the grant names the secret.
+    pub(super) granted: bool,
+}
+
+impl Bindings {
+    /// Adds to `issued` a placeholder for each of `secrets` that lacks one. A fixed placeholder replaces a random one.
+    pub(crate) fn issue<'a>(
+        issued: &mut Placeholders,
+        secrets: impl Iterator<Item = &'a Arc<Brokered>>,
+    ) -> Result<(), Error> {
+        for secret in secrets {
+            let name = &secret.config.name;
+            let placeholder = secret.config.placeholder.as_ref().or(issued.get(name)).cloned();
+            issued.insert(name.clone(), placeholder.map_or_else(|| secret.new_placeholder(), Ok)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn new(secrets: &[Arc<Brokered>], issued: &Placeholders, grant: &Grant) -> Self {
+        let bind = |secret: &Arc<Brokered>| {
+            let placeholder = secret.config.placeholder.as_ref().or(issued.get(&secret.config.name))?;
+            let granted = grant.secrets().any(|name| name == secret.config.name);
+            Some(Binding { secret: secret.clone(), finder: Finder::new(placeholder).into_owned(), granted })
+        };
+        Self(secrets.iter().filter_map(bind).collect())
+    }
+
+    /// The sandbox's variables. Where secrets share a variable, one that the grant names has it.
+    pub(crate) fn variables(&self) -> BTreeMap<String, String> {
+        let in_order = self.iter().filter(|binding| !binding.granted).chain(self.iter().filter(|b| b.granted));
+        let variable = |binding: &Binding| {
+            Some((binding.secret.config.env.clone()?, String::from_utf8_lossy(binding.placeholder()).into_owned()))
+        };
+        in_order.filter_map(variable).collect()
+    }
+
+    /// The variable of each secret that the grant names.
+    pub(crate) fn granted_variables(&self) -> BTreeMap<&str, &str> {
+        let granted = self.iter().filter(|binding| binding.granted);
+        granted.filter_map(|binding| Some((binding.name(), binding.secret.config.env.as_deref()?))).collect()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Binding> {
+        self.0.iter()
+    }
+
+    pub(super) fn found_in(&self, text: &[u8]) -> Option<&Binding> {
+        self.iter().find(|binding| binding.finder.find(text).is_some())
+    }
+}
+
+impl Binding {
+    pub(super) fn name(&self) -> &str {
+        &self.secret.config.name
+    }
+
+    pub(super) fn placeholder(&self) -> &[u8] {
+        self.finder.needle()
+    }
+
+    /// The headers in which the secret may travel.
+    pub(super) fn slot_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        let config = &self.secret.config;
+        let slots =
+            config.slots.iter().filter_map(|slot| if let Slot::Header(name) = slot { Some(name) } else { None });
+        slots.chain(config.inject.iter().map(|inject| &inject.header))
+    }
+
+    /// How to swap the placeholder in this header, if it is the whole credential in one of its slots.
+    pub(super) fn template(&self, name: &HeaderName, value: &[u8]) -> Option<Template> {
+        self.slot_headers().find(|slot| *slot == name)?;
+        Template::of(value, self.placeholder()).or_else(|| {
+            let (header, template) = self.injection()?;
+            (header == name && template.fill(self.placeholder())? == value).then_some(template)
+        })
+    }
+
+    pub(super) fn injection(&self) -> Option<(&HeaderName, Template)> {
+        let inject = self.secret.config.inject.as_ref()?;
+        let template = Template::Around { before: inject.before.clone().into(), after: inject.after.clone().into() };
+        Some((&inject.header, template))
+    }
+}

@@ -1,0 +1,158 @@
+//! Swaps placeholders for secrets.
+//!
+//! A [`Survey`] finds what a request carries. With a permit it becomes a [`Plan`], or a denial. A plan is carried out
+//! only for a verified connection, and that is the first moment at which a secret is fetched.
+
+mod binding;
+mod foreign;
+mod header;
+mod placeholder;
+mod secret;
+mod survey;
+
+use std::{ops::Range, sync::Arc};
+
+use http::{HeaderMap, Method, Uri, header as names, request::Parts};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use tollkeep_matchers::{Denial, Host, Permit, Request, Scheme, SecretMisuse};
+use zeroize::Zeroizing;
+
+use self::{
+    binding::Binding,
+    secret::expose,
+    survey::{Place, Use},
+};
+pub(crate) use self::{
+    binding::{Bindings, Placeholders},
+    foreign::strip_trailers,
+    secret::Brokered,
+    survey::Survey,
+};
+use crate::upstream::Verified;
+
+const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// Telegram's tokens hold a colon, which it does not decode.
+const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b':');
+
+/// The secrets that one permitted request gets, and where each goes.
+pub(crate) struct Plan<'a> {
+    permit: &'a Permit,
+    uses: Vec<Use<'a>>,
+    drops_cookies: bool,
+}
+
+impl<'a> Survey<'a> {
+    /// A placeholder that is somewhere no grant could let it be. That is a finding, whatever else refuses the request.
+    pub(crate) fn misplaced(&self, host: &Host) -> Option<Denial> {
+        let mut present = self.uses.iter().map(|used| used.binding).chain(self.stray.as_ref().map(|stray| stray.0));
+        if let Some(binding) = present.find(|binding| !binding.secret.is_bound_to(host)) {
+            return Some(misused(binding, SecretMisuse::UnboundHost));
+        }
+        self.stray.as_ref().map(|(binding, place)| misused(binding, SecretMisuse::OutsideSlot(place.clone())))
+    }
+
+    pub(crate) fn authorise(mut self, request: &Request<'_>, permit: &'a Permit) -> Result<Plan<'a>, Denial> {
+        if let Some(denial) = self.misplaced(&permit.endpoint().host) {
+            return Err(denial);
+        }
+        let is_named = |binding: &Binding| permit.secrets().any(|name| name == binding.name());
+        if let Some(used) = self.uses.iter().find(|used| !is_named(used.binding)) {
+            return Err(misused(used.binding, SecretMisuse::UnnamedByRule));
+        }
+        if let Some(place) = self.foreign.take().filter(|_| !permit.allows_foreign_credentials()) {
+            return Err(Denial::ForeignCredential { place });
+        }
+        for &binding in self.bound.iter().filter(|binding| is_named(binding)) {
+            let Some((name, template)) = binding.injection() else { continue };
+            let sent = request.headers().get_all(name).iter().any(|value| !value.is_empty());
+            if !sent && !self.uses.iter().any(|used| used.is_in_header(name)) {
+                self.uses.push(Use { binding, place: Place::Header { name: name.clone(), nth: 0, template } });
+            }
+        }
+        for Use { binding, .. } in &self.uses {
+            if request.method() == Method::TRACE || request.method() == "TRACK" {
+                return Err(misused(binding, SecretMisuse::Trace));
+            }
+            if request.scheme() == Scheme::Http && !binding.secret.config.plain_http {
+                return Err(misused(binding, SecretMisuse::PlainHttp));
+            }
+        }
+        let drops_cookies = !self.bound.is_empty() && !permit.allows_foreign_credentials();
+        Ok(Plan { permit, uses: self.uses, drops_cookies })
+    }
+}
+
+impl Plan<'_> {
+    pub(crate) fn secrets(&self) -> Vec<Arc<Brokered>> {
+        let mut secrets: Vec<_> = self.uses.iter().map(|used| used.binding.secret.clone()).collect();
+        secrets.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        secrets
+    }
+
+    /// Puts the secrets into `head`, which `connection` is about to carry.
+    pub(crate) async fn attach(&self, connection: &Verified<'_>, head: &mut Parts) -> Result<(), Denial> {
+        // Later places first, so that the earlier ones stay where the survey found them.
+        for Use { binding, place } in self.uses.iter().rev() {
+            if !std::ptr::eq(connection.permit(), self.permit) {
+                return Err(misused(binding, SecretMisuse::UnboundHost));
+            }
+            let versions = binding.secret.fetch().await?;
+            place.write(head, expose(versions.current())).ok_or_else(|| Denial::SecretUnavailable {
+                secret: binding.name().into(),
+                cause: "it does not fit in its slot".into(),
+            })?;
+        }
+        if self.drops_cookies && !self.uses.iter().any(|used| used.is_in_header(&names::COOKIE)) {
+            head.headers.remove(names::COOKIE);
+        }
+        if !self.uses.is_empty() && !self.permit.allows_ranges() {
+            // Ranges would let an echo be fetched in pieces too short to recognise.
+            for name in ["range", "if-range", "request-range", "x-ms-range"] {
+                head.headers.remove(name);
+            }
+        }
+        Ok(())
+    }
+
+    /// A session cookie is as good as the secret that earned it, and would work from anywhere.
+    pub(crate) fn withhold_session(&self, reply: &mut HeaderMap) {
+        if !self.uses.is_empty() {
+            reply.remove(names::SET_COOKIE);
+            reply.remove("set-cookie2");
+        }
+    }
+}
+
+impl Use<'_> {
+    fn is_in_header(&self, header: &http::HeaderName) -> bool {
+        matches!(&self.place, Place::Header { name, .. } if name == header)
+    }
+}
+
+impl Place {
+    fn write(&self, head: &mut Parts, secret: &[u8]) -> Option<()> {
+        let (range, escapes) = match self {
+            Self::Header { name, nth, template } => {
+                match head.headers.entry(name) {
+                    names::Entry::Occupied(mut values) => *values.iter_mut().nth(*nth)? = template.fill(secret)?,
+                    names::Entry::Vacant(absent) => drop(absent.insert(template.fill(secret)?)),
+                }
+                return Some(());
+            }
+            Self::Path(range) => (range.clone(), PATH_ESCAPES),
+            Self::Query(Range { start, end }) => {
+                let query = head.uri.path().len() + 1;
+                (query + start..query + end, QUERY_ESCAPES)
+            }
+        };
+        let target = head.uri.path_and_query()?.as_str();
+        let coded = Zeroizing::new(percent_encode(secret, escapes).to_string());
+        let swapped = Zeroizing::new([target.get(..range.start)?, &coded, target.get(range.end..)?].concat());
+        head.uri = Uri::from_maybe_shared(bytes::Bytes::from_owner(swapped)).ok()?;
+        Some(())
+    }
+}
+
+fn misused(binding: &Binding, misuse: SecretMisuse) -> Denial {
+    Denial::SecretNotGranted { secret: binding.name().into(), misuse }
+}

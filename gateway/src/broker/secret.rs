@@ -1,0 +1,113 @@
+//! One of the operator's secrets at run time. This is the only file that reads a secret's bytes.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use tollkeep_matchers::{Denial, Host};
+use tollkeep_vault_adapters::{FetchError, Location, Secret, Value, Versions};
+
+use super::placeholder;
+use crate::{
+    Error,
+    config::SecretConfig,
+    redact::{Scanner, Screen},
+};
+
+/// How often a file is looked at, so that a new value is masked even before a request uses it.
+const FILE_POLL: Duration = Duration::from_secs(1);
+
+/// A secret, and the operator's terms for it.
+pub(crate) struct Brokered {
+    pub(crate) config: SecretConfig,
+    /// Outlives a reload that leaves `from` as it was.
+    store: Arc<Store>,
+}
+
+struct Store {
+    secret: Secret,
+    scanner: Arc<ArcSwap<Scanner>>,
+    /// What `scanner` looks for.
+    scanned: ArcSwapOption<Versions>,
+    rebuilding: Mutex<()>,
+}
+
+impl Brokered {
+    /// `before` is the secret of the same name in the configuration that this one replaces.
+    pub(crate) fn new(config: SecretConfig, before: Option<&Self>) -> Self {
+        if let Some(before) = before.filter(|before| before.config.from == config.from) {
+            return Self { config, store: before.store.clone() };
+        }
+        let known = before.and_then(|before| before.store.secret.known());
+        let secret = Secret::new(Box::new(config.from.clone()), known);
+        let (scanner, scanned, rebuilding) = Default::default();
+        let store = Arc::new(Store { secret, scanner, scanned, rebuilding });
+        if matches!(config.from, Location::File { .. }) {
+            tokio::spawn(poll(Arc::downgrade(&store)));
+        }
+        Self { config, store }
+    }
+
+    pub(crate) fn is_bound_to(&self, host: &Host) -> bool {
+        self.config.hosts.iter().any(|pattern| pattern.matches(host))
+    }
+
+    /// Reads the source now.
+    pub(crate) async fn refresh(&self) -> Result<(), FetchError> {
+        let outcome = self.store.secret.refresh().await;
+        self.store.update_scanner();
+        outcome.map(drop)
+    }
+
+    /// The value to attach. By the time it is returned, replies are being scanned for it.
+    pub(super) async fn fetch(&self) -> Result<Arc<Versions>, Denial> {
+        let unavailable = |cause| Denial::SecretUnavailable { secret: self.config.name.clone(), cause };
+        let versions = self.store.secret.get().await.map_err(|error| unavailable(error.to_string()))?;
+        self.store.update_scanner().ok_or_else(|| unavailable("replies cannot be scanned for it".into()))?;
+        Ok(versions)
+    }
+
+    pub(crate) fn add_to(&self, screen: &mut Screen) {
+        screen.watch(&self.store.scanner);
+    }
+
+    pub(super) fn new_placeholder(&self) -> Result<String, Error> {
+        placeholder::shaped_like(self.store.secret.known().as_ref().map_or(&[], |known| expose(known.current())))
+    }
+}
+
+impl Store {
+    fn update_scanner(&self) -> Option<()> {
+        let unscanned = || {
+            let known = self.secret.known()?;
+            self.scanned.load().as_ref().is_none_or(|scanned| !Arc::ptr_eq(scanned, &known)).then_some(known)
+        };
+        if unscanned().is_some() {
+            let _rebuilding = self.rebuilding.lock();
+            if let Some(known) = unscanned() {
+                self.scanner.store(Arc::new(Scanner::new(&known.all().map(expose).collect::<Vec<_>>()).ok()?));
+                self.scanned.store(Some(known));
+            }
+        }
+        Some(())
+    }
+}
+
+async fn poll(store: Weak<Store>) {
+    loop {
+        tokio::time::sleep(FILE_POLL).await;
+        let Some(store) = store.upgrade() else { return };
+        if store.secret.refresh().await.is_ok() {
+            store.update_scanner();
+        }
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "the broker attaches secrets and tells the redactor what to look for")]
+pub(super) fn expose(value: &Value) -> &[u8] {
+    value.expose_secret()
+}

@@ -1,0 +1,81 @@
+//! The made-up addresses that one sandbox gets for names. They lead only to the gateway.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use ipnet::Ipv4Net;
+use tollkeep_matchers::{Host, HostName};
+
+pub(crate) const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+/// Names beyond these share the common address, which still serves everything that names its host: HTTP and TLS.
+const MAX_NAMES: usize = 16 * 1024;
+/// The range's own address, and the common one.
+const RESERVED: u32 = 2;
+
+pub(crate) struct Addresses {
+    range: Ipv4Net,
+    names: HashMap<Ipv4Addr, HostName>,
+    addresses: HashMap<HostName, Ipv4Addr>,
+    /// The last ungranted name that was asked for: the best guess at what a connection to the common address wants.
+    pub(crate) last_refused: Option<Host>,
+}
+
+impl Addresses {
+    pub(crate) fn new(range: Ipv4Net) -> Self {
+        Self { range, names: HashMap::new(), addresses: HashMap::new(), last_refused: None }
+    }
+
+    /// The address of every name that has none of its own.
+    pub(super) fn common(&self) -> Ipv4Addr {
+        self.at(1)
+    }
+
+    /// The address depends on the name, so a restarted gateway mostly gives the same one.
+    pub(super) fn of(&mut self, name: &HostName) -> Ipv4Addr {
+        if let Some(address) = self.addresses.get(name) {
+            return *address;
+        }
+        let slots = self.range.hostmask().to_bits().saturating_sub(RESERVED).max(1);
+        let hash = name
+            .as_str()
+            .bytes()
+            .fold(0x811c_9dc5, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let room = if self.names.len() < MAX_NAMES { slots } else { 0 };
+        let mut candidates = (0..room).map(|step| self.at(RESERVED + hash.wrapping_add(step) % slots));
+        let Some(address) = candidates.find(|address| !self.names.contains_key(address)) else { return self.common() };
+        self.names.insert(address, name.clone());
+        self.addresses.insert(name.clone(), address);
+        address
+    }
+
+    /// What a sandbox that dialled `address` asked for. `None` is one of our addresses that stands for no one name.
+    pub(crate) fn host_at(&self, address: IpAddr) -> Option<Host> {
+        match address.to_canonical() {
+            IpAddr::V4(address) if self.range.contains(&address) => self.names.get(&address).cloned().map(Host::Name),
+            address => Some(address.into()),
+        }
+    }
+
+    fn at(&self, offset: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.range.network().to_bits() + offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_keep_their_own_addresses_until_the_range_is_full() {
+        let mut addresses = Addresses::new("198.18.7.0/24".parse().unwrap());
+        for number in 0..300 {
+            let host = Host::parse(&format!("host{number}.example.com")).unwrap();
+            let Host::Name(name) = &host else { panic!("{host} is a name") };
+            let address = addresses.of(name);
+            assert_eq!(addresses.of(name), address);
+            assert_eq!(addresses.host_at(address.into()), (number < 253).then_some(host));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Failures of the gateway itself, as opposed to denials.
+
+use std::{
+    fmt::Display,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+/// Why the gateway could not start, or could not take a new configuration.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message is its description")]
+pub enum Error {
+    #[error("cannot {doing} {}: {source}", path.display())]
+    File { doing: &'static str, path: PathBuf, source: io::Error },
+    #[error("cannot {doing}: {source}")]
+    Io { doing: &'static str, source: io::Error },
+    #[error("cannot use {}: {cause}. {remedy}.", path.display())]
+    State { path: PathBuf, cause: String, remedy: &'static str },
+    #[error("there is no home folder to keep state in. Pass --state-dir, or set TOLLKEEP_STATE_DIR.")]
+    NoStateDir,
+    #[error("cannot listen on {address} for the sandbox {sandbox}: {source}. Free the address, or choose another.")]
+    Listen { sandbox: String, address: SocketAddr, source: io::Error },
+    #[error("there is no sandbox named {0:?}. Start `tollkeep serve` with it first, or pass a --config that has it.")]
+    UnknownSandbox(String),
+    #[error("a cryptographic operation failed: {0}")]
+    Crypto(String),
+}
+
+impl Error {
+    pub(crate) fn file(doing: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File { doing, path: path.into(), source }
+    }
+
+    pub(crate) fn io(doing: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { doing, source }
+    }
+
+    pub(crate) fn crypto(cause: impl Display) -> Self {
+        Self::Crypto(cause.to_string())
+    }
+}

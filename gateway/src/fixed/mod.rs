@@ -1,0 +1,191 @@
+//! The sandboxes that a configuration lists, kept in step with it. A new configuration is taken whole or not at all.
+
+mod sockets;
+mod stored;
+
+use std::{collections::BTreeMap, fs::File, net::SocketAddr, path::Path, sync::Arc};
+
+use self::{
+    sockets::{Sockets, address_of},
+    stored::Stored,
+};
+use crate::{
+    Error, Gateway, OriginalDestination, Sandbox, StateDir, Summary,
+    audit::LogFile,
+    broker::Bindings,
+    config::{Attach, Config, FixedSandbox},
+    policy::{Policy, Terms},
+    settings::Settings,
+};
+
+/// A gateway that serves the fixed sandboxes of a configuration.
+pub struct Server {
+    gateway: Gateway,
+    original: OriginalDestination,
+    common_variables: Vec<(String, String)>,
+    running: BTreeMap<String, Running>,
+    _claim: File,
+}
+
+struct Running {
+    attach: Attach,
+    sockets: Sockets,
+    sandbox: Sandbox,
+}
+
+/// A sandbox's part of a new configuration, with everything that can fail already done.
+struct Prepared<'a> {
+    wanted: &'a FixedSandbox,
+    stored: Stored,
+    policy: Policy,
+    /// `None` if the sandbox stays attached as it is.
+    sockets: Option<Sockets>,
+}
+
+impl Server {
+    /// Starts serving `config`, which `gateway` was started with. Every sandbox gets `common_variables` beside its own.
+    pub fn start(
+        gateway: Gateway,
+        config: &Config,
+        original: OriginalDestination,
+        common_variables: Vec<(String, String)>,
+    ) -> Result<Self, Error> {
+        let claim = gateway.state.claim_for_serving()?;
+        let mut server = Self { gateway, original, common_variables, running: BTreeMap::new(), _claim: claim };
+        server.apply(config, server.gateway.settings.clone())?;
+        Ok(server)
+    }
+
+    /// Takes a new configuration, reads the secrets again and reopens the log. On an error the old one stays in force.
+    pub async fn reload(&mut self, config: &Config, audit_file: &Path) -> Result<(), Error> {
+        let log = LogFile::open(audit_file)?;
+        let settings = Settings::load(config, &self.gateway.system_roots, Some(&self.gateway.settings)).await?;
+        self.apply(config, settings.into())?;
+        self.gateway.audit.switch_to(log);
+        Ok(())
+    }
+
+    /// The gateway, under the configuration in force.
+    pub fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+
+    /// Each sandbox's name, and the address that it is attached to.
+    pub fn addresses(&self) -> impl Iterator<Item = (&str, SocketAddr)> {
+        self.running.iter().map(|(name, running)| (name.as_str(), running.sockets.address))
+    }
+
+    /// A sentence for each granted secret that could not be read.
+    pub fn secret_problems(&self) -> Vec<String> {
+        let policies = self.running.values().map(|running| running.sandbox.0.policy());
+        let mut problems: Vec<_> = policies.flat_map(|policy| self.gateway.secret_problems(&policy.grant)).collect();
+        problems.sort();
+        problems.dedup();
+        problems
+    }
+
+    /// Stops accepting, and gives what is in flight the time that `limits.drain` allows.
+    pub async fn drain(self) -> Summary {
+        drop(self.running);
+        let grace = self.gateway.settings.limits.drain;
+        self.gateway.shut_down(grace).await
+    }
+
+    fn apply(&mut self, config: &Config, settings: Arc<Settings>) -> Result<(), Error> {
+        let state = self.gateway.state.clone();
+        let _lock = state.lock()?;
+        let prepared = config.sandboxes.iter().map(|wanted| self.prepare(wanted, &settings));
+        let mut prepared = prepared.collect::<Result<Vec<_>, _>>()?;
+        for Prepared { wanted, stored, .. } in &mut prepared {
+            stored.write(&state, &wanted.name)?;
+        }
+
+        self.gateway.settings = settings;
+        let mut before = std::mem::take(&mut self.running);
+        let mut added = Vec::new();
+        for Prepared { wanted, policy, sockets, .. } in prepared {
+            if let Some(sockets) = sockets {
+                self.gateway.settings.node.add_listener(sockets.address);
+                let sandbox = Sandbox::new(&self.gateway, policy);
+                added.push((wanted.name.clone(), Running { attach: wanted.attach, sockets, sandbox }));
+            } else if let Some((name, running)) = before.remove_entry(&wanted.name) {
+                running.sandbox.0.update(policy);
+                self.running.insert(name, running);
+            }
+        }
+        // An address that changes hands is closed to its old sandbox before the new one accepts on it.
+        before.values().for_each(|ended| ended.sandbox.0.close());
+        let attached: Vec<_> =
+            added.iter().map(|(_, new)| new.sockets.attach_to(&new.sandbox, self.original)).collect();
+        self.running.extend(added);
+        for name in before.keys().filter(|name| !self.running.contains_key(*name)) {
+            // If this fails the name keeps its placeholders, which are worth nothing by themselves.
+            Stored::remove(&state, name).ok();
+        }
+        attached.into_iter().collect()
+    }
+
+    fn prepare<'a>(&self, wanted: &'a FixedSandbox, settings: &Arc<Settings>) -> Result<Prepared<'a>, Error> {
+        let mut stored = provision(&self.gateway.state, wanted, settings, &self.common_variables)?;
+        let unmoved = self.running.get(&wanted.name).filter(|running| running.attach == wanted.attach);
+        let mut sockets = None;
+        if unmoved.is_none() {
+            let address = address_of(wanted.attach);
+            let holder = self.running.values().map(|running| &running.sockets).find(|held| held.address == address);
+            let failed = |source| Error::Listen { sandbox: wanted.name.clone(), address, source };
+            let bound = sockets.insert(Sockets::bind(wanted.attach, holder).map_err(failed)?);
+            stored.proxy = stored.proxy.and(Some(bound.address));
+            stored.generation += 1;
+        }
+        let terms = Terms {
+            sandbox: &wanted.name,
+            generation: stored.generation,
+            grant: wanted.grant.clone(),
+            placeholders: &stored.placeholders,
+            settings,
+            audit: &self.gateway.audit,
+        };
+        let policy = Policy::new(terms, unmoved.map(|running| running.sandbox.0.policy()).as_deref())?;
+        Ok(Prepared { wanted, stored, policy, sockets })
+    }
+}
+
+impl Gateway {
+    /// Gives the fixed sandbox `name` its placeholders, ahead of any [`Server`], for [`StateDir::environment`] to read.
+    pub fn provision(&self, config: &Config, name: &str, common_variables: &[(String, String)]) -> Result<(), Error> {
+        let wanted = config.sandboxes.iter().find(|sandbox| sandbox.name == name);
+        let wanted = wanted.ok_or_else(|| Error::UnknownSandbox(name.into()))?;
+        let _lock = self.state.lock()?;
+        provision(&self.state, wanted, &self.settings, common_variables)?.write(&self.state, name)
+    }
+}
+
+impl StateDir {
+    /// What the fixed sandbox `name` needs in its environment: placeholders, trust files and proxy settings.
+    pub fn environment(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
+        Stored::read(self, name)?.map(Stored::environment).ok_or_else(|| Error::UnknownSandbox(name.into()))
+    }
+}
+
+/// What is stored for `wanted`, brought up to date. A placeholder is kept even while the grant leaves its secret out.
+fn provision(
+    state: &StateDir,
+    wanted: &FixedSandbox,
+    settings: &Settings,
+    common_variables: &[(String, String)],
+) -> Result<Stored, Error> {
+    let mut stored = Stored::read(state, &wanted.name)?.unwrap_or_default();
+    let granted =
+        settings.secrets.iter().filter(|secret| wanted.grant.secrets().any(|name| name == secret.config.name));
+    Bindings::issue(&mut stored.placeholders, granted)?;
+    let mut issued = settings.secrets.clone();
+    issued.retain(|secret| stored.placeholders.contains_key(&secret.config.name));
+    stored.variables = Bindings::new(&issued, &stored.placeholders, &wanted.grant).variables();
+    stored.variables.extend(common_variables.iter().cloned());
+    stored.proxy = match wanted.attach {
+        Attach::Proxy(address) if address.port() == 0 => stored.proxy.or(Some(address)),
+        Attach::Proxy(address) => Some(address),
+        Attach::Transparent(_) => None,
+    };
+    Ok(stored)
+}

@@ -1,0 +1,103 @@
+//! The gateway: what its sandboxes share, and its orderly end.
+
+use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
+
+use rustls::pki_types::CertificateDer;
+use tokio::time::timeout;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tollkeep_matchers::Grant;
+use tollkeep_vault_adapters::Location;
+
+use crate::{
+    Error, Sandbox, StateDir, Summary,
+    audit::{self, Audit, LogFile},
+    broker::{Bindings, Placeholders},
+    config::Config,
+    policy::{Policy, Terms},
+    redact::Screen,
+    settings::Settings,
+    tls::Authority,
+};
+
+/// A running gateway. It needs a tokio runtime, and serves nothing until a [`Sandbox`] has sockets attached.
+pub struct Gateway {
+    pub(crate) state: StateDir,
+    pub(crate) authority: Arc<Authority>,
+    pub(crate) system_roots: Vec<CertificateDer<'static>>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) audit: Audit,
+    stop_audit: audit::Stop,
+    pub(crate) draining: CancellationToken,
+    pub(crate) closing: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+impl Gateway {
+    /// Loads or makes the CA, reads the secrets, and opens `audit_file` for appending.
+    pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
+        let authority = Authority::load_or_create(state)?.into();
+        let system_roots = rustls_native_certs::load_native_certs().certs;
+        let settings = Settings::load(config, &system_roots, None).await?.into();
+        let (audit, stop_audit) = Audit::start(LogFile::open(audit_file)?)?;
+        let (draining, closing, tasks) = Default::default();
+        Ok(Self {
+            state: state.clone(),
+            authority,
+            system_roots,
+            settings,
+            audit,
+            stop_audit,
+            draining,
+            closing,
+            tasks,
+        })
+    }
+
+    /// Makes a sandbox that lives as long as the gateway, with a new placeholder for every secret.
+    pub fn sandbox(&self, name: &str, grant: Grant) -> Result<Sandbox, Error> {
+        let mut placeholders = Placeholders::new();
+        Bindings::issue(&mut placeholders, self.settings.secrets.iter())?;
+        let (settings, audit) = (&self.settings, &self.audit);
+        let terms =
+            Terms { sandbox: name, generation: 1, grant: grant.into(), placeholders: &placeholders, settings, audit };
+        Ok(Sandbox::new(self, Policy::new(terms, None)?))
+    }
+
+    /// The certificate that sandboxes must trust, in DER.
+    pub fn ca(&self) -> &[u8] {
+        &self.authority.certificate
+    }
+
+    /// The roots that upstreams are verified by, in DER. A sandbox needs them for its tunnels.
+    pub fn upstream_roots(&self) -> Vec<Vec<u8>> {
+        self.system_roots.iter().chain(&self.settings.network.roots).map(|root| root.to_vec()).collect()
+    }
+
+    /// A sentence for each secret that `grant` names and that could not be read.
+    pub fn secret_problems(&self, grant: &Grant) -> Vec<String> {
+        self.settings.problems_for(grant).map(Into::into).collect()
+    }
+
+    /// Whether `text` holds a secret, in any of the encodings that replies are scanned for.
+    pub fn holds_secret(&self, text: &OsStr) -> bool {
+        let mut screen = Screen::default();
+        self.settings.secrets.iter().for_each(|secret| secret.add_to(&mut screen));
+        screen.finds(text.as_encoded_bytes())
+    }
+
+    /// Where the secrets come from. A sandbox must be kept from all of these.
+    pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
+        self.settings.secrets.iter().map(|secret| &secret.config.from)
+    }
+
+    /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, and completes the audit log.
+    pub async fn shut_down(self, grace: Duration) -> Summary {
+        self.draining.cancel();
+        self.tasks.close();
+        if timeout(grace, self.tasks.wait()).await.is_err() {
+            self.closing.cancel();
+            self.tasks.wait().await;
+        }
+        self.stop_audit.flush_and_stop().await
+    }
+}

@@ -1,0 +1,231 @@
+//! Serves HTTP/1 to a sandbox, on hyper.
+
+use std::{
+    convert::Infallible,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{Arc, OnceLock},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, Version};
+use http_body::{Body, Frame};
+use hyper::{body::Incoming, server::conn::http1::Builder, service::service_fn};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
+use tollkeep_matchers::{Denial, Endpoint, Flaw};
+
+use super::wire::{Phase, State, Wire, encode_head};
+use crate::{
+    config::Limits,
+    pipeline::{self, Link, Reply},
+    transport::{Broken, Inbound, MAX_FIELDS, SEND_BUFFER_BYTES, Stream, unchanged_for},
+};
+
+/// Closing on unread bytes would reset the connection and destroy our reply. So a client that is still sending is
+/// heard out until it pauses for the first of these times, or for the second at most.
+const LINGER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
+
+const FRAGMENT: Flaw = Flaw { cause: "its target has a fragment", remedy: "Leave out the `#`, or write it as %23." };
+const UNPARSED: Flaw = Flaw {
+    cause: "it is not valid HTTP/1.1",
+    remedy: "Check the request line, each header's syntax, and that the body has one clear length.",
+};
+const BAD_CONNECT: Flaw =
+    Flaw { cause: "CONNECT needs a host and port, and no body", remedy: "Send CONNECT HOST:PORT HTTP/1.1." };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Origin,
+    /// CONNECT is taken too.
+    Proxy,
+}
+
+struct Session {
+    link: Link,
+    role: Role,
+    state: Arc<Mutex<State>>,
+    connect: OnceLock<Endpoint>,
+}
+
+/// What a connection is waiting for. Each holds a count that grows when the wait starts afresh.
+#[derive(PartialEq, Eq)]
+enum Wait {
+    NextRequest(u64),
+    RestOfHead(u64),
+    Pipeline,
+    Bytes(u64),
+}
+
+enum Ending {
+    Clean,
+    Unparsed(Denial),
+    Aborted,
+}
+
+/// Returns the stream and its target if the client asked to CONNECT.
+pub(super) async fn serve(stream: Stream, link: Link, role: Role) -> Option<(Stream, Endpoint)> {
+    let limits = link.sandbox.policy().settings.limits;
+    let session = Session { link, role, state: Arc::default(), connect: OnceLock::new() };
+    let (mut stream, ending) = session.converse(stream, limits).await;
+    match ending {
+        Ending::Clean => match session.connect.into_inner() {
+            Some(to) => return Some((stream, to)),
+            None => drop(session.link),
+        },
+        Ending::Unparsed(denial) => {
+            let reply = pipeline::refuse_unparsed(denial, session.link.record(&session.link.sandbox.policy(), None));
+            let mut bytes = Vec::new();
+            encode_head(&reply, &mut bytes);
+            bytes.extend(reply.body().bytes());
+            timeout(LINGER.0, stream.write_all(&bytes)).await.ok();
+        }
+        Ending::Aborted => {
+            stream.abort();
+            return None;
+        }
+    }
+    timeout(LINGER.1, linger(stream)).await.ok();
+    None
+}
+
+impl Session {
+    async fn converse(&self, stream: Stream, limits: Limits) -> (Stream, Ending) {
+        let mut builder = Builder::new();
+        builder
+            .auto_date_header(false)
+            .header_read_timeout(None)
+            .max_headers(MAX_FIELDS)
+            .max_header_size(limits.header_bytes)
+            .max_buf_size(limits.header_bytes.max(SEND_BUFFER_BYTES));
+        let wire = TokioIo::new(Wire::new(stream, self.state.clone()));
+        let mut connection = builder.serve_connection(wire, service_fn(|request| self.answer(request)));
+
+        let mut overdue = pin!(unchanged_for(limits.headers.min(limits.idle).min(limits.stall), || self.wait(limits)));
+        let (mut drain, mut is_draining) = (pin!(self.link.sandbox.draining.cancelled()), false);
+        let ending = loop {
+            tokio::select! {
+                biased;
+                outcome = poll_fn(|cx| connection.poll_without_shutdown(cx)) => break self.ending(outcome),
+                () = &mut drain, if !is_draining => {
+                    is_draining = true;
+                    Pin::new(&mut connection).graceful_shutdown();
+                }
+                wait = &mut overdue => break match wait {
+                    Wait::RestOfHead(_) => Ending::Unparsed(Denial::Stalled { stage: "the request's headers" }),
+                    Wait::NextRequest(_) => Ending::Clean,
+                    Wait::Pipeline | Wait::Bytes(_) => Ending::Aborted,
+                },
+            }
+        };
+        let parts = connection.into_parts();
+        (parts.io.into_inner().into_stream(&parts.read_buf), ending)
+    }
+
+    fn answer(
+        &self,
+        request: Request<Incoming>,
+    ) -> Pin<Box<impl Future<Output = Result<Response<Tracked>, Infallible>>>> {
+        let mut state = self.state.lock();
+        (state.phase, state.requests) = (Phase::Deciding, state.requests + 1);
+        let mut fault = state.heads.accept(request.body().size_hint().exact()).then_some(Denial::Ambiguous(FRAGMENT));
+        drop(state);
+        let mut is_connected = false;
+        if self.role == Role::Proxy && request.method() == Method::CONNECT && fault.is_none() {
+            match connect_target(&request) {
+                Ok(to) => is_connected = self.connect.set(to).is_ok(),
+                Err(denial) => fault = Some(denial),
+            }
+        }
+        Box::pin(async move {
+            let takes_interim = request.version() == Version::HTTP_11;
+            let on_interim = |interim: Response<()>| {
+                // hyper sends 100 Continue itself, when the body is first read.
+                if takes_interim && interim.status() != StatusCode::CONTINUE {
+                    encode_head(&interim, &mut self.state.lock().interim);
+                }
+            };
+            let reply = if is_connected {
+                Response::new(None)
+            } else {
+                pipeline::handle(&self.link, request.map(Inbound::Http1), fault, &on_interim).await.map(Some)
+            };
+            self.state.lock().phase = Phase::Replying;
+            Ok(reply.map(|reply| Tracked { reply, state: self.state.clone() }))
+        })
+    }
+
+    fn wait(&self, limits: Limits) -> (Wait, Duration) {
+        let state = self.state.lock();
+        match state.phase {
+            Phase::BetweenRequests if state.heads.is_in_head() => (Wait::RestOfHead(state.requests), limits.headers),
+            Phase::BetweenRequests if state.requests == 0 => (Wait::NextRequest(0), limits.headers),
+            Phase::BetweenRequests => (Wait::NextRequest(state.requests), limits.idle),
+            // The pipeline keeps its own deadlines, and words its own denials.
+            Phase::Deciding => (Wait::Pipeline, Duration::MAX),
+            Phase::Replying | Phase::Flushing => (Wait::Bytes(state.moves), limits.stall),
+        }
+    }
+
+    fn ending(&self, outcome: hyper::Result<()>) -> Ending {
+        let state = self.state.lock();
+        match outcome {
+            Ok(()) => Ending::Clean,
+            Err(error) if error.is_parse_too_large() => Ending::Unparsed(Denial::HeadersTooLarge),
+            Err(error) if error.is_parse() => Ending::Unparsed(Denial::Ambiguous(UNPARSED)),
+            Err(_) if state.phase == Phase::BetweenRequests && state.heads.is_in_head() => {
+                Ending::Unparsed(Denial::Ambiguous(UNPARSED))
+            }
+            Err(_) => Ending::Aborted,
+        }
+    }
+}
+
+fn connect_target(request: &Request<Incoming>) -> Result<Endpoint, Denial> {
+    let is_plain = request.uri().scheme().is_none() && request.body().is_end_stream();
+    let authority = request.uri().authority().filter(|_| is_plain).ok_or(Denial::Ambiguous(BAD_CONNECT))?;
+    Endpoint::parse(authority.as_str(), None)
+}
+
+async fn linger(mut stream: Stream) {
+    if stream.shutdown().await.is_ok() {
+        let mut discarded = Vec::with_capacity(16 * 1024);
+        while let Ok(Ok(1..)) = timeout(LINGER.0, stream.read_buf(&mut discarded)).await {
+            discarded.clear();
+        }
+    }
+}
+
+/// A reply that tells the wire when hyper is done with it. CONNECT's has no body.
+struct Tracked {
+    reply: Option<Reply>,
+    state: Arc<Mutex<State>>,
+}
+
+impl Body for Tracked {
+    type Data = Bytes;
+    type Error = Broken;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        self.reply.as_mut().map_or(Poll::Ready(None), |reply| Pin::new(reply).poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.reply.as_ref().is_none_or(Reply::is_end_stream)
+    }
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Replying {
+            state.phase = Phase::Flushing;
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Serves HTTP/2 to a sandbox, on h2, with a task for each stream.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use h2::{
+    Reason, RecvStream,
+    server::{Builder, SendResponse},
+};
+use http::{Request, Response, header};
+use http_body::Body;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tollkeep_matchers::{Denial, Flaw};
+
+use super::resets::Resets;
+use crate::{
+    config::Limits,
+    pipeline::{self, Link},
+    transport::{CONNECTION_WINDOW, Inbound, Pipe, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream, unchanged_for},
+};
+
+/// Requests in flight on one connection. A client queues any more.
+const MAX_STREAMS: u32 = 256;
+/// How long a GOAWAY may take to write.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// What RFC 9113 adds to each field's size.
+const FIELD_OVERHEAD: usize = 32;
+const MALFORMED: Flaw =
+    Flaw { cause: "it is not valid HTTP/2", remedy: "Check its pseudo-headers, and each field's name and value." };
+
+struct Session {
+    link: Link,
+    limits: Limits,
+    begun: AtomicU64,
+    ended: AtomicU64,
+}
+
+pub(super) async fn serve(stream: Stream, link: Link) {
+    let limits = link.sandbox.policy().settings.limits;
+    let session = Arc::new(Session { link, limits, begun: AtomicU64::new(0), ended: AtomicU64::new(0) });
+    let refuse = |denial| session.link.record(&session.link.sandbox.policy(), None).deny(denial);
+    let mut builder = Builder::new();
+    builder
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_concurrent_streams(MAX_STREAMS)
+        // Above our own limit, so that most oversized requests get our denial and not the library's.
+        .max_header_list_size((limits.header_bytes * 4).try_into().unwrap_or(u32::MAX))
+        .max_send_buffer_size(SEND_BUFFER_BYTES);
+    let stream = Resets::new(stream, || refuse(Denial::Ambiguous(MALFORMED)));
+    let mut connection = match timeout(limits.handshake, builder.handshake(stream)).await {
+        Ok(Ok(connection)) => connection,
+        Ok(Err(error)) if error.is_io() => return,
+        Ok(Err(_)) => return refuse(Denial::Ambiguous(MALFORMED)),
+        Err(_) => return refuse(Denial::Stalled { stage: "the HTTP/2 handshake" }),
+    };
+
+    let sandbox = &session.link.sandbox;
+    let mut idle = pin!(unchanged_for(limits.headers.min(limits.idle), || session.activity()));
+    let (mut drain, mut is_draining) = (pin!(sandbox.draining.cancelled()), false);
+    loop {
+        tokio::select! {
+            biased;
+            accepted = connection.accept() => match accepted {
+                Some(Ok((request, respond))) => {
+                    session.begun.fetch_add(1, Relaxed);
+                    sandbox.spawn_stream(session.clone().serve_stream(request, respond));
+                }
+                Some(Err(error)) if error.is_library() => return refuse(Denial::Ambiguous(MALFORMED)),
+                _ => return,
+            },
+            () = &mut drain, if !is_draining => {
+                is_draining = true;
+                connection.graceful_shutdown();
+            }
+            _ = &mut idle => break,
+        }
+    }
+    connection.abrupt_shutdown(Reason::NO_ERROR);
+    timeout(FAREWELL, poll_fn(|cx| connection.poll_closed(cx))).await.ok();
+}
+
+impl Session {
+    /// Streams keep their own deadlines, so the connection has one only while there are none.
+    fn activity(&self) -> ((u64, u64), Duration) {
+        let counts = (self.begun.load(Relaxed), self.ended.load(Relaxed));
+        match counts {
+            (0, _) => (counts, self.limits.headers),
+            (begun, ended) if begun == ended => (counts, self.limits.idle),
+            _ => (counts, Duration::MAX),
+        }
+    }
+
+    async fn serve_stream(self: Arc<Self>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+        self.exchange(request, respond).await;
+        self.ended.fetch_add(1, Relaxed);
+    }
+
+    /// If this returns early, dropping the stream resets it.
+    async fn exchange(&self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+        let fault = (head_bytes(&request) > self.limits.header_bytes).then_some(Denial::HeadersTooLarge);
+        let respond = Mutex::new(respond);
+        let on_interim = |interim: Response<()>| drop(respond.lock().send_informational(interim));
+        let reply = tokio::select! {
+            biased;
+            reply = pipeline::handle(&self.link, request.map(Inbound::Http2), fault, &on_interim) => reply,
+            _ = poll_fn(|cx| respond.lock().poll_reset(cx)) => return,
+        };
+        let (mut head, body) = reply.into_parts();
+        head.headers.remove(header::CONNECTION);
+        let is_complete = body.is_end_stream();
+        let sent = respond.into_inner().send_response(Response::from_parts(head, ()), is_complete);
+        if let (Ok(stream), false) = (sent, is_complete) {
+            let progress = body.progress().clone();
+            tokio::select! {
+                biased;
+                _ = Pipe::new(stream, body) => {}
+                () = progress.stalled(self.limits.stall) => {}
+            }
+        }
+    }
+}
+
+fn head_bytes(request: &Request<RecvStream>) -> usize {
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + FIELD_OVERHEAD);
+    request.uri().path_and_query().map_or(0, |target| target.as_str().len()) + fields.sum::<usize>()
+}

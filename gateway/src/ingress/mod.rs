@@ -1,0 +1,18 @@
+//! The ways in. Each yields a byte stream, its sandbox and a [`Target`], and [`route`] takes it from there.
+
+mod heads;
+mod hello;
+mod http1;
+mod http2;
+mod listen;
+mod proxy;
+mod resets;
+mod route;
+mod socks;
+mod wire;
+
+pub(crate) use self::{
+    listen::listen,
+    proxy::proxy,
+    route::{Target, route},
+};

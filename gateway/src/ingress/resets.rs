@@ -1,0 +1,126 @@
+//! Notices the requests that the h2 library refuses by itself, so that they reach the audit log.
+//!
+//! The library tells nobody, but it resets their streams with codes that we never use. This reads the frame headers
+//! of our own output to see that. It looks at nothing that a sandbox sends.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use h2::Reason;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::transport::Stream;
+
+const HEADER_BYTES: usize = 9;
+/// A whole RST_STREAM frame.
+const RESET_BYTES: usize = HEADER_BYTES + 4;
+const RST_STREAM: u8 = 3;
+
+pub(super) struct Resets<F> {
+    stream: Stream,
+    frames: Frames,
+    on_refusal: F,
+}
+
+#[derive(Default)]
+struct Frames {
+    start: Vec<u8>,
+    payload_left: usize,
+}
+
+impl<F> Resets<F> {
+    pub(super) fn new(stream: Stream, on_refusal: F) -> Self {
+        Self { stream, frames: Frames::default(), on_refusal }
+    }
+}
+
+impl Frames {
+    fn follow(&mut self, mut bytes: &[u8], on_refusal: &impl Fn()) {
+        loop {
+            let skipped = self.payload_left.min(bytes.len());
+            self.payload_left -= skipped;
+            let wanted = if self.start.len() < HEADER_BYTES { HEADER_BYTES } else { RESET_BYTES } - self.start.len();
+            let rest = bytes.split_at(skipped).1;
+            let (taken, rest) = rest.split_at(wanted.min(rest.len()));
+            bytes = rest;
+            self.start.extend_from_slice(taken);
+            match *self.start.as_slice() {
+                [_, _, _, RST_STREAM, _, _, _, _, _] if !bytes.is_empty() => continue,
+                [_, _, _, RST_STREAM, _, _, _, _, _] => return,
+                [a, b, c, _, _, _, _, _, _] => {
+                    self.payload_left = usize::from(a) << 16 | usize::from(b) << 8 | usize::from(c)
+                }
+                [_, _, _, _, _, _, _, _, _, a, b, c, d] => {
+                    if Reason::from(u32::from_be_bytes([a, b, c, d])) == Reason::PROTOCOL_ERROR {
+                        on_refusal();
+                    }
+                }
+                _ => return,
+            }
+            self.start.clear();
+        }
+    }
+}
+
+impl<F: Unpin> AsyncRead for Resets<F> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl<F: Fn() + Unpin> AsyncWrite for Resets<F> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, frames, on_refusal } = self.get_mut();
+        let written = ready!(Pin::new(stream).poll_write_vectored(cx, bufs))?;
+        let mut left = written;
+        for buf in bufs {
+            let count = buf.len().min(left);
+            frames.follow(buf.split_at(count).0, on_refusal);
+            left -= count;
+        }
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn refusals_are_counted_at_any_split_and_never_inside_data() {
+        let reset = |code| [0, 0, 4, RST_STREAM, 0, 0, 0, 0, 1, 0, 0, 0, code];
+        let data = [&[0, 0, 13, 0, 0, 0, 0, 0, 1][..], &reset(1)].concat();
+        let settings = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+        let output = [&settings[..], &reset(1), &data, &reset(8), &reset(1), &settings].concat();
+        for size in 1..=output.len() {
+            let (mut frames, count) = (Frames::default(), Cell::new(0));
+            output.chunks(size).for_each(|chunk| frames.follow(chunk, &|| count.set(count.get() + 1)));
+            assert_eq!(count.get(), 2, "writes of {size}");
+        }
+    }
+}

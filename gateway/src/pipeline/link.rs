@@ -1,0 +1,60 @@
+//! What the requests of one connection have in common.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use parking_lot::Mutex;
+use tollkeep_matchers::{Arrival, Denial, Host, Scheme};
+
+use crate::{
+    audit::{Activity, Exchange, MAX_TEXT_BYTES, Record},
+    policy::Policy,
+    sandbox::Shared,
+};
+
+pub(crate) struct Link {
+    pub(crate) sandbox: Arc<Shared>,
+    pub(crate) scheme: Scheme,
+    /// What CONNECT, SNI or the dialled port has settled already.
+    pub(crate) host: Option<Host>,
+    pub(crate) port: Option<u16>,
+    /// Something about the connection that refuses all its requests.
+    pub(crate) fault: Option<Denial>,
+    /// The connection's own record, which is written only if no request comes.
+    pub(crate) unused: Mutex<Option<Box<Record>>>,
+}
+
+impl Link {
+    pub(super) fn arrival(&self) -> Arrival<'_> {
+        Arrival { scheme: self.scheme, host: self.host.as_ref(), port: self.port }
+    }
+
+    /// Starts the record of a request, which has no `head` if it could not be parsed.
+    pub(crate) fn record(&self, policy: &Policy, head: Option<&Parts>) -> Record {
+        let mut exchange = Exchange { scheme: Some(self.scheme), ..Exchange::default() };
+        if let Some(head) = head {
+            exchange.method = Some(head.method.clone());
+            exchange.path = kept(head.uri.path()).into();
+            exchange.query_keys = head.uri.query().map(query_keys).unwrap_or_default();
+        }
+        let mut record = Record::new(&policy.subject, Activity::Http(exchange));
+        (record.host, record.port) = (self.host.clone(), self.port);
+        record.cut_short = Some("The client went away, or stalled, before the reply ended.");
+        if let Some(mut connection) = self.unused.lock().take() {
+            record.host = record.host.take().or(connection.host.take());
+            connection.dismiss();
+        }
+        record
+    }
+}
+
+/// One character more than the log takes, so that it shows the cut.
+fn kept(text: &str) -> &str {
+    text.split_at(text.ceil_char_boundary(MAX_TEXT_BYTES + 1)).0
+}
+
+/// Values may be credentials or signatures, and so may a word that has no `=`.
+fn query_keys(query: &str) -> String {
+    let keys = query.split('&').filter_map(|pair| pair.split_once('=')).filter(|(_, value)| !value.starts_with('='));
+    kept(&keys.map(|(key, _)| key).collect::<Vec<_>>().join("&")).into()
+}

@@ -1,0 +1,179 @@
+//! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
+//!
+//! canonicalise → decide → resolve and pin → connect and verify → attach secrets → send → redact, with one record.
+
+mod describe;
+mod link;
+mod redirects;
+mod refusal;
+mod reply;
+
+use http::{Response, Version, header, request::Parts};
+use tollkeep_matchers::{Denial, Endpoint, Flaw, Host, Permit, Request, Scheme, suggest_request};
+
+pub(crate) use self::{
+    describe::INTERNAL_HOST,
+    link::Link,
+    redirects::Redirects,
+    refusal::{refuse, refuse_unparsed},
+    reply::Reply,
+};
+use crate::{
+    audit::Record,
+    broker::{Plan, Survey},
+    policy::Policy,
+    redact::{Redacted, Screen, offer_readable_codings, redact, redact_head},
+    transport::{Inbound, Progress, Sending},
+    upstream::{self, Download, OnInterim, Pinned, Unsent, Upload},
+};
+
+/// A pooled connection may have been closed, and so may the next one. A request that was never sent tries this many.
+const MAX_ATTEMPTS: usize = 4;
+const BAD_BODY: Flaw =
+    Flaw { cause: "its body is malformed or cut short", remedy: "Send the whole body, framed as its headers say." };
+
+/// Takes one request to its reply. `fault` is something wrong with it that only its connection could see.
+pub(crate) async fn handle(
+    link: &Link,
+    request: http::Request<Inbound>,
+    fault: Option<Denial>,
+    on_interim: OnInterim<'_>,
+) -> Response<Reply> {
+    let policy = link.sandbox.policy();
+    let (head, body) = request.into_parts();
+    let mut record = link.record(&policy, Some(&head));
+    let outcome = match fault.or_else(|| link.fault.clone()) {
+        Some(denial) => Err(denial),
+        None => Exchange { link, policy: &policy, record: &mut record, on_interim }.run(head, body).await,
+    };
+    match outcome {
+        Ok(Answer::Relayed(reply)) => Reply::relayed(reply, record),
+        Ok(Answer::Local(reply)) => Reply::local(reply, record),
+        Err(denial) => refuse(denial, record),
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and is taken apart at once")]
+enum Answer {
+    Relayed(Response<Redacted>),
+    Local(Response<String>),
+}
+
+struct Exchange<'a> {
+    link: &'a Link,
+    policy: &'a Policy,
+    record: &'a mut Record,
+    on_interim: OnInterim<'a>,
+}
+
+impl Exchange<'_> {
+    async fn run(&mut self, mut head: Parts, body: Inbound) -> Result<Answer, Denial> {
+        let Self { link, policy, .. } = *self;
+        let request = Request::canonicalise(&mut head, link.arrival())?;
+        self.record.set_destination(request.endpoint());
+        if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
+            return describe::answer(&request, policy).map(Answer::Local);
+        }
+
+        policy.subject.audit.check()?;
+        let survey = Survey::of(&request, &policy.bindings, &policy.settings.network);
+        self.record.finding = survey.misplaced(&request.endpoint().host);
+        let permit = self.decide(&request)?;
+        let plan =
+            survey.authorise(&request, &permit).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
+
+        let (scheme, progress) = (request.scheme(), self.record.progress().clone());
+        let body = Upload::new(body, progress.clone(), expects_continue(&head));
+        let (mut reply, screen) = tokio::select! {
+            biased;
+            outcome = self.forward(&permit, &plan, scheme, head, body) => outcome?,
+            () = progress.stalled(policy.settings.limits.stall) => return Err(stalled(&progress, permit.endpoint())),
+        };
+
+        reply::prepare(reply.status(), reply.headers_mut())?;
+        plan.withhold_session(reply.headers_mut());
+        let reply = redact(reply, screen)?;
+        link.sandbox.redirects.note(&permit.endpoint().host, &reply);
+        Ok(Answer::Relayed(reply))
+    }
+
+    fn decide(&mut self, request: &Request<'_>) -> Result<Permit, Denial> {
+        let mut decision = self.policy.grant.decide(request, self.policy.age());
+        match &mut decision {
+            Ok(permit) => self.record.rule = Some(permit.rule().clone()),
+            Err(Denial::NoRule { redirected_by, .. }) => {
+                let to = request.endpoint();
+                *redirected_by = self.link.sandbox.redirects.source_of(&to.host);
+                // Nobody should be coached into letting a stolen placeholder through.
+                if self.record.finding.is_none() {
+                    self.record.suggestion =
+                        Some(suggest_request(request.method(), request.scheme(), to, request.path()));
+                }
+            }
+            Err(_) => {}
+        }
+        decision
+    }
+
+    /// Returns the head of the upstream's reply, and what it must be scanned for.
+    async fn forward(
+        &mut self,
+        permit: &Permit,
+        plan: &Plan<'_>,
+        scheme: Scheme,
+        mut head: Parts,
+        mut body: Upload,
+    ) -> Result<(Response<Download>, Screen), Denial> {
+        let (Policy { settings, pool, .. }, to) = (self.policy, permit.endpoint());
+        body.check_arrived_chunks().await.map_err(|_| Denial::Ambiguous(BAD_BODY))?;
+        let connect = || {
+            upstream::within(settings.limits.connect, to, async {
+                pool.connect(&Pinned::resolve(permit, settings).await?, scheme, settings).await
+            })
+        };
+        let mut connection = connect().await?;
+
+        plan.attach(&connection, &mut head).await?;
+        self.record.secrets = plan.secrets();
+        let screen = settings.screen_for(&to.host);
+        if !screen.is_empty() {
+            offer_readable_codings(&mut head.headers);
+        }
+
+        let release = self.on_interim;
+        let on_interim = |interim: Response<()>| {
+            let (mut interim, ()) = interim.into_parts();
+            if reply::prepare(interim.status, &mut interim.headers).is_ok() {
+                plan.withhold_session(&mut interim.headers);
+                redact_head(&mut interim, &screen);
+                release(Response::from_parts(interim, ()));
+            }
+        };
+        let progress = self.record.progress().clone();
+        for _ in 0..MAX_ATTEMPTS {
+            self.record.pinned = Some(connection.address().ip());
+            (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
+                Ok(reply) => return Ok((reply, screen)),
+                Err(Unsent::Untouched(request)) => *request,
+                Err(Unsent::Failed(_)) if progress.sending() == Sending::Failed => {
+                    return Err(Denial::Ambiguous(BAD_BODY));
+                }
+                Err(Unsent::Failed(cause)) => return Err(upstream::failed(to, cause)),
+            };
+            connection = Box::pin(connect()).await?;
+        }
+        Err(upstream::failed(to, "it keeps turning the request away"))
+    }
+}
+
+fn expects_continue(head: &Parts) -> bool {
+    let expectation = head.headers.get(header::EXPECT).filter(|_| head.version != Version::HTTP_10);
+    expectation.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
+}
+
+fn stalled(progress: &Progress, to: &Endpoint) -> Denial {
+    match progress.sending() {
+        Sending::WaitsForClient => Denial::Stalled { stage: "the request's body" },
+        _ => Denial::UpstreamTimeout { target: to.to_string() },
+    }
+}

@@ -1,0 +1,149 @@
+//! The reply on its way to the sandbox. It carries the exchange's record, which is written when the reply is over.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, Method, Response, StatusCode, Version, header};
+use http_body::{Body, Frame};
+use tollkeep_matchers::Denial;
+
+use super::refusal::DENIAL_HEADER;
+use crate::{
+    audit::{Activity, Record},
+    redact::Redacted,
+    transport::{Broken, Progress},
+};
+
+/// What concerns only the upstream's connection, what would lead a client around us, and what only we may say.
+static NOT_RELAYED: [HeaderName; 8] = [
+    header::ALT_SVC,
+    header::CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    header::PROXY_AUTHENTICATE,
+    HeaderName::from_static("proxy-connection"),
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+    DENIAL_HEADER,
+];
+
+/// Checks the head of an upstream's response, and removes what is not relayed.
+pub(super) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(), Denial> {
+    let withheld = |cause: &str| Err(Denial::ReplyWithheld { cause: cause.into() });
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        return withheld("it switches protocols unasked");
+    }
+    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
+    match (codings.next(), codings.next()) {
+        (None, _) => {}
+        (Some(coding), None) if coding.as_bytes().eq_ignore_ascii_case(b"chunked") => {
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        _ => return withheld("its transfer coding is unknown"),
+    }
+    let options =
+        headers.get_all(header::CONNECTION).iter().flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+    let options = options.map(<[u8]>::trim_ascii).filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
+    let named = options.filter_map(|option| HeaderName::from_bytes(option).ok());
+    // The redactor must still see how the body is coded.
+    let mut dropped: Vec<_> = named.filter(|name| name != header::CONTENT_ENCODING).collect();
+    dropped.extend(headers.keys().filter(|name| *name == header::TE || NOT_RELAYED.contains(name)).cloned());
+    for name in dropped {
+        headers.remove(name);
+    }
+    Ok(())
+}
+
+pub(crate) struct Reply {
+    source: Source,
+    /// The length that the head promised. A server stops asking for more once it has sent that much.
+    promised: Option<u64>,
+    progress: Arc<Progress>,
+    record: Box<Record>,
+}
+
+enum Source {
+    Local(Bytes),
+    Relayed(Box<Redacted>),
+    Broken(Broken),
+}
+
+impl Reply {
+    pub(super) fn relayed(reply: Response<Redacted>, record: Record) -> Response<Self> {
+        Self::around(reply.map(|body| Source::Relayed(body.into())), record)
+    }
+
+    pub(super) fn local(mut reply: Response<String>, mut record: Record) -> Response<Self> {
+        let length = reply.body().len();
+        reply.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+        if matches!(&record.activity, Activity::Http(exchange) if exchange.method == Some(Method::HEAD)) {
+            reply.body_mut().clear();
+        }
+        record.cut_short = None;
+        Self::around(reply.map(|body| Source::Local(body.into())), record)
+    }
+
+    fn around(mut reply: Response<Source>, mut record: Record) -> Response<Self> {
+        *reply.version_mut() = Version::HTTP_11;
+        record.set_status(reply.status());
+        let promised =
+            reply.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        reply.map(|source| Self { source, promised, progress: record.progress().clone(), record: record.into() })
+    }
+
+    pub(crate) fn progress(&self) -> &Arc<Progress> {
+        &self.progress
+    }
+
+    fn note_masking(&mut self) {
+        if let Source::Relayed(body) = &self.source {
+            self.record.masked = body.found_secret();
+        }
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Broken;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        let next = match &mut self.source {
+            Source::Local(text) => Some(std::mem::take(text)).filter(|text| !text.is_empty()).map(Frame::data).map(Ok),
+            Source::Relayed(body) => ready!(Pin::new(&mut **body).poll_frame(cx)),
+            Source::Broken(broken) => return Poll::Ready(Some(Err(*broken))),
+        };
+        match &next {
+            Some(Ok(frame)) if frame.is_data() => self.progress.add_received(frame.data_ref().map_or(0, Bytes::len)),
+            Some(Ok(_)) | None => self.record.cut_short = None,
+            Some(Err(broken)) => {
+                self.note_masking();
+                self.record.cut_short = Some(broken.as_sentence());
+                self.source = Source::Broken(*broken);
+                // One more turn lets the connection send what was released before the abort.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Local(text) => text.is_empty(),
+            Source::Relayed(body) => body.is_end_stream(),
+            Source::Broken(_) => false,
+        }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.note_masking();
+        if self.is_end_stream() || self.promised == Some(self.progress.bytes().1) {
+            self.record.cut_short = None;
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Everything that a sandbox's next request is judged by. It never changes: an update swaps in a new one whole.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use tollkeep_matchers::Grant;
+
+use crate::{
+    Error,
+    audit::{Audit, Subject},
+    broker::{Bindings, Placeholders},
+    settings::Settings,
+    upstream::Pool,
+};
+
+pub(crate) struct Policy {
+    pub(crate) grant: Arc<Grant>,
+    /// When the grant took effect, by both clocks.
+    since: (Instant, SystemTime),
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) bindings: Bindings,
+    pub(crate) subject: Arc<Subject>,
+    /// Here and not in the sandbox, so that no connection outlives the roots that verified it.
+    pub(crate) pool: Arc<Pool>,
+}
+
+/// What a policy is made from.
+pub(crate) struct Terms<'a> {
+    pub(crate) sandbox: &'a str,
+    pub(crate) generation: u64,
+    pub(crate) grant: Arc<Grant>,
+    pub(crate) placeholders: &'a Placeholders,
+    pub(crate) settings: &'a Arc<Settings>,
+    pub(crate) audit: &'a Audit,
+}
+
+impl Policy {
+    /// If the grant is the same as in `before`, it keeps its revision and its deadline.
+    pub(crate) fn new(terms: Terms<'_>, before: Option<&Self>) -> Result<Self, Error> {
+        let Terms { sandbox, generation, grant, placeholders, settings, audit } = terms;
+        let (revision, since) = match before {
+            Some(before) if before.grant.fingerprint() == grant.fingerprint() => {
+                (before.subject.revision, before.since)
+            }
+            _ => (before.map_or(1, |before| before.subject.revision + 1), (Instant::now(), SystemTime::now())),
+        };
+        Ok(Self {
+            bindings: Bindings::new(&settings.secrets, placeholders, &grant),
+            subject: Subject::new((sandbox, generation), (grant.name(), revision), audit.clone())?.into(),
+            grant,
+            since,
+            settings: settings.clone(),
+            pool: Arc::default(),
+        })
+    }
+
+    /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.
+    pub(crate) fn age(&self) -> Duration {
+        self.since.0.elapsed().max(self.since.1.elapsed().unwrap_or_default())
+    }
+
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        self.grant.ttl().map(|ttl| ttl.saturating_sub(self.age()))
+    }
+}

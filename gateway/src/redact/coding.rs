@@ -1,0 +1,182 @@
+//! Content codings: which ones can be scanned, and decoding them a bounded piece at a time.
+
+use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
+use bytes::{Buf, Bytes};
+use flate2::{Decompress, FlushDecompress, Status};
+use http::{HeaderMap, HeaderValue, header};
+use zstd::stream::raw::{self, DParameter, Operation};
+
+use crate::transport::Broken;
+
+/// The most that one step yields, however well the input was compressed.
+const PIECE_BYTES: usize = 32 * 1024;
+/// 16 MiB: brotli's largest window, and twice what RFC 9659 lets zstd use in HTTP.
+const ZSTD_WINDOW_LOG: u32 = 24;
+const DEFLATE_WINDOW_LOG: u8 = 15;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Coding {
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
+/// A reply in a coding that we cannot read, or in several.
+pub(super) struct Unreadable;
+
+impl Coding {
+    pub(super) fn of(reply: &HeaderMap) -> Result<Option<Self>, Unreadable> {
+        let lists = reply.get_all(header::CONTENT_ENCODING).iter();
+        let names = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
+        let mut names = names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
+        match (names.next(), names.next()) {
+            (None, _) => Ok(None),
+            (Some(name), None) => Self::named(name).map(Some).ok_or(Unreadable),
+            _ => Err(Unreadable),
+        }
+    }
+
+    fn named(name: &[u8]) -> Option<Self> {
+        let names = [
+            ("gzip", Self::Gzip),
+            ("x-gzip", Self::Gzip),
+            ("deflate", Self::Deflate),
+            ("br", Self::Brotli),
+            ("zstd", Self::Zstd),
+        ];
+        names.into_iter().find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name)).map(|(_, coding)| coding)
+    }
+}
+
+/// Takes the codings that we could not scan out of a request's `Accept-Encoding`.
+pub(crate) fn offer_readable_codings(request: &mut HeaderMap) {
+    let offers = || {
+        let lists = request.get_all(header::ACCEPT_ENCODING).iter();
+        lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    };
+    let readable = |offer: &&[u8]| {
+        let name = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+        name.is_empty() || name == b"*" || name.eq_ignore_ascii_case(b"identity") || Coding::named(name).is_some()
+    };
+    if !offers().all(|offer| readable(&offer)) {
+        let kept = offers().filter(readable).collect::<Vec<_>>().join(&b", "[..]);
+        let kept = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty());
+        request.insert(header::ACCEPT_ENCODING, kept.unwrap_or(HeaderValue::from_static("identity")));
+    }
+}
+
+pub(super) struct Decoder {
+    coding: Coding,
+    /// `None` before the first byte, and after each complete gzip member or zstd frame.
+    engine: Option<Engine>,
+    input: Bytes,
+    /// The last step filled its output, so there may be more without new input.
+    overflowed: bool,
+    output: Vec<u8>,
+}
+
+enum Engine {
+    Inflate(Decompress),
+    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+    Zstd(raw::Decoder<'static>),
+}
+
+struct Step {
+    read: usize,
+    written: usize,
+    complete: bool,
+}
+
+impl Decoder {
+    pub(super) fn new(coding: Coding) -> Self {
+        Self { coding, engine: None, input: Bytes::new(), overflowed: false, output: Vec::new() }
+    }
+
+    /// Call once `next` has returned `None`.
+    pub(super) fn give(&mut self, coded: Bytes) {
+        self.input = coded;
+    }
+
+    /// The next decoded piece, or `None` when more input is needed.
+    pub(super) fn next(&mut self) -> Result<Option<Bytes>, Broken> {
+        while self.overflowed || !self.input.is_empty() {
+            let engine = match &mut self.engine {
+                Some(engine) => engine,
+                idle => idle.insert(Engine::new(self.coding, &self.input).ok_or(Broken::BadCoding)?),
+            };
+            self.output.resize(PIECE_BYTES, 0);
+            let step = engine.step(&self.input, &mut self.output).ok_or(Broken::BadCoding)?;
+            self.input.advance(step.read);
+            self.overflowed = step.written == PIECE_BYTES && !step.complete;
+            if step.complete {
+                self.engine = None;
+            }
+            if step.written > 0 {
+                return Ok(Some(Bytes::copy_from_slice(self.output.split_at(step.written).0)));
+            }
+            if step.read == 0 && !step.complete && !self.input.is_empty() {
+                return Err(Broken::BadCoding);
+            }
+        }
+        Ok(None)
+    }
+
+    /// At the end of the input: fails if the coded stream stopped short.
+    pub(super) fn finish(&self) -> Result<(), Broken> {
+        if self.engine.is_some() { Err(Broken::BadCoding) } else { Ok(()) }
+    }
+}
+
+impl Engine {
+    fn new(coding: Coding, start: &[u8]) -> Option<Self> {
+        Some(match coding {
+            Coding::Gzip => Self::Inflate(Decompress::new_gzip(DEFLATE_WINDOW_LOG)),
+            // Some servers leave out the zlib header, whose first byte names method 8 and a window.
+            Coding::Deflate => Self::Inflate(Decompress::new(start.first()? & 0x8F == 8)),
+            Coding::Brotli => {
+                let heap = StandardAlloc::default;
+                Self::Brotli(Box::new(BrotliState::new_strict(heap(), heap(), heap())))
+            }
+            Coding::Zstd => {
+                let mut decoder = raw::Decoder::new().ok()?;
+                decoder.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG)).ok()?;
+                Self::Zstd(decoder)
+            }
+        })
+    }
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Option<Step> {
+        match self {
+            Self::Inflate(inflate) => {
+                let before = (inflate.total_in(), inflate.total_out());
+                let status = inflate.decompress(input, output, FlushDecompress::None).ok()?;
+                Some(Step {
+                    read: usize::try_from(inflate.total_in() - before.0).ok()?,
+                    written: usize::try_from(inflate.total_out() - before.1).ok()?,
+                    complete: status == Status::StreamEnd,
+                })
+            }
+            Self::Brotli(state) => {
+                let (mut unread, mut read, mut room, mut written) = (input.len(), 0, output.len(), 0);
+                match BrotliDecompressStream(
+                    &mut unread,
+                    &mut read,
+                    input,
+                    &mut room,
+                    &mut written,
+                    output,
+                    &mut 0,
+                    state,
+                ) {
+                    BrotliResult::ResultFailure => None,
+                    result => Some(Step { read, written, complete: matches!(result, BrotliResult::ResultSuccess) }),
+                }
+            }
+            Self::Zstd(decoder) => {
+                let status = decoder.run_on_buffers(input, output).ok()?;
+                Some(Step { read: status.bytes_read, written: status.bytes_written, complete: status.remaining == 0 })
+            }
+        }
+    }
+}

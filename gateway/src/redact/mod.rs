@@ -1,0 +1,134 @@
+//! Masks secrets in replies. A [`Redacted`] body is the only kind that the pipeline relays, and only [`redact`]
+//! makes one.
+
+mod coding;
+mod filter;
+mod needle;
+mod scanner;
+mod screen;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode, header, response::Parts};
+use http_body::{Body, Frame};
+use hyper::ext::ReasonPhrase;
+use tollkeep_matchers::Denial;
+
+pub(crate) use self::{coding::offer_readable_codings, scanner::Scanner, screen::Screen};
+use self::{
+    coding::{Coding, Unreadable},
+    filter::{Filter, Output},
+};
+use crate::{transport::Broken, upstream::Download};
+
+/// Headers by which a client checks a stored object's coded bytes. S3 uses its ETag for that.
+const CHECKSUM_PREFIXES: [&str; 9] = [
+    "content-digest",
+    "content-md5",
+    "digest",
+    "docker-content-digest",
+    "repr-digest",
+    "x-amz-checksum-",
+    "x-amz-server-side-encryption",
+    "x-goog-hash",
+    "x-ms-blob-content-md5",
+];
+
+/// Masks the head of `reply` now, and its body as it is read. With an empty `screen` everything passes byte for byte.
+pub(crate) fn redact(reply: Response<Download>, screen: Screen) -> Result<Response<Redacted>, Denial> {
+    let (mut head, source) = reply.into_parts();
+    let mut filter = None;
+    if !screen.is_empty() && !source.is_end_stream() {
+        let withheld = |cause: &str| Denial::ReplyWithheld { cause: cause.into() };
+        let coding = Coding::of(&head.headers).map_err(|Unreadable| withheld("its content coding is unknown"))?;
+        let keep_coded = coding.is_some() && has_checksum(&head.headers);
+        if coding.is_some() && head.status == StatusCode::PARTIAL_CONTENT {
+            return Err(withheld("a part of a compressed body cannot be scanned"));
+        }
+        if coding.is_some() && !keep_coded {
+            head.headers.remove(header::CONTENT_ENCODING);
+            head.headers.remove(header::CONTENT_LENGTH);
+        }
+        filter = Some(Filter::new(coding, keep_coded));
+    }
+    let masked = redact_head(&mut head, &screen);
+    Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked }))
+}
+
+/// Masks the status line and headers of a final or interim response. Says whether there was a secret.
+pub(crate) fn redact_head(head: &mut Parts, screen: &Screen) -> bool {
+    if screen.is_empty() {
+        return false;
+    }
+    let reason = head.extensions.get::<ReasonPhrase>().and_then(|reason| screen.mask(reason.as_bytes()));
+    let masked = reason.is_some();
+    if let Some(reason) = reason {
+        head.extensions.insert(ReasonPhrase::try_from(reason).unwrap_or(ReasonPhrase::from_static(b"REDACTED")));
+    }
+    screen.mask_fields(&mut head.headers) || masked
+}
+
+fn has_checksum(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| CHECKSUM_PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix)))
+}
+
+/// A reply's body, with its secrets masked. If it fails, whatever it was holding back is dropped.
+pub(crate) struct Redacted {
+    source: Download,
+    screen: Screen,
+    filter: Option<Filter>,
+    trailers: Option<HeaderMap>,
+    masked: bool,
+}
+
+impl Redacted {
+    /// Whether the upstream has echoed a secret so far.
+    pub(crate) fn found_secret(&self) -> bool {
+        self.masked || self.filter.as_ref().is_some_and(Filter::found_secret)
+    }
+}
+
+impl Body for Redacted {
+    type Data = Bytes;
+    type Error = Broken;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        let Self { source, screen, filter, trailers, masked } = self.get_mut();
+        let Some(filter) = filter else { return Pin::new(source).poll_frame(cx) };
+        loop {
+            // A small input can decode to gigabytes, and other tasks must get their turn meanwhile.
+            let turn = ready!(tokio::task::coop::poll_proceed(cx));
+            let output = filter.next(screen)?;
+            if matches!(output, Output::Release(_)) {
+                turn.made_progress();
+            }
+            drop(turn);
+            match output {
+                Output::Release(data) if data.is_empty() => {}
+                Output::Release(data) => return Poll::Ready(Some(Ok(Frame::data(data)))),
+                Output::Done => return Poll::Ready(trailers.take().map(|fields| Ok(Frame::trailers(fields)))),
+                Output::NeedsInput => match ready!(Pin::new(&mut *source).poll_frame(cx)?).map(Frame::into_data) {
+                    Some(Ok(data)) => filter.give(screen, data, source.is_end_stream()),
+                    end => {
+                        *trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                        *masked |= trailers.as_mut().is_some_and(|fields| screen.mask_fields(fields));
+                        filter.give(screen, Bytes::new(), true);
+                    }
+                },
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.filter {
+            Some(filter) => filter.is_drained() && self.trailers.is_none(),
+            None => self.source.is_end_stream(),
+        }
+    }
+}

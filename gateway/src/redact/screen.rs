@@ -1,0 +1,119 @@
+//! The secrets that one reply is scanned for, and the masking of whole values and of streams.
+
+use std::{ops::Range, sync::Arc};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+
+use super::Scanner;
+
+const MASK: &[u8] = b"REDACTED";
+
+/// Each secret as it was when the request left, and as it is now: it may rotate in mid-reply.
+#[derive(Default)]
+pub(crate) struct Screen(Vec<(Arc<Scanner>, Arc<ArcSwap<Scanner>>)>);
+
+impl Screen {
+    pub(crate) fn watch(&mut self, secret: &Arc<ArcSwap<Scanner>>) {
+        self.0.push((secret.load_full(), secret.clone()));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn finds(&self, text: &[u8]) -> bool {
+        !self.find(text).is_empty()
+    }
+
+    /// `text` with its secrets masked, if it holds any.
+    pub(super) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let found = self.find(text);
+        (!found.is_empty()).then(|| overwritten(text.to_vec(), &found))
+    }
+
+    /// Masks the values, and drops any field with a secret in its name. Says whether there was a secret.
+    pub(super) fn mask_fields(&self, fields: &mut HeaderMap) -> bool {
+        let mut masked = false;
+        for value in fields.values_mut() {
+            if let Some(text) = self.mask(value.as_bytes()) {
+                *value = HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static("REDACTED"));
+                masked = true;
+            }
+        }
+        let mut named = Vec::new();
+        self.each_scanner(|scanner| {
+            named.extend(fields.keys().filter(|name| scanner.is_in_name(name.as_str().as_bytes())).cloned());
+        });
+        for name in named {
+            masked |= fields.remove(name).is_some();
+        }
+        masked
+    }
+
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        if text.len() >= MASK.len() {
+            self.each_scanner(|scanner| scanner.find(text, &mut found));
+        }
+        found.sort_by_key(|range| range.start);
+        found
+    }
+
+    fn each_scanner(&self, mut visit: impl FnMut(&Scanner)) {
+        for (first, live) in &self.0 {
+            visit(first);
+            let latest = live.load();
+            if !Arc::ptr_eq(first, &latest) {
+                visit(&latest);
+            }
+        }
+    }
+}
+
+/// Masks a stream so that the result is the same wherever it was split.
+#[derive(Default)]
+pub(super) struct Masker {
+    /// The undecided tail, as it arrived and with the masks found so far.
+    held: Vec<u8>,
+    held_masked: Option<Vec<u8>>,
+    pub(super) found_any: bool,
+}
+
+impl Masker {
+    /// Takes the next chunk, and returns what may be released. After the `last` chunk nothing is held.
+    pub(super) fn feed(&mut self, screen: &Screen, chunk: Bytes, last: bool) -> Bytes {
+        let window = if self.held.is_empty() { chunk } else { [&self.held, &*chunk].concat().into() };
+        let mut hold = 0;
+        if !last {
+            screen.each_scanner(|scanner| hold = hold.max(scanner.undecided_tail(&window)));
+        }
+        let release = window.len() - hold;
+        self.held.clear();
+        self.held.extend_from_slice(window.split_at(release).1);
+
+        let found = screen.find(&window);
+        if found.is_empty() && self.held_masked.is_none() {
+            return window.slice(..release);
+        }
+        self.found_any = true;
+        let mut text = self.held_masked.take().unwrap_or_default();
+        text.extend_from_slice(window.split_at(text.len()).1);
+        let mut text = overwritten(text, &found);
+        self.held_masked = Some(text.split_off(release)).filter(|masked| *masked != self.held);
+        text.into()
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held.len()
+    }
+}
+
+fn overwritten(mut text: Vec<u8>, found: &[Range<usize>]) -> Vec<u8> {
+    for range in found {
+        let mask = MASK.iter().chain(std::iter::repeat(&b'x'));
+        text.get_mut(range.clone()).into_iter().flatten().zip(mask).for_each(|(byte, mask)| *byte = *mask);
+    }
+    text
+}

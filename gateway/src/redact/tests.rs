@@ -1,0 +1,169 @@
+use std::{io::Write, sync::Arc};
+
+use arc_swap::ArcSwap;
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE},
+};
+use flate2::{Compression, write};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::*;
+
+const SECRET: &str = "tok/en+0123456789~~~???=";
+
+fn screen_for(secret: &str) -> Screen {
+    let mut screen = Screen::default();
+    screen.watch(&Arc::new(ArcSwap::from_pointee(Scanner::new(&[secret.as_bytes()]).unwrap())));
+    screen
+}
+
+/// What comes out of `filter`, and how it ended.
+fn pass(mut filter: Filter, screen: &Screen, chunks: &[&[u8]]) -> (Vec<u8>, Result<(), Broken>) {
+    let (mut released, mut chunks) = (Vec::new(), chunks.iter());
+    loop {
+        match filter.next(screen) {
+            Ok(Output::Release(data)) => released.extend(data),
+            Ok(Output::NeedsInput) => match chunks.next() {
+                Some(chunk) => filter.give(screen, Bytes::copy_from_slice(chunk), false),
+                None => filter.give(screen, Bytes::new(), true),
+            },
+            end => return (released, end.map(drop)),
+        }
+    }
+}
+
+fn mask_of(length: usize) -> String {
+    format!("{:x<length$}", "REDACTED")
+}
+
+fn gzip(text: &[u8], level: Compression) -> Vec<u8> {
+    let mut encoder = write::GzEncoder::new(Vec::new(), level);
+    encoder.write_all(text).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_spelling_is_masked_at_every_split() {
+    for secret in [SECRET, "pass word \"%25\\n\\\\", "pässwörd-\u{1F511}"] {
+        let screen = screen_for(secret);
+        let each_byte = |spell: fn(u8) -> String| secret.bytes().map(spell).collect::<String>();
+        let json = serde_json::to_string(secret).unwrap();
+        let json = &json[1..json.len() - 1];
+        let percent = utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string();
+        let ascii_json = json.encode_utf16().map(|unit| match u8::try_from(unit) {
+            Ok(byte @ ..0x80) => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        });
+        for spelling in [
+            secret.into(),
+            percent.replace("%20", "+"),
+            percent,
+            json.into(),
+            json.replace('/', "\\/").replace('+', "\\u002B"),
+            ascii_json.collect(),
+            each_byte(|byte| format!("%{byte:02x}")),
+            each_byte(|byte| format!("{byte:02x}")),
+            each_byte(|byte| format!("{byte:02X}")),
+        ] {
+            let text = format!("a\n{spelling}\nb").into_bytes();
+            for split in 0..text.len() {
+                let (released, _) = pass(Filter::new(None, false), &screen, &[&text[..split], &text[split..]]);
+                let expected = format!("a\n{}\nb", mask_of(spelling.len()));
+                assert_eq!(String::from_utf8_lossy(&released), expected, "{spelling} at {split}");
+            }
+        }
+    }
+}
+
+#[test]
+fn base64_keeps_no_bit_of_the_secret_at_any_alignment() {
+    let other = "Z".repeat(SECRET.len() - 1) + "\x7f";
+    for alphabet in [STANDARD, URL_SAFE] {
+        for user in ["abc:", "abcd:", "abcde:"] {
+            let masked = |secret: &str| screen_for(secret).mask(alphabet.encode(format!("{user}{secret}!")).as_bytes());
+            assert!(masked(SECRET).is_some());
+            assert_eq!(masked(SECRET), masked(&other), "{user}");
+        }
+    }
+}
+
+#[test]
+fn any_split_gives_the_result_of_the_whole() {
+    let screen = screen_for("abababab");
+    let pieces = ["ab", "abab", "a", " ", "%61", "\\u0062", "YWJhYmFiYWI", "6162", &"c".repeat(1021)];
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..300 {
+        let text: Vec<u8> = (0..30).flat_map(|_| random.choice(pieces).unwrap().bytes()).collect();
+        let chunks: Vec<_> = text.chunks(random.usize(1..200)).collect();
+        let whole = screen.mask(&text).unwrap_or_else(|| text.clone());
+        assert_eq!(pass(Filter::new(None, false), &screen, &chunks).0, whole);
+    }
+}
+
+#[test]
+fn right_and_wrong_guesses_are_held_alike() {
+    let screen = screen_for(SECRET);
+    let released = |text: &'static str| screen::Masker::default().feed(&screen, text.into(), false);
+    assert_eq!(released("data: tok/en"), "data: ");
+    assert_eq!(released("data: xyz/ab"), "data: ");
+    assert_eq!(released("data: tok/en\n\n"), "data: tok/en\n\n");
+}
+
+#[test]
+fn compressed_bodies_are_decoded_and_masked() {
+    let padding = "filler ".repeat(20_000);
+    let text = format!("{padding}{SECRET} end").into_bytes();
+    let mut zlib = write::ZlibEncoder::new(Vec::new(), Compression::fast());
+    let mut bare = write::DeflateEncoder::new(Vec::new(), Compression::fast());
+    zlib.write_all(&text).unwrap();
+    bare.write_all(&text).unwrap();
+    let (front, back) = text.split_at(padding.len() + 5);
+    for (coding, coded) in [
+        (Coding::Gzip, [gzip(front, Compression::fast()), gzip(back, Compression::fast())].concat()),
+        (Coding::Deflate, zlib.finish().unwrap()),
+        (Coding::Deflate, bare.finish().unwrap()),
+        (Coding::Zstd, zstd::encode_all(&text[..], 3).unwrap()),
+    ] {
+        let decode = |chunks: &[&[u8]]| pass(Filter::new(Some(coding), false), &screen_for(SECRET), chunks);
+        for size in [1, 100, coded.len()] {
+            let (released, end) = decode(&coded.chunks(size).collect::<Vec<_>>());
+            assert_eq!(end, Ok(()), "{coding:?}");
+            assert!(released == format!("{padding}{} end", mask_of(SECRET.len())).as_bytes(), "{coding:?}");
+        }
+        assert_eq!(decode(&[&coded[..coded.len() - 3]]).1, Err(Broken::BadCoding), "{coding:?}");
+    }
+}
+
+#[test]
+fn a_stored_object_passes_unchanged_or_stops_before_the_secret() {
+    let relay = |text: String| {
+        let coded = gzip(text.as_bytes(), Compression::none());
+        let chunks: Vec<_> = coded.chunks(1000).collect();
+        (pass(Filter::new(Some(Coding::Gzip), true), &screen_for(SECRET), &chunks), coded)
+    };
+    let padding = "filler ".repeat(100_000);
+    let (outcome, coded) = relay(padding.clone());
+    assert!(outcome == (coded, Ok(())));
+    let ((released, end), _) = relay(format!("{padding}{SECRET}{padding}"));
+    assert_eq!(end, Err(Broken::SecretInStoredObject));
+    assert!((1..padding.len()).contains(&released.len()));
+}
+
+#[test]
+fn a_header_named_after_the_secret_is_dropped() {
+    let mut fields = HeaderMap::new();
+    fields.insert("x-mixedcasetoken", "1".parse().unwrap());
+    fields.insert("x-echo", "is MixedCaseToken.".parse().unwrap());
+    assert!(screen_for("MixedCaseToken").mask_fields(&mut fields));
+    assert_eq!(format!("{fields:?}"), r#"{"x-echo": "is REDACTEDxxxxxx."}"#);
+}
+
+#[test]
+fn only_readable_codings_are_offered() {
+    for (offered, forwarded) in [("gzip,br", "gzip,br"), ("dcb, gzip;q=0.5", "gzip;q=0.5"), ("lz4", "identity")] {
+        let mut request = HeaderMap::from_iter([(header::ACCEPT_ENCODING, offered.parse().unwrap())]);
+        offer_readable_codings(&mut request);
+        assert_eq!(request[header::ACCEPT_ENCODING], forwarded);
+    }
+}

@@ -1,0 +1,138 @@
+//! One sandbox. Its identity is the sockets that were attached to it, never anything that it sends.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{self, SocketAddr},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::{
+    net::UdpSocket,
+    sync::{Notify, Semaphore},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Error, Gateway, dns,
+    dns::Addresses,
+    ingress::{self, Target},
+    pipeline::Redirects,
+    policy::Policy,
+    tls::{Authority, Leaves},
+    transport::Stream,
+    tunnel,
+};
+
+/// Tells where a captured connection was headed. `None` means that it came straight to the listener.
+pub type OriginalDestination = fn(BorrowedFd<'_>) -> io::Result<Option<SocketAddr>>;
+
+/// A sandbox, to which sockets can be attached. They are served until the gateway shuts down.
+pub struct Sandbox(pub(crate) Arc<Shared>);
+
+/// What the tasks of one sandbox share. Sandboxes share none of it with each other, apart from the CA.
+pub(crate) struct Shared {
+    policy: ArcSwap<Policy>,
+    pub(crate) updated: Notify,
+    pub(crate) addresses: Mutex<Addresses>,
+    pub(crate) authority: Arc<Authority>,
+    pub(crate) leaves: Leaves,
+    pub(crate) redirects: Redirects,
+    pub(crate) connections: Arc<Semaphore>,
+    /// Take no new work, and finish what is in flight.
+    pub(crate) draining: CancellationToken,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Sandbox {
+    pub(crate) fn new(gateway: &Gateway, policy: Policy) -> Self {
+        let settings = policy.settings.clone();
+        Self(Arc::new(Shared {
+            policy: ArcSwap::from_pointee(policy),
+            updated: Notify::new(),
+            addresses: Addresses::new(settings.network.synthetic_range.unwrap_or(dns::DEFAULT_RANGE)).into(),
+            authority: gateway.authority.clone(),
+            leaves: Leaves::default(),
+            redirects: Redirects::default(),
+            connections: Semaphore::new(settings.limits.connections).into(),
+            draining: gateway.draining.child_token(),
+            closing: gateway.closing.child_token(),
+            tasks: gateway.tasks.clone(),
+        }))
+    }
+
+    /// The variables that hold the sandbox's placeholders.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        self.0.policy().bindings.variables()
+    }
+
+    /// Serves connections that were redirected to `listener`. Those for port 53 are DNS.
+    pub fn attach_captured(&self, listener: net::TcpListener, original: OriginalDestination) -> Result<(), Error> {
+        ingress::listen(&self.0, listener, move |sandbox, tcp| {
+            let dialled = original(tcp.as_fd()).ok().flatten().filter(|&to| tcp.local_addr().ok() != Some(to));
+            ingress::route(sandbox, Stream::new(tcp), dialled.map_or(Target::Unknown, Target::Dialled))
+        })
+    }
+
+    /// Answers the DNS queries that arrive on `socket`.
+    pub fn attach_dns(&self, socket: net::UdpSocket) -> Result<(), Error> {
+        let socket = socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket));
+        self.0.spawn(dns::serve_udp(self.0.clone(), socket.map_err(Error::io("serve DNS"))?));
+        Ok(())
+    }
+
+    /// Serves CONNECT, plain HTTP and SOCKS5 on `listener`.
+    pub fn attach_proxy(&self, listener: net::TcpListener) -> Result<(), Error> {
+        ingress::listen(&self.0, listener, |sandbox, tcp| ingress::proxy(sandbox, Stream::new(tcp)))
+    }
+
+    /// Relays each connection on `listener`, which is inside the sandbox, to `port` of the host's loopback.
+    pub fn attach_host_port(&self, listener: net::TcpListener, port: u16) -> Result<(), Error> {
+        ingress::listen(&self.0, listener, move |sandbox, tcp| tunnel::to_host_port(sandbox, Stream::new(tcp), port))
+    }
+
+    /// Relays each connection on `listener`, which is on the host, to one that `connect` opens inside the sandbox.
+    /// `connect` may block.
+    pub fn publish(
+        &self,
+        listener: net::TcpListener,
+        connect: impl Fn() -> io::Result<net::TcpStream> + Clone + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let address = listener.local_addr().map_err(Error::io("publish a port"))?;
+        self.0.policy().settings.node.add_listener(address);
+        ingress::listen(&self.0, listener, move |sandbox, tcp| {
+            tunnel::from_published_port(sandbox, Stream::new(tcp), address, connect.clone())
+        })
+    }
+}
+
+impl Shared {
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    pub(crate) fn update(&self, policy: Policy) {
+        self.policy.store(policy.into());
+        self.updated.notify_waiters();
+    }
+
+    /// Stops listening, and cuts every connection.
+    pub(crate) fn close(&self) {
+        self.draining.cancel();
+        self.closing.cancel();
+    }
+
+    /// Runs `task` until it ends or the sandbox closes. A shutdown waits for it.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(task));
+    }
+
+    /// For a task that ends with its connection anyway.
+    pub(crate) fn spawn_stream(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+}

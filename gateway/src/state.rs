@@ -1,0 +1,129 @@
+//! The state directory. Any number of processes may share one, and no brokered secret is ever written to it.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use time::OffsetDateTime;
+
+use crate::{Error, random};
+
+/// The layout that this release writes, as the file `format` holds it.
+const FORMAT: &str = "1";
+/// The remedy for any stored format that this release does not know.
+pub(crate) const UPGRADE: &str = "Use the newer Tollkeep that wrote it, or choose another folder with --state-dir";
+
+/// The folder that holds the CA, the placeholders of fixed sandboxes and the default audit logs.
+#[derive(Debug, Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    /// `tollkeep` in `$XDG_STATE_HOME`, or in `~/.local/state`.
+    pub fn default_path() -> Result<PathBuf, Error> {
+        let base = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        Ok(base.or_else(|| Some(env::home_dir()?.join(".local/state"))).ok_or(Error::NoStateDir)?.join("tollkeep"))
+    }
+
+    /// Opens the folder, making it if need be.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let made = create_private(path).and_then(|()| path.canonicalize());
+        let state = Self(made.map_err(|error| Error::State {
+            path: path.into(),
+            cause: error.to_string(),
+            remedy: "Choose a folder that you can write to with --state-dir or TOLLKEEP_STATE_DIR",
+        })?);
+        let marker = state.0.join("format");
+        let _lock = state.lock()?;
+        match fs::read_to_string(&marker) {
+            Ok(format) if format.trim() == FORMAT => {}
+            Ok(_) => return Err(Error::State { path: marker, cause: "its format is unknown".into(), remedy: UPGRADE }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                write_atomically(&marker, format!("{FORMAT}\n").as_bytes())?;
+            }
+            Err(error) => return Err(Error::file("read", &marker)(error)),
+        }
+        Ok(state)
+    }
+
+    /// The folder's absolute path.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// A place for the log of one run, in a new folder whose name sorts by time.
+    pub fn new_run_log(&self) -> Result<PathBuf, Error> {
+        let now = OffsetDateTime::now_utc();
+        let (hour, minute, second) = now.to_hms();
+        let id = format!("{}T{hour:02}{minute:02}{second:02}Z-{}", now.date(), random::text(8)?);
+        Ok(self.folder(&format!("runs/{id}"))?.join("audit.jsonl"))
+    }
+
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf, Error> {
+        let path = self.0.join(name);
+        create_private(&path).map_err(Error::file("create", &path))?;
+        Ok(path)
+    }
+
+    /// Held, for moments, around any change that starts by reading. Dropping the file unlocks it.
+    pub(crate) fn lock(&self) -> Result<File, Error> {
+        let path = self.0.join("lock");
+        open_private(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::file("lock", &path))
+    }
+
+    /// Held for the life of the one `serve` that owns the fixed sandboxes.
+    pub(crate) fn claim_for_serving(&self) -> Result<File, Error> {
+        let path = self.0.join("serve.lock");
+        let file = open_private(&path).map_err(Error::file("lock", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::Error(error)) => Err(Error::file("lock", &path)(error)),
+            Err(TryLockError::WouldBlock) => Err(Error::State {
+                path: self.0.clone(),
+                cause: "another `tollkeep serve` is using it".into(),
+                remedy: "Stop that one, or give this one its own --state-dir",
+            }),
+        }
+    }
+}
+
+/// Replaces a file so that a crash leaves the old or the new one. The caller holds the state's lock.
+pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> Result<(), Error> {
+    let write = || {
+        let draft = path.with_added_extension("new");
+        let mut file = open_private(&draft)?;
+        file.set_len(0)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    };
+    write().map_err(Error::file("write", path))
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn create_private(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_format_is_refused_and_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        StateDir::open(folder.path()).unwrap();
+        let marker = folder.path().join("format");
+        assert_eq!(fs::read_to_string(&marker).unwrap(), "1\n");
+        fs::write(&marker, "2\n").unwrap();
+        assert!(StateDir::open(folder.path()).unwrap_err().to_string().contains("newer Tollkeep"));
+        assert_eq!(fs::read_to_string(&marker).unwrap(), "2\n");
+    }
+}

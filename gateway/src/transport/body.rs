@@ -1,0 +1,65 @@
+//! A body that is arriving, from a sandbox or an upstream, by either version of HTTP.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use thiserror::Error;
+
+/// Why a body stopped before its end. It carries nothing that a peer wrote.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Error)]
+#[error("{}", self.as_sentence())]
+pub(crate) enum Broken {
+    Sender,
+    Receiver,
+    BadCoding,
+    SecretInStoredObject,
+}
+
+impl Broken {
+    pub(crate) fn as_sentence(self) -> &'static str {
+        match self {
+            Self::Sender => "The body was malformed or cut short.",
+            Self::Receiver => "The receiver went away.",
+            Self::BadCoding => "The body's content coding was corrupt.",
+            Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
+        }
+    }
+}
+
+pub(crate) enum Inbound {
+    Http1(hyper::body::Incoming),
+    Http2(h2::RecvStream),
+}
+
+impl Body for Inbound {
+    type Data = Bytes;
+    type Error = Broken;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        match self.get_mut() {
+            Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(|_| Broken::Sender),
+            Self::Http2(stream) => {
+                let frame = match ready!(stream.poll_data(cx)) {
+                    Some(Ok(data)) => {
+                        // The window opens only as data is taken, which is the backpressure.
+                        Some(stream.flow_control().release_capacity(data.len()).map(|()| Frame::data(data)))
+                    }
+                    Some(Err(error)) => Some(Err(error)),
+                    None => ready!(stream.poll_trailers(cx)).map(|fields| fields.map(Frame::trailers)).transpose(),
+                };
+                Poll::Ready(frame).map_err(|_| Broken::Sender)
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(stream) => stream.is_end_stream(),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A connection of any kind, to which bytes that were read too early can be given back.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
+    /// Makes the peer see a failure, not a clean end, when this is dropped.
+    fn abort(&self);
+}
+
+impl Duplex for TcpStream {
+    fn abort(&self) {
+        // If this fails, the connection is gone already.
+        self.set_zero_linger().ok();
+    }
+}
+
+impl Duplex for tokio_rustls::server::TlsStream<Stream> {
+    fn abort(&self) {
+        self.get_ref().0.abort();
+    }
+}
+
+impl Duplex for tokio_rustls::client::TlsStream<TcpStream> {
+    fn abort(&self) {
+        self.get_ref().0.abort();
+    }
+}
+
+pub(crate) struct Stream {
+    unread: Bytes,
+    inner: Box<dyn Duplex>,
+}
+
+impl Stream {
+    pub(crate) fn new(inner: impl Duplex + 'static) -> Self {
+        Self { unread: Bytes::new(), inner: Box::new(inner) }
+    }
+
+    /// Makes `bytes` the next that are read.
+    pub(crate) fn unread(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.unread = [bytes, &self.unread].concat().into();
+        }
+    }
+
+    /// The bytes that were given back and not yet read again.
+    pub(crate) fn pending(&self) -> &[u8] {
+        &self.unread
+    }
+
+    pub(crate) fn abort(&self) {
+        self.inner.abort();
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let count = self.unread.len().min(buf.remaining());
+            buf.put_slice(&self.unread.split_to(count));
+            return Poll::Ready(Ok(()));
+        }
+        // Many peers close without TLS's closing alert. HTTP's own framing still shows a message that was cut short.
+        Pin::new(&mut self.inner).poll_read(cx, buf).map(|result| match result {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            result => result,
+        })
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}

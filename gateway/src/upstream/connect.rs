@@ -1,0 +1,92 @@
+//! Opens a new HTTP connection to a pinned upstream, verifying its certificate.
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use rustls::{CertificateError, pki_types::ServerName};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tollkeep_matchers::{Denial, Endpoint, Host, Scheme};
+
+use super::{Pinned, Upload, failed};
+use crate::{
+    settings::Settings,
+    transport::{CONNECTION_WINDOW, MAX_FIELDS, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream},
+};
+
+/// The head of one reply.
+const MAX_HEAD_BYTES: u32 = 256 * 1024;
+/// What a server is assumed to take until its settings arrive. RFC 9113 advises no fewer.
+const ASSUMED_STREAMS: usize = 100;
+
+pub(super) enum Sender {
+    Http1(http1::SendRequest<Upload>),
+    /// Each holder of the `Arc`, apart from the pool, is one stream.
+    Http2(h2::client::SendRequest<Bytes>, Arc<()>),
+}
+
+pub(super) async fn connect(
+    pinned: &Pinned<'_>,
+    scheme: Scheme,
+    settings: &Settings,
+) -> Result<(Sender, SocketAddr), Denial> {
+    let to = pinned.permit().endpoint();
+    let (tcp, address) = pinned.dial(settings).await?;
+    let (stream, http2) = match scheme {
+        Scheme::Http => (Stream::new(tcp), false),
+        Scheme::Https => {
+            let tls = verify(tcp, to, settings).await?;
+            let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            (Stream::new(tls), http2)
+        }
+    };
+    let sender = if http2 { start_http2(stream).await } else { start_http1(stream).await };
+    Ok((sender.ok_or_else(|| failed(to, "it closed the connection at once"))?, address))
+}
+
+async fn verify(tcp: TcpStream, to: &Endpoint, settings: &Settings) -> Result<TlsStream<TcpStream>, Denial> {
+    let untrusted = |cause: &str| Denial::UpstreamUntrusted { target: to.to_string(), cause: cause.into() };
+    let name = match &to.host {
+        Host::Address(address) => ServerName::from(*address),
+        Host::Name(name) => name.as_str().to_owned().try_into().map_err(|_| untrusted("TLS cannot carry its name"))?,
+    };
+    TlsConnector::from(settings.tls.clone()).connect(name, tcp).await.map_err(|error: io::Error| {
+        // The wording is ours, since a certificate's contents are the upstream's to choose.
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(flaw)) => untrusted(match flaw {
+                CertificateError::UnknownIssuer => "its issuer is unknown",
+                CertificateError::Expired | CertificateError::ExpiredContext { .. } => "it has expired",
+                CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => "it is not valid yet",
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+                    "it is for another name"
+                }
+                _ => "it is badly signed, malformed, or a CA's own certificate",
+            }),
+            _ => failed(to, "the TLS handshake did not complete"),
+        }
+    })
+}
+
+async fn start_http1(stream: Stream) -> Option<Sender> {
+    let mut builder = http1::Builder::new();
+    builder.max_headers(MAX_FIELDS).max_buf_size(MAX_HEAD_BYTES as usize);
+    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.ok()?;
+    tokio::spawn(connection);
+    Some(Sender::Http1(sender))
+}
+
+async fn start_http2(stream: Stream) -> Option<Sender> {
+    let mut builder = h2::client::Builder::new();
+    builder
+        .enable_push(false)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_max_send_streams(ASSUMED_STREAMS)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_send_buffer_size(SEND_BUFFER_BYTES);
+    let (sender, connection) = builder.handshake(stream).await.ok()?;
+    tokio::spawn(connection);
+    Some(Sender::Http2(sender, Arc::default()))
+}

@@ -1,0 +1,41 @@
+//! Everything beyond the gateway: looking a name up, vetting its addresses, connecting and sending.
+//!
+//! Only a permit can become [`Pinned`], only a pinned permit is dialled, and only that yields a [`Verified`] connection.
+
+mod address;
+mod connect;
+mod download;
+mod pin;
+mod pool;
+mod resolve;
+mod send;
+mod upload;
+mod vet;
+
+use std::{fmt::Display, time::Duration};
+
+use tollkeep_matchers::{Denial, Endpoint};
+
+pub(crate) use self::{
+    download::Download,
+    pin::Pinned,
+    pool::{Pool, Verified},
+    resolve::Resolver,
+    send::{OnInterim, Unsent},
+    upload::Upload,
+    vet::Node,
+};
+
+pub(crate) fn failed(to: &Endpoint, cause: impl Display) -> Denial {
+    Denial::UpstreamFailed { target: to.to_string(), cause: cause.to_string() }
+}
+
+/// Gives `reaching` the time that `limits.connect` allows.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    to: &Endpoint,
+    reaching: impl Future<Output = Result<T, Denial>>,
+) -> Result<T, Denial> {
+    let outcome = tokio::time::timeout(limit, reaching).await;
+    outcome.unwrap_or_else(|_| Err(Denial::UpstreamTimeout { target: to.to_string() }))
+}

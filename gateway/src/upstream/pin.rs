@@ -1,0 +1,119 @@
+//! Turns a permit into the addresses that may be dialled for it, and dials them. No other code opens a connection.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+use tollkeep_matchers::{Denial, Endpoint, Host, Permit};
+
+use super::{failed, vet::vet};
+use crate::settings::Settings;
+
+/// The addresses of one name that are tried.
+const MAX_ADDRESSES: usize = 16;
+/// How long one address has before the next is tried beside it, as RFC 8305 advises.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// Keeps a silent stream's entry alive in the NAT tables on its way.
+const KEEPALIVE: Duration = Duration::from_mins(1);
+
+/// A permit, and addresses for it that have just been vetted. There is at least one.
+pub(crate) struct Pinned<'p> {
+    permit: &'p Permit,
+    addresses: Vec<SocketAddr>,
+}
+
+impl<'p> Pinned<'p> {
+    pub(crate) async fn resolve(permit: &'p Permit, settings: &Settings) -> Result<Self, Denial> {
+        let to = permit.endpoint();
+        let mut answers = match &to.host {
+            Host::Address(address) => vec![*address],
+            Host::Name(name) => match settings.network.hosts.get(name) {
+                Some(fixed) => fixed.clone(),
+                None => Box::pin(settings.resolver.lookup(name)).await.map_err(|cause| failed(to, cause))?,
+            },
+        };
+        alternate_families(&mut answers);
+        let (mut addresses, mut refusal) = (Vec::new(), None);
+        for address in answers.into_iter().map(|ip| SocketAddr::new(ip.to_canonical(), to.port)) {
+            match vet(&to.host, address, &settings.network, &settings.node) {
+                Ok(()) => addresses.push(address),
+                Err(denial) => refusal = refusal.or(Some(denial)),
+            }
+        }
+        if addresses.is_empty() {
+            return Err(refusal.unwrap_or_else(|| failed(to, "its name has no address")));
+        }
+        addresses.truncate(MAX_ADDRESSES);
+        Ok(Self { permit, addresses })
+    }
+
+    /// For a port of the host's loopback that the operator opened by number.
+    pub(crate) fn host_port(permit: &'p Permit) -> Self {
+        let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+        Self { permit, addresses: loopback.map(|ip| SocketAddr::new(ip, permit.endpoint().port)).into() }
+    }
+
+    pub(super) fn permit(&self) -> &'p Permit {
+        self.permit
+    }
+
+    pub(super) fn includes(&self, address: SocketAddr) -> bool {
+        self.addresses.contains(&address)
+    }
+
+    /// Connects to whichever address answers first. If none does the host may have moved, so its name is looked up
+    /// and vetted once more.
+    pub(crate) async fn dial(&self, settings: &Settings) -> Result<(TcpStream, SocketAddr), Denial> {
+        let to = self.permit.endpoint();
+        let refusal = match (race(&self.addresses, to).await, &to.host) {
+            (Err(refusal), Host::Name(name)) => {
+                settings.resolver.forget(name);
+                refusal
+            }
+            (outcome, _) => return outcome,
+        };
+        match Self::resolve(self.permit, settings).await {
+            Ok(again) if again.addresses.iter().any(|&address| !self.includes(address)) => {
+                race(&again.addresses, to).await
+            }
+            _ => Err(refusal),
+        }
+    }
+}
+
+async fn race(addresses: &[SocketAddr], to: &Endpoint) -> Result<(TcpStream, SocketAddr), Denial> {
+    let (mut attempts, mut untried) = (JoinSet::new(), addresses.iter().copied());
+    let mut failure = None;
+    loop {
+        if let Some(address) = untried.next() {
+            attempts.spawn(connect(address));
+        }
+        match timeout(HEAD_START, attempts.join_next()).await {
+            Ok(Some(Ok(Ok(connected)))) => return Ok(connected),
+            Ok(Some(Ok(Err(error)))) => failure = failure.or(Some(error.kind())),
+            Ok(None) => return Err(failed(to, failure.unwrap_or(io::ErrorKind::NotConnected))),
+            Ok(Some(Err(_))) | Err(_) => {}
+        }
+    }
+}
+
+async fn connect(address: SocketAddr) -> io::Result<(TcpStream, SocketAddr)> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    Ok((stream, address))
+}
+
+/// IPv4 first, then by turns, so that one broken family costs a single head start.
+fn alternate_families(addresses: &mut [IpAddr]) {
+    let (mut v4, mut v6) = (0, 0);
+    addresses.sort_by_cached_key(|address| {
+        let rank = if address.is_ipv4() { &mut v4 } else { &mut v6 };
+        *rank += 1;
+        (*rank, address.is_ipv6())
+    });
+}

@@ -1,0 +1,170 @@
+//! One sandbox's open upstream connections. One is reused only for the same scheme, name and port, and only while its
+//! address is still among those just vetted.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    task::{Context, Waker},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tollkeep_matchers::{Denial, Endpoint, Permit, Scheme};
+
+use super::{
+    Pinned,
+    connect::{Sender, connect},
+};
+use crate::settings::Settings;
+
+/// Under the minute after which load balancers tend to drop a connection.
+const IDLE_FOR: Duration = Duration::from_secs(30);
+const MAX_IDLE_PER_ORIGIN: usize = 128;
+
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<HashMap<(Scheme, Endpoint), Arc<Origin>>>);
+
+#[derive(Default)]
+pub(super) struct Origin {
+    open: Mutex<Vec<Open>>,
+    /// Held while dialling, unless it holds `true`: the origin speaks HTTP/1. A burst then shares one HTTP/2 connection.
+    needs_many: tokio::sync::Mutex<bool>,
+}
+
+/// An idle HTTP/1 connection, or an HTTP/2 connection whether idle or not.
+struct Open {
+    sender: Sender,
+    address: SocketAddr,
+    used: Instant,
+}
+
+/// A connection to a vetted address of the permit's host, whose certificate verified if the scheme is https.
+pub(crate) struct Verified<'p> {
+    permit: &'p Permit,
+    pub(super) scheme: Scheme,
+    pub(super) sender: Sender,
+    pub(super) origin: Arc<Origin>,
+    pub(super) address: SocketAddr,
+}
+
+impl<'p> Verified<'p> {
+    pub(crate) fn permit(&self) -> &'p Permit {
+        self.permit
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Pool {
+    pub(crate) async fn connect<'p>(
+        self: &Arc<Self>,
+        pinned: &Pinned<'p>,
+        scheme: Scheme,
+        settings: &Settings,
+    ) -> Result<Verified<'p>, Denial> {
+        let permit = pinned.permit();
+        let origin = self.origin(scheme, permit.endpoint());
+        let (sender, address) = match origin.reuse(pinned).await {
+            Some(reused) => reused,
+            None => Box::pin(origin.open(pinned, scheme, settings)).await?,
+        };
+        Ok(Verified { permit, scheme, sender, origin, address })
+    }
+
+    fn origin(self: &Arc<Self>, scheme: Scheme, to: &Endpoint) -> Arc<Origin> {
+        let mut origins = self.0.lock();
+        if origins.is_empty() {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        }
+        origins.entry((scheme, to.clone())).or_default().clone()
+    }
+}
+
+impl Origin {
+    async fn open(
+        &self,
+        pinned: &Pinned<'_>,
+        scheme: Scheme,
+        settings: &Settings,
+    ) -> Result<(Sender, SocketAddr), Denial> {
+        let turn = Some(self.needs_many.lock().await).filter(|needs_many| !**needs_many && scheme == Scheme::Https);
+        if let Some(reused) = self.reuse(pinned).await {
+            return Ok(reused);
+        }
+        let (sender, address) = connect(pinned, scheme, settings).await?;
+        match (&sender, turn) {
+            (Sender::Http2(shared, streams), _) => self.keep(Sender::Http2(shared.clone(), streams.clone()), address),
+            (Sender::Http1(_), Some(mut needs_many)) => *needs_many = true,
+            (Sender::Http1(_), None) => {}
+        }
+        Ok((sender, address))
+    }
+
+    async fn reuse(&self, pinned: &Pinned<'_>) -> Option<(Sender, SocketAddr)> {
+        loop {
+            let (mut sender, address) = self.take(pinned)?;
+            let is_alive = match &mut sender {
+                Sender::Http1(sender) => sender.ready().await.is_ok(),
+                Sender::Http2(..) => true,
+            };
+            if is_alive {
+                return Some((sender, address));
+            }
+        }
+    }
+
+    fn take(&self, pinned: &Pinned<'_>) -> Option<(Sender, SocketAddr)> {
+        let mut open = self.open.lock();
+        let index = open.iter_mut().rposition(|open| pinned.includes(open.address) && open.has_room())?;
+        let found = open.get_mut(index)?;
+        if let Sender::Http2(shared, streams) = &found.sender {
+            found.used = Instant::now();
+            return Some((Sender::Http2(shared.clone(), streams.clone()), found.address));
+        }
+        let Open { sender, address, .. } = open.remove(index);
+        Some((sender, address))
+    }
+
+    pub(super) fn keep(&self, sender: Sender, address: SocketAddr) {
+        let mut open = self.open.lock();
+        if open.len() >= MAX_IDLE_PER_ORIGIN {
+            open.remove(0);
+        }
+        open.push(Open { sender, address, used: Instant::now() });
+    }
+}
+
+impl Open {
+    fn has_room(&mut self) -> bool {
+        match &mut self.sender {
+            Sender::Http1(sender) => !sender.is_closed(),
+            Sender::Http2(sender, streams) => {
+                let is_alive = matches!(
+                    sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+                    std::task::Poll::Ready(Ok(()))
+                );
+                is_alive && Arc::strong_count(streams) <= sender.current_max_send_streams()
+            }
+        }
+    }
+}
+
+/// Closes idle connections, and ends when the pool is empty. Streams in flight keep their connection by themselves.
+async fn sweep(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(IDLE_FOR / 2).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let mut origins = pool.0.lock();
+        origins.retain(|_, origin| {
+            let mut open = origin.open.lock();
+            open.retain(|open| open.used.elapsed() < IDLE_FOR);
+            !open.is_empty() || Arc::strong_count(origin) > 1
+        });
+        if origins.is_empty() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The real DNS lookup. It runs only for a request that has been allowed.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use hickory_proto::rr::{Name, RecordType};
+use hickory_resolver::{
+    TokioResolver,
+    config::{LookupIpStrategy, NameServerConfig, ResolverConfig},
+    net::runtime::TokioRuntimeProvider,
+};
+use tollkeep_matchers::HostName;
+
+/// The longest that an answer is reused, whatever its TTL.
+const MAX_TTL: Duration = Duration::from_mins(1);
+const MAX_NEGATIVE_TTL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Resolver {
+    servers: Vec<SocketAddr>,
+    /// Built at the first lookup, as many runs never make one.
+    client: OnceLock<Option<TokioResolver>>,
+}
+
+impl Resolver {
+    /// With no `servers`, it uses the system's.
+    pub(crate) fn new(servers: Vec<SocketAddr>) -> Self {
+        Self { servers, client: OnceLock::new() }
+    }
+
+    pub(super) async fn lookup(&self, name: &HostName) -> Result<Vec<IpAddr>, &'static str> {
+        let client = self.client().ok_or("no resolver is configured; set network.resolvers")?;
+        match client.lookup_ip(absolute(name).ok_or("its name cannot be looked up")?).await {
+            Ok(answer) => Ok(answer.iter().collect()),
+            Err(error) if error.is_no_records_found() => Err("its name has no address"),
+            Err(_) => Err("the lookup of its name got no answer"),
+        }
+    }
+
+    pub(super) fn forget(&self, name: &HostName) {
+        if let Some((client, name)) = self.client.get().and_then(Option::as_ref).zip(absolute(name)) {
+            client.clear_lookup_cache(name.clone(), RecordType::A);
+            client.clear_lookup_cache(name, RecordType::AAAA);
+        }
+    }
+
+    fn client(&self) -> Option<&TokioResolver> {
+        let build = || {
+            let mut builder = if self.servers.is_empty() {
+                TokioResolver::builder_tokio().ok()?
+            } else {
+                let config = ResolverConfig::from_name_servers(self.servers.iter().map(name_server).collect());
+                TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+            };
+            let options = builder.options_mut();
+            options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+            options.positive_max_ttl = Some(MAX_TTL);
+            options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
+            builder.build().ok()
+        };
+        self.client.get_or_init(build).as_ref()
+    }
+}
+
+fn name_server(address: &SocketAddr) -> NameServerConfig {
+    let mut server = NameServerConfig::udp_and_tcp(address.ip());
+    server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+    server
+}
+
+/// No search domain may turn a granted name into another one.
+fn absolute(name: &HostName) -> Option<Name> {
+    Name::from_labels(name.as_str().split('.').map(str::as_bytes)).ok()
+}

@@ -1,0 +1,132 @@
+//! A request's body on its way upstream.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use tokio::{
+    sync::Notify,
+    time::{Timeout, timeout},
+};
+
+use crate::{
+    broker,
+    transport::{Broken, Inbound, Progress, Sending},
+};
+
+/// How long a body waits for the upstream's 100 Continue. Clients wait about as long themselves.
+const CONTINUE_WAIT: Duration = Duration::from_secs(1);
+/// The most that is read before sending starts, and the most that is kept for sending again.
+const KEPT_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Upload {
+    body: Inbound,
+    pub(super) progress: Arc<Progress>,
+    /// Frames that were read already, and go first.
+    queued: VecDeque<Frame<Bytes>>,
+    /// Everything sent so far, while that is little and someone may want it again.
+    sent: Option<(Vec<Bytes>, usize)>,
+    go_ahead: Option<Arc<Notify>>,
+    waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
+}
+
+impl Upload {
+    /// With `expects_continue`, the body is not asked for until the upstream wants it.
+    pub(crate) fn new(body: Inbound, progress: Arc<Progress>, expects_continue: bool) -> Self {
+        if body.is_end_stream() {
+            progress.set_sending(Sending::Done);
+        }
+        let go_ahead = expects_continue.then(Arc::default);
+        Self { body, progress, queued: VecDeque::new(), sent: None, go_ahead, waiting: None }
+    }
+
+    /// Reads the chunks that have arrived already, so that a request that is malformed from the start never leaves.
+    pub(crate) async fn check_arrived_chunks(&mut self) -> Result<(), Broken> {
+        let is_chunked = matches!(&self.body, Inbound::Http1(body) if body.size_hint().exact().is_none());
+        let mut room = if is_chunked && self.go_ahead.is_none() { KEPT_BYTES } else { 0 };
+        while room > 0 {
+            // The connection decodes one frame each time that it runs.
+            tokio::task::yield_now().await;
+            let Poll::Ready(Some(frame)) = poll_fn(|cx| Poll::Ready(Pin::new(&mut self.body).poll_frame(cx))).await
+            else {
+                break;
+            };
+            let frame = frame?;
+            room = room.saturating_sub(size_of::<Frame<Bytes>>() + frame.data_ref().map_or(0, Bytes::len));
+            self.queued.push_back(frame);
+        }
+        Ok(())
+    }
+
+    /// What to notify when the upstream wants the body.
+    pub(super) fn go_ahead(&self) -> Option<Arc<Notify>> {
+        self.go_ahead.clone()
+    }
+
+    pub(super) fn keep_what_is_sent(&mut self, keep: bool) {
+        self.sent = keep.then(Default::default);
+    }
+
+    /// The body from its start again, if all that was sent has been kept.
+    pub(super) fn rewound(mut self) -> Option<Self> {
+        for data in self.sent.take()?.0.into_iter().rev() {
+            self.queued.push_front(Frame::data(data));
+        }
+        Some(self)
+    }
+
+    fn poll_go_ahead(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(go_ahead) = &self.go_ahead {
+            let wait = || Box::pin(timeout(CONTINUE_WAIT, go_ahead.clone().notified_owned()));
+            ready!(self.waiting.get_or_insert_with(wait).as_mut().poll(cx)).ok();
+            (self.go_ahead, self.waiting) = (None, None);
+        }
+        Poll::Ready(())
+    }
+
+    fn note(&mut self, frame: &mut Frame<Bytes>) {
+        if let Some(trailers) = frame.trailers_mut() {
+            broker::strip_trailers(trailers);
+        }
+        self.progress.add_sent(frame.data_ref().map_or(0, Bytes::len));
+        self.sent = self.sent.take().zip(frame.data_ref()).and_then(|((mut sent, bytes), data)| {
+            sent.push(data.clone());
+            Some((sent, bytes + size_of::<Bytes>() + data.len())).filter(|(_, bytes)| *bytes <= KEPT_BYTES)
+        });
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Broken;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        ready!(self.poll_go_ahead(cx));
+        let mut next = match self.queued.pop_front() {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => Pin::new(&mut self.body).poll_frame(cx),
+        };
+        let state = match &mut next {
+            Poll::Pending => Sending::WaitsForClient,
+            Poll::Ready(None) => Sending::Done,
+            Poll::Ready(Some(Err(_))) => Sending::Failed,
+            Poll::Ready(Some(Ok(frame))) => {
+                self.note(frame);
+                if frame.is_trailers() || self.is_end_stream() { Sending::Done } else { Sending::WaitsForUpstream }
+            }
+        };
+        self.progress.set_sending(state);
+        next
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.queued.is_empty() && self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,110 @@
+//! Whether one address may be dialled for one host.
+
+use std::{
+    net::{IpAddr, SocketAddr, UdpSocket},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use tollkeep_matchers::{Denial, Host};
+
+use super::address::{Class, classify, unwrapped};
+use crate::config::Network;
+
+/// How long a reading of the machine's interfaces is used.
+const INTERFACES_FRESH_FOR: Duration = Duration::from_secs(1);
+
+/// What the gateway knows about the machine that it runs on.
+#[derive(Default)]
+pub(crate) struct Node {
+    listeners: ArcSwap<Vec<SocketAddr>>,
+    interfaces: ArcSwapOption<(Instant, Vec<IpAddr>)>,
+}
+
+impl Node {
+    /// Shuts `listener` to every sandbox for as long as the gateway runs.
+    pub(crate) fn add_listener(&self, listener: SocketAddr) {
+        self.listeners
+            .rcu(|known| known.iter().copied().filter(|&a| a != listener).chain([listener]).collect::<Vec<_>>());
+    }
+
+    fn listens_on(&self, address: SocketAddr) -> bool {
+        let ip = unwrapped(address.ip());
+        self.listeners.load().iter().filter(|listener| listener.port() == address.port()).any(|listener| {
+            // A wildcard listener has every address that can be bound.
+            unwrapped(listener.ip()) == ip || (listener.ip().is_unspecified() && UdpSocket::bind((ip, 0)).is_ok())
+        })
+    }
+
+    /// If the interfaces cannot be listed, any address might be ours.
+    fn has_address(&self, ip: IpAddr) -> bool {
+        if let Some(known) = self.interfaces.load().as_ref().filter(|known| known.0.elapsed() < INTERFACES_FRESH_FOR) {
+            return known.1.contains(&ip);
+        }
+        let Ok(interfaces) = if_addrs::get_if_addrs() else { return true };
+        let known = Arc::new((Instant::now(), interfaces.iter().map(if_addrs::Interface::ip).collect::<Vec<_>>()));
+        self.interfaces.store(Some(known.clone()));
+        known.1.contains(&ip)
+    }
+}
+
+pub(super) fn vet(host: &Host, address: SocketAddr, network: &Network, node: &Node) -> Result<(), Denial> {
+    let ip = unwrapped(address.ip());
+    let opened = |exact_only: bool| {
+        network.private.iter().any(|(pattern, ranges)| {
+            pattern.matches(host) && (pattern.is_exact() || !exact_only) && ranges.iter().any(|net| net.contains(&ip))
+        })
+    };
+    let (class, can_be_opened) = match classify(ip) {
+        Class::Shut(class) => (class, false),
+        _ if node.listens_on(address) => ("one of Tollkeep's own listeners", false),
+        Class::Loopback if !opened(true) => ("a loopback address", true),
+        Class::Private(class) if !opened(false) => (class, true),
+        Class::Public if node.has_address(ip) && !opened(false) => ("an address of Tollkeep's own machine", true),
+        Class::Public | Class::Loopback | Class::Private(_) => return Ok(()),
+    };
+    Err(Denial::AddressBlocked { host: host.to_string(), class, can_be_opened })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether `address` passes for api.corp.example, when `pattern` has every address opened to it. Nothing is dialled.
+    fn passes(address: &str, pattern: &str) -> bool {
+        let everything = vec!["0.0.0.0/0".parse().unwrap(), "::/0".parse().unwrap()];
+        let network = Network { private: vec![(pattern.parse().unwrap(), everything)], ..Network::default() };
+        let node = Node::default();
+        node.add_listener("10.9.9.9:443".parse().unwrap());
+        let fresh = Instant::now() + Duration::from_hours(1);
+        node.interfaces.store(Some(Arc::new((fresh, vec!["93.184.216.9".parse().unwrap()]))));
+        let address = SocketAddr::new(address.parse().unwrap(), 443);
+        vet(&Host::parse("api.corp.example").unwrap(), address, &network, &node).is_ok()
+    }
+
+    #[test]
+    fn d6_d7_each_address_needs_the_right_opening() {
+        let public = "93.184.216.34 172.32.0.1 100.128.0.1 198.20.0.1 2606:2800::1 ::ffff:93.184.216.34 \
+            64:ff9b::93.184.216.34";
+        let private = "10.0.0.1 172.31.255.255 192.168.1.1 100.64.0.1 169.254.1.1 192.0.0.8 192.0.2.1 198.19.0.1 \
+            198.51.100.1 203.0.113.1 192.88.99.1 240.0.0.1 fd12::1 fe80::1 fec0::1 2001:db8::1 2001:2::1 3fff::1 \
+            5f00::1 100::1 ::ffff:10.0.0.1 64:ff9b::10.0.0.1 93.184.216.9 ::ffff:93.184.216.9";
+        let loopback = "127.0.0.1 127.9.9.9 ::1 ::ffff:127.0.0.1 64:ff9b::127.0.0.1";
+        let shut = "169.254.169.254 169.254.170.2 169.254.170.23 169.254.42.42 168.63.129.16 100.100.100.200 \
+            192.0.0.192 fd00:ec2::254 fd00:ec2::23 fd20:ce::254 fd00:c1::a9fe:a9fe ::ffff:169.254.169.254 \
+            64:ff9b::169.254.169.254 64:ff9b:1::1 ::169.254.169.254 ::ffff:0:10.0.0.1 2002:a9fe:a9fe::1 2001:0:1::1 \
+            0.0.0.0 0.1.2.3 :: 224.0.0.1 255.255.255.255 ff02::1 10.9.9.9 ::ffff:10.9.9.9";
+        for (addresses, expected) in [
+            (public, [true, true, true]),
+            (private, [false, true, true]),
+            (loopback, [false, false, true]),
+            (shut, [false, false, false]),
+        ] {
+            for address in addresses.split_whitespace() {
+                let got = ["other.example", "*.corp.example", "api.corp.example"].map(|open| passes(address, open));
+                assert_eq!(got, expected, "{address}");
+            }
+        }
+    }
+}
