@@ -84,7 +84,7 @@ impl<'w> Gateway<'w> {
 
     /// Any sandbox of `serve`, set up from what `tollkeep sandbox env` prints.
     pub fn named(&self, name: &str, way: Way, address: &str) -> Sandbox {
-        let printed = self.world.tollkeep(&["sandbox", "env", name, "--config", "../etc/config.yaml"]).exits(0).stdout;
+        let printed = self.world.tollkeep(&["sandbox", "env", name]).exits(0).stdout;
         let pair = |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let env: BTreeMap<String, String> = printed.lines().map(|line| pair(line).expect("NAME=value")).collect();
         let roots = Roots::from_pem(&fs::read_to_string(&env["SSL_CERT_FILE"]).unwrap());

@@ -28,6 +28,17 @@ fn sandbox_env_prints_what_a_sandbox_needs() {
 }
 
 #[test]
+fn sandbox_env_works_before_the_first_start() {
+    isolated(|world| {
+        world.write_serve_setup(&BROKERED.into());
+        let early = world.tollkeep(&["sandbox", "env", "proxied", "--config", "../etc/config.yaml"]).exits(0).stdout;
+        let gateway = world.serve(BROKERED);
+        assert_eq!(world.tollkeep(&["sandbox", "env", "proxied"]).exits(0).stdout, early);
+        gateway.sandbox().send(request("GET api.example.com/").with_token()).ok();
+    });
+}
+
+#[test]
 fn a_restart_keeps_placeholders_the_ca_and_the_log() {
     isolated(|world| {
         let mut first = world.serve(BROKERED);
