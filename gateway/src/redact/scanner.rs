@@ -19,7 +19,7 @@ pub(crate) struct Scanner {
     /// For each anchor, the needles that may begin with it.
     candidates: Vec<Vec<usize>>,
     hold_bytes: usize,
-    only_token_characters: bool,
+    alphabet: Alphabet,
 }
 
 impl Scanner {
@@ -37,7 +37,7 @@ impl Scanner {
             anchors: Some(AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(by_anchor.keys())?),
             candidates: by_anchor.into_values().collect(),
             hold_bytes: ((longest + 2) * MAX_GROWTH).next_power_of_two().max(MIN_HOLD_BYTES),
-            only_token_characters: values.iter().all(|value| value.iter().copied().all(is_token_character)),
+            alphabet: values.iter().copied().flatten().copied().map(Alphabet::of).max().unwrap_or_default(),
         })
     }
 
@@ -59,13 +59,30 @@ impl Scanner {
     /// How many final bytes of `text` could be the start of an occurrence. The answer depends on the class of their
     /// characters alone, never on whether they match: otherwise a sandbox could guess the secret byte by byte.
     pub(super) fn undecided_tail(&self, text: &[u8]) -> usize {
-        let could_belong =
-            |byte: u8| if self.only_token_characters { is_token_character(byte) } else { !byte.is_ascii_control() };
-        text.iter().rev().take(self.hold_bytes).take_while(|&&byte| could_belong(byte)).count()
+        text.iter().rev().take(self.hold_bytes).take_while(|&&byte| Alphabet::of(byte) <= self.alphabet).count()
     }
 }
 
-/// What ordinary tokens, and all their encodings, are made of.
-fn is_token_character(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'~' | b'+' | b'/' | b'=' | b':' | b'%' | b'\\')
+/// Sets of characters, each holding the one before. A scanner takes the smallest that has all of its secret.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Alphabet {
+    /// What ordinary tokens, and all their encodings, are made of.
+    #[default]
+    Token,
+    Password,
+    Text,
+    /// No secret holds a control character.
+    Any,
+}
+
+impl Alphabet {
+    fn of(byte: u8) -> Self {
+        match byte {
+            b'-' | b'_' | b'.' | b'~' | b'+' | b'/' | b'=' | b':' | b'%' | b'\\' => Self::Token,
+            _ if byte.is_ascii_alphanumeric() => Self::Token,
+            _ if byte.is_ascii_graphic() && byte != b'"' => Self::Password,
+            _ if byte.is_ascii_control() => Self::Any,
+            _ => Self::Text,
+        }
+    }
 }
