@@ -23,6 +23,7 @@ mod identity;
 mod limits;
 mod parsing;
 mod redaction;
+mod sandboxed;
 mod secrets;
 mod serve;
 mod tunnels;
