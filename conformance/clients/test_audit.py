@@ -29,13 +29,13 @@ with contextlib.suppress(ConnectionResetError):
 
 
 def test_an_allowed_request_and_its_lookup(tollkeep, upstream):
-    tollkeep.run(BROKERED, FETCH["curl"] + "?signature=confidential")
+    tollkeep.run(BROKERED, FETCH["curl"] + "?search=confidential")
     assert upstream.credentials() == [TOKEN]
     [event] = tollkeep.events(ocsf.HTTP)
     assert event["action_id"] == ocsf.ALLOWED
     assert (event["http_request"]["http_method"], event["http_response"]["code"]) == ("GET", 200)
     assert event["dst_endpoint"].items() >= {"hostname": "api.example.com", "ip": ADDRESS, "port": 443}.items()
-    assert "signature" in event["http_request"]["url"]["query_string"]
+    assert "search" in event["http_request"]["url"]["query_string"]
     assert "confidential" not in json.dumps(event)
     assert {lookup["query"]["hostname"] for lookup in tollkeep.events(ocsf.DNS)} == {"api.example.com"}
 

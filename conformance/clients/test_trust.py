@@ -86,10 +86,12 @@ def test_the_bundle_is_the_systems_roots_and_one_ca_that_outlives_a_run(tollkeep
         return {"".join(body.split()) for body in re.findall(r"BEGIN CERTIFICATE-+([^-]+)", text)}
 
     first, second = (certificates(tollkeep.run(BROKERED, 'cat "$SSL_CERT_FILE"').stdout) for _ in range(2))
-    system = certificates(SYSTEM_ROOTS.read_text())
+    [ca] = certificates(tollkeep.run(BROKERED, 'cat "$(dirname "$SSL_CERT_FILE")/ca.pem"').stdout)
+    # The system's folder may hold certificates that its bundle lacks.
+    folder = certificates("".join(path.read_text() for path in SYSTEM_ROOTS.parent.iterdir() if path.is_file()))
     assert first == second
-    assert first > system
-    assert len(first - system) == 1
+    assert first >= certificates(SYSTEM_ROOTS.read_text())
+    assert first - folder == {ca}
 
 
 def test_a_burst_of_connections_is_served_with_one_certificate(tollkeep):
@@ -111,12 +113,14 @@ def only_the_upstreams_ca(tollkeep, network):
     host(f"cp {network.ca_file} own.pem", tollkeep.work)
     host("keytool -importcert -noprompt -file own.pem -keystore own.p12 -storepass unused 2>&1", tollkeep.work)
     return """
-        export SSL_CERT_FILE=own.pem CURL_CA_BUNDLE=own.pem REQUESTS_CA_BUNDLE=own.pem
+        export SSL_CERT_FILE=own.pem CURL_CA_BUNDLE=own.pem REQUESTS_CA_BUNDLE=own.pem NODE_EXTRA_CA_CERTS=own.pem
         export JAVA_TOOL_OPTIONS='-Djavax.net.ssl.trustStore=own.p12 -Djavax.net.ssl.trustStorePassword=unused'
     """
 
 
-@pytest.mark.parametrize(("client", "status"), [("curl", 60), ("requests", 1), ("java-URLConnection", 1)])
+@pytest.mark.parametrize(
+    ("client", "status"), [("curl", 60), ("requests", 1), ("node-fetch", 1), ("java-URLConnection", 1)]
+)
 def test_a_rejected_certificate_is_audited_with_the_remedy(tollkeep, upstream, only_the_upstreams_ca, client, status):
     upstream.serve("api.example.com")
     output = tollkeep.run(BROKERED, only_the_upstreams_ca + FETCH[client], status)
@@ -137,13 +141,16 @@ def test_a_pinned_key_needs_a_tunnel(tollkeep, upstream):
     curl = f"curl -sSf --pinnedpubkey sha256//{base64.b64encode(hashlib.sha256(key).digest()).decode()} {URL}"
 
     tollkeep.run("--allow api.example.com", curl, status=90)
+    [abandoned] = tollkeep.events(ocsf.NETWORK)
+    assert abandoned["dst_endpoint"]["hostname"] == "api.example.com"
+    assert "tunnel: tls" in abandoned["status_detail"]
     assert upstream.requests == []
 
     tollkeep.write("grant.yaml", TUNNEL)
     assert json.loads(tollkeep.run("--grant grant.yaml", curl).stdout) == {"credential": ""}
     assert [request.path for request in upstream.requests] == ["/user"]
-    destinations = [event["dst_endpoint"] for event in tollkeep.events(ocsf.NETWORK, action_id=ocsf.ALLOWED)]
-    assert {(to["hostname"], to["ip"], to["port"]) for to in destinations} == {("api.example.com", ADDRESS, 443)}
+    [tunnel] = [event for event in tollkeep.events(ocsf.NETWORK, action_id=ocsf.ALLOWED) if event != abandoned]
+    assert tunnel["dst_endpoint"].items() >= {"hostname": "api.example.com", "ip": ADDRESS, "port": 443}.items()
 
 
 @pytest.mark.parametrize("client", ["requests", "node-fetch", "java-HttpClient"])
