@@ -65,6 +65,11 @@ fn needs_escape(c: char) -> bool {
     matches!(c, '<' | '>') || is_invisible(c)
 }
 
+/// Like [`is_invisible`], but for prose, where a joiner or a variation selector is part of a word or an emoji.
+pub(crate) fn is_stray(c: char) -> bool {
+    is_invisible(c) && !matches!(c, '\u{200C}' | '\u{200D}' | '\u{FE0E}' | '\u{FE0F}')
+}
+
 /// Controls, and characters that draw nothing or rearrange their neighbours.
 pub(crate) fn is_invisible(c: char) -> bool {
     c.is_control()

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// Shorter runs are mostly words, versions and dates.
 const MIN_TOKEN: usize = 20;
+/// After a vendor's prefix, less is enough.
+const MIN_BODY: usize = 12;
 const TOKEN_PREFIXES: [&str; 9] = ["ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "sk-", "sk_", "xox", "AKIA"];
 /// Keys whose values a snippet leaves out.
 const SENSITIVE_KEYS: [&str; 7] = ["from", "value", "token", "password", "authorization", "api-key", "api_key"];
@@ -15,8 +17,10 @@ const SENSITIVE_KEYS: [&str; 7] = ["from", "value", "token", "password", "author
 pub fn looks_like_a_token(word: &str) -> bool {
     let has_digit = |part: &str| part.contains(|c: char| c.is_ascii_digit());
     let is_random = |part: &str| part.len() >= MIN_TOKEN && has_digit(part) && part.contains(char::is_alphabetic);
+    // `github_pat_readonly` is a name.
+    let is_body = |rest: &str| rest.len() >= MIN_BODY && (has_digit(rest) || rest.contains(char::is_uppercase));
     word.split(['-', '_']).any(is_random)
-        || word.len() >= 12 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        || TOKEN_PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix)).any(is_body)
 }
 
 /// The words of `text` that look like tokens, and the user info of its URLs.

@@ -175,7 +175,7 @@ impl Node {
 
     /// The name of a rule, a secret or a sandbox.
     pub fn name(&self) -> Result<&str, Problem> {
-        let text = self.text()?;
+        let text = self.text()?.trim();
         let is_legal = text.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'_' | b'-'));
         if is_legal && text.len() <= MAX_NAME && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
             return Ok(text);

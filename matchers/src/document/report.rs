@@ -9,6 +9,8 @@ use crate::text::is_invisible;
 
 /// More errors than this scroll the first one away, and mostly repeat it.
 const MAX_SHOWN: usize = 20;
+/// Reading may stop after this many, so that a huge wrong file is refused quickly.
+const MAX_SOUGHT: usize = 1000;
 /// How many characters a snippet shows on each side of the problem's start. JSON often comes as one long line.
 const CONTEXT: usize = 70;
 /// In characters. A message may quote its file.
@@ -148,6 +150,10 @@ impl Report {
         !self.errors.is_empty()
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.errors.len() >= MAX_SOUGHT
+    }
+
     /// Each warning, worded. Every one starts with `warning: `.
     pub fn warnings(&self) -> Vec<String> {
         render(&self.warnings, &Level::WARNING, "warning")
@@ -163,5 +169,6 @@ impl fmt::Display for Report {
 fn render(problems: &[Problem], level: &Level<'static>, label: &str) -> Vec<String> {
     let more = problems.len().saturating_sub(MAX_SHOWN);
     let shown = problems.iter().take(MAX_SHOWN).map(|problem| problem.render(level.clone()));
-    shown.chain((more > 0).then(|| format!("{label}: {more} more are not shown"))).collect()
+    let about = if problems.len() >= MAX_SOUGHT { "at least " } else { "" };
+    shown.chain((more > 0).then(|| format!("{label}: {about}{more} more are not shown"))).collect()
 }

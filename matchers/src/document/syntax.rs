@@ -3,7 +3,7 @@
 use serde_saphyr::granit_parser::{ErrorKind, ScanError};
 
 use super::{Problem, source::Place};
-use crate::text::is_invisible;
+use crate::text::is_stray;
 
 const CURLY_QUOTES: [char; 6] = ['“', '”', '‘', '’', '„', '«'];
 
@@ -23,6 +23,9 @@ pub(super) fn explain(error: &ScanError, file: &Place) -> Problem {
             .at(at..at + value.len())
             .problem("an unquoted `*` starts a YAML alias, and there is no such anchor")
             .help(format!("put the value in quotes: \"{value}\""));
+    }
+    if line.trim_start().starts_with("```") {
+        return place.problem("this is a Markdown code fence").help("remove the lines that start with ```");
     }
     if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
         return place.problem("the file nests too deeply").help("check that it is the right file");
@@ -73,5 +76,5 @@ fn pasted_character(text: &str, place: &Place) -> Option<Problem> {
 }
 
 fn is_odd_space(c: char) -> bool {
-    !c.is_ascii() && (c.is_whitespace() || is_invisible(c))
+    !c.is_ascii() && (c.is_whitespace() || is_stray(c))
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Grant,
-    rule::{Effect, Rule, Tunnel},
+    rule::{Effect, Rule, Tunnel, sorted},
 };
 use crate::{document::spell_duration, inert};
 
@@ -82,7 +82,7 @@ impl Rule {
             default_ports: self.effect == Effect::Allow && self.ports.is_empty() && schemes.len() > 1,
             scheme: schemes,
             host: sorted(self.hosts.iter().map(ToString::to_string)),
-            port: sorted(ports.into_iter()),
+            port: sorted(ports),
             methods: sorted(self.methods.iter().map(ToString::to_string)),
             path: sorted(self.paths.iter().map(ToString::to_string)),
             query: self.query.iter().map(|each| (each.key.to_string(), each.condition.to_string())).collect(),
@@ -93,13 +93,6 @@ impl Rule {
             ranges: self.ranges.then_some("allow"),
         }
     }
-}
-
-fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut items: Vec<T> = items.collect();
-    items.sort_unstable();
-    items.dedup();
-    items
 }
 
 impl Summary {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     HostPattern, RuleName,
     document::{Fields, Node, Problem, Report, closest},
-    text::is_invisible,
+    text::is_stray,
     value::RegexBudget,
 };
 
@@ -61,6 +61,9 @@ impl Draft {
         let mut budget = RegexBudget::default();
         for (key, effect) in [("allow", Effect::Allow), ("deny", Effect::Deny)] {
             for (index, node) in fields.get(key).map(Node::items).unwrap_or_default().iter().enumerate() {
+                if report.is_full() {
+                    break;
+                }
                 let rule = read::rule(node, RuleName(format!("{key}[{index}]").into()), effect, &mut budget);
                 report.keep(rule.and_then(|rule| draft.add(rule, node)));
             }
@@ -133,7 +136,7 @@ impl Draft {
 
 fn grant_name(node: &Node) -> Result<String, Problem> {
     let name = node.text()?.trim();
-    if name.is_empty() || name.chars().count() > MAX_NAME || name.contains(is_invisible) {
+    if name.is_empty() || name.chars().count() > MAX_NAME || name.contains(is_stray) {
         return Err(node.problem("this is not a valid name").help("use one line of up to 128 visible characters"));
     }
     Ok(name.into())

@@ -1,6 +1,10 @@
 //! Finds the few rules that could match, by host and then by the literal start of the path.
 
-use std::{cmp::Reverse, collections::HashMap, net::IpAddr};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 
@@ -20,7 +24,7 @@ pub(super) struct RuleSet {
     /// In an order that depends on what they say, not on where they stood.
     rules: Vec<Rule>,
     by_suffix: HashMap<Box<str>, Bucket>,
-    by_range: HashMap<IpNet, Bucket>,
+    by_range: BTreeMap<IpNet, Bucket>,
     /// The prefix lengths that occur in `by_range`.
     range_lengths: Vec<u8>,
     any_host: Bucket,
@@ -103,14 +107,10 @@ impl RuleSet {
         lists.flatten().filter_map(|entry| self.resolve(entry, host))
     }
 
-    /// The first rule that shares a host with `pattern` and is `wanted`.
-    pub(super) fn overlapping(&self, pattern: &HostPattern, wanted: impl Fn(&Rule) -> bool) -> Option<&Rule> {
-        match pattern.exact() {
-            Some(host) => self.rules.get(self.for_host(&host).find(|(_, rule)| wanted(rule))?.0),
-            None => self.rules.iter().find(|rule| {
-                (rule.hosts.is_empty() || rule.hosts.iter().any(|host| host.overlaps(pattern))) && wanted(rule)
-            }),
-        }
+    pub(super) fn overlaps(&self) -> Overlaps<'_> {
+        let mut by_ending: Vec<_> = self.by_suffix.iter().map(|(suffix, bucket)| (backwards(suffix), bucket)).collect();
+        by_ending.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        Overlaps { set: self, by_ending }
     }
 
     fn buckets<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Bucket> {
@@ -138,4 +138,41 @@ impl Bucket {
         self.by_path.entry(prefix.key().into()).or_default().push(entry);
         self.depth = self.depth.max(prefix.segments().count());
     }
+}
+
+/// Finds rules by a whole pattern, for the checks at load.
+pub(super) struct Overlaps<'a> {
+    set: &'a RuleSet,
+    /// Sorted, so that the names under one domain stand together.
+    by_ending: Vec<(String, &'a Bucket)>,
+}
+
+impl<'a> Overlaps<'a> {
+    /// A rule that shares a host with `pattern` and is `wanted`.
+    pub(super) fn find(&self, pattern: &HostPattern, wanted: impl Fn(&Rule) -> bool) -> Option<&'a Rule> {
+        let inner: Vec<&Bucket> = match pattern.anchor() {
+            _ if pattern.is_exact() => Vec::new(),
+            Anchor::Suffix(suffix) => {
+                let ending = backwards(suffix) + ".";
+                let later = self.by_ending.iter().skip(self.by_ending.partition_point(|(key, _)| *key < ending));
+                later.take_while(|(key, _)| key.starts_with(&ending)).map(|(_, bucket)| *bucket).collect()
+            }
+            Anchor::Range(range) => self
+                .set
+                .by_range
+                .range(range..)
+                .take_while(|(own, _)| range.contains(*own))
+                .map(|(_, bucket)| bucket)
+                .collect(),
+        };
+        let sample = pattern.sample();
+        self.set.buckets(&sample).chain(inner).flat_map(|bucket| &bucket.all).find_map(|entry| {
+            let rule = self.set.rules.get(entry.rank)?;
+            (wanted(rule) && rule.hosts.get(entry.host).is_none_or(|host| host.overlaps(pattern))).then_some(rule)
+        })
+    }
+}
+
+fn backwards(name: &str) -> String {
+    name.chars().rev().collect()
 }

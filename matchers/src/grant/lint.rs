@@ -5,6 +5,7 @@
 use super::{
     Grant,
     draft::Places,
+    index::Overlaps,
     rule::{Effect, Rule},
 };
 use crate::{
@@ -17,12 +18,12 @@ use crate::{
 const MAX_COMPARED: usize = 64;
 
 pub(super) fn check_tunnels(grant: &Grant, places: &Places, report: &mut Report) {
+    let (allowing, denying) = (grant.allow.overlaps(), grant.deny.overlaps());
     for rule in grant.allow.rules() {
         let (Some(kind), Some(node)) = (rule.tunnel, places.get(&rule.name)) else { continue };
         let conflict = rule.hosts.iter().find_map(|host| {
-            let inspected = grant.allow.overlapping(host, |other| other.tunnel.is_none() && share_a_port(rule, other));
-            let blinded =
-                || grant.deny.overlapping(host, |deny| deny.refuses_tunnel(kind).is_none() && share_a_port(rule, deny));
+            let inspected = allowing.find(host, |other| other.tunnel.is_none() && share_a_port(rule, other));
+            let blinded = || denying.find(host, |deny| deny.refuses_tunnel(kind).is_none() && share_a_port(rule, deny));
             Some((host, inspected.or_else(blinded)?))
         });
         let Some((host, other)) = conflict else { continue };
@@ -41,11 +42,12 @@ pub(super) fn check_tunnels(grant: &Grant, places: &Places, report: &mut Report)
 }
 
 pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
+    let allowing = grant.allow.overlaps();
     let mut problems: Vec<Problem> = Vec::new();
     for rule in grant.allow.rules().iter().chain(grant.deny.rules()) {
         let found = match rule.effect {
             Effect::Allow => denied(grant, rule).or_else(|| redundant(grant, rule)).or_else(|| odd_port(rule)),
-            Effect::Deny => idle(grant, rule),
+            Effect::Deny => idle(&allowing, rule),
         };
         if let Some((message, help)) = found.or_else(|| template(rule)) {
             problems.extend(places.get(&rule.name).map(|node| node.problem(message).help(help)));
@@ -78,7 +80,8 @@ fn denied(grant: &Grant, rule: &Rule) -> Finding {
 
 fn redundant(grant: &Grant, rule: &Rule) -> Finding {
     let (host, prefix) = (rule.hosts.first()?.sample(), [rule.path_prefix()]);
-    let mut candidates = grant.allow.for_path(&host, || &prefix).take(MAX_COMPARED);
+    let mut candidates =
+        grant.allow.for_path(&host, || &prefix).take(MAX_COMPARED).filter(|(_, other)| other.name != rule.name);
     // Of two equal rules, only one is redundant.
     let (_, wider) =
         candidates.find(|(_, other)| subsumes(other, rule) && (other.name < rule.name || !subsumes(rule, other)))?;
@@ -87,8 +90,8 @@ fn redundant(grant: &Grant, rule: &Rule) -> Finding {
     Some((message, "a narrow allow rule does not restrict a broad one: remove one of them, or use a deny rule"))
 }
 
-fn idle(grant: &Grant, deny: &Rule) -> Finding {
-    let meets = |host: &HostPattern| grant.allow.overlapping(host, |rule| share_a_port(rule, deny)).is_some();
+fn idle(allowing: &Overlaps<'_>, deny: &Rule) -> Finding {
+    let meets = |host: &HostPattern| allowing.find(host, |rule| share_a_port(rule, deny)).is_some();
     let message = || format!("the rule {} is dead: no allow rule has its host and port", deny.name);
     (!deny.hosts.is_empty() && !deny.hosts.iter().any(meets))
         .then(|| (message(), "whatever is not allowed is denied already: check the spelling, or remove the rule"))
@@ -124,8 +127,12 @@ fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
         && (wide.foreign_credentials || !narrow.foreign_credentials)
         && (wide.ranges || !narrow.ranges)
         && covers_requests(wide, narrow, &narrow.paths)
-        && wide.query.iter().all(|a| narrow.query.iter().any(|b| a.key == b.key && a.condition == b.condition))
-        && wide.headers.iter().all(|a| narrow.headers.iter().any(|b| a.name == b.name && a.condition == b.condition))
+        && all_among(&wide.query, &narrow.query, |a, b| a.key == b.key && a.condition == b.condition)
+        && all_among(&wide.headers, &narrow.headers, |a, b| a.name == b.name && a.condition == b.condition)
+}
+
+fn all_among<T>(some: &[T], others: &[T], same: fn(&T, &T) -> bool) -> bool {
+    some.len() <= MAX_COMPARED && some.iter().all(|a| others.iter().any(|b| same(a, b)))
 }
 
 /// `paths` are those of `narrow`, parsed as `wide` reads them.

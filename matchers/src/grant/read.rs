@@ -2,7 +2,7 @@
 
 use http::{Method, header};
 
-use super::rule::{Effect, Rule, Tunnel};
+use super::rule::{Effect, Rule, Tunnel, sorted};
 use crate::{
     RuleName, Scheme,
     document::{Fields, Node, Problem, closest, looks_like_a_token},
@@ -51,8 +51,8 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
         name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
         effect,
         hosts: fields.each("host", Node::host_pattern)?,
-        schemes: fields.each("scheme", |node| node.word(&[("https", Scheme::Https), ("http", Scheme::Http)]))?,
-        ports: fields.each("port", |node| node.integer(1..=u16::MAX))?,
+        schemes: sorted(fields.each("scheme", |node| node.word(&[("https", Scheme::Https), ("http", Scheme::Http)]))?),
+        ports: sorted(fields.each("port", |node| node.integer(1..=u16::MAX))?),
         methods: any_or_all(fields.each("methods", method)?),
         paths: fields.each("path", |node| path(node, effect))?,
         query: conditions(fields, "query", effect, budget, |key, condition| {
@@ -150,6 +150,6 @@ fn secret_name(node: &Node) -> Result<&str, Problem> {
     node.name().ok().filter(|name| !looks_like_a_token(name)).ok_or_else(|| {
         node.conceal();
         node.problem("this is not a secret's name")
-            .help("give a name that is defined under `secrets`, never the secret itself")
+            .help("give a name from `secrets`, made of A-Z a-z 0-9 . _ -, and never the secret itself")
     })
 }

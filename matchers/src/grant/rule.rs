@@ -43,6 +43,7 @@ pub(super) struct Rule {
     /// Empty only in a deny rule.
     pub(super) hosts: Vec<HostPattern>,
     pub(super) schemes: Vec<Scheme>,
+    /// Sorted.
     pub(super) ports: Vec<u16>,
     pub(super) methods: Vec<Method>,
     pub(super) paths: Vec<PathPattern>,
@@ -122,12 +123,15 @@ impl Rule {
             && if self.ports.is_empty() {
                 !is_allow || port == scheme.default_port()
             } else {
-                self.ports.contains(&port)
+                self.ports.binary_search(&port).is_ok()
             }
     }
 
     pub(super) fn has_port(&self, port: u16) -> bool {
-        self.effect == Effect::Deny && self.ports.is_empty() || self.origins().any(|(_, own)| own == port)
+        match self.ports.is_empty() {
+            true => self.effect == Effect::Deny || self.origins().any(|(_, own)| own == port),
+            false => self.ports.binary_search(&port).is_ok(),
+        }
     }
 
     /// An allow rule's schemes and ports, with the defaults filled in.
@@ -173,4 +177,9 @@ impl Rule {
     pub(super) fn has_id(&self) -> bool {
         !self.name.as_str().ends_with(']')
     }
+}
+
+/// In order, and each once.
+pub(super) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().collect::<std::collections::BTreeSet<T>>().into_iter().collect()
 }

@@ -44,7 +44,8 @@ fn an_error_gives_its_place_its_line_and_the_fix() {
 fn each_bad_rule_is_reported_up_to_a_limit() {
     let message = refusal(format!("allow:\n{}", "- {host: a.test, port: 0}\n".repeat(25)));
     assert_eq!(message.matches("expected a whole number").count(), 20);
-    assert!(message.ends_with("5 more are not shown"));
+    assert!(message.ends_with("error: 5 more are not shown"));
+    assert!(refusal(format!("allow:\n{}", "- x\n".repeat(2000))).ends_with("at least 980 more are not shown"));
 }
 
 #[test]
@@ -68,6 +69,7 @@ fn mistakes_in_a_file_name_their_cause() {
         ("allow:\n- host:a.test", "a rule is a set of keys"),
         ("allow: [{host: a.test", "close each"),
         ("{\n// note\n\"allow\": []}", "#"),
+        ("```yaml\nallow: []\n```", "code fence"),
         ("allow: !include x.yaml", "tags"),
         ("allow: &a [*a]", "contains it"),
         ("- host: a.test", "expected keys and values"),
@@ -156,4 +158,10 @@ fn errors_show_no_credential_and_no_escape() {
         let message = refusal(text);
         assert!(!message.contains("hunter2") && !message.contains(['\x1b', '\u{9b}', '\u{202e}']), "{message}");
     }
+}
+
+#[test]
+fn unusual_names_are_not_mistaken_for_accidents() {
+    let grant = grant("name: Zoë’s ❤\u{FE0F}\nallow: [{host: a.test, secret: [github_pat_readonly, sk-team-2]}]");
+    assert_eq!((grant.name(), grant.secrets().count()), (Some("Zoë’s ❤\u{FE0F}"), 2));
 }

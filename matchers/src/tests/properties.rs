@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use super::{ALLOWED, DENIED, NO_RULE, decide, grant, head, outcome, rules::from_flag};
-use crate::{Endpoint, Grant, suggest_request};
+use crate::{Endpoint, Grant, HostPattern, suggest_request};
 
 const SEEDS: std::ops::Range<u64> = 0..150;
 const REQUESTS: usize = 30;
@@ -180,5 +180,19 @@ fn a_damaged_file_is_read_or_refused_in_inert_words() {
                 "seed {seed}"
             );
         }
+    }
+}
+
+/// The index must find every pair of patterns that share a host, whichever of them is the wider.
+#[test]
+fn every_overlap_with_a_tunnel_is_found() {
+    let names = "a.test b.a.test c.b.a.test ba.test *.a.test **.a.test *.b.a.test c.*.a.test **.ba.test x.a.test";
+    let ranges = "10.0.0.0/8 10.0.0.0/16 10.1.0.0/16 10.1.2.3 11.0.0.0/8 0.0.0.0/0 ::/0 fd00::/8";
+    let patterns: Vec<HostPattern> =
+        names.split(' ').chain(ranges.split(' ')).map(|text| text.parse().unwrap()).collect();
+    for (a, b) in patterns.iter().flat_map(|a| patterns.iter().map(move |b| (a, b))) {
+        let others = "{host: [z.a.test, 10.0.0.0/12, 9.0.0.0/8], port: 1}";
+        let text = format!("allow: [{{host: '{a}', tunnel: tls}}, {{host: '{b}'}}, {others}]");
+        assert_eq!(Grant::parse("grant.yaml", text.as_bytes()).is_err(), a.overlaps(b), "{a} and {b}");
     }
 }
