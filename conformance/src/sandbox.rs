@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    io::ErrorKind,
     net::{IpAddr, SocketAddr, UdpSocket},
     sync::Arc,
 };
@@ -174,8 +175,11 @@ impl Sandbox {
     pub fn connect_with(&self, to: SocketAddr, prepare: impl FnOnce(&Socket)) -> Wire {
         let socket = self.socket(if to.is_ipv4() { b'4' } else { b'6' }, Domain::for_address(to), Type::STREAM);
         prepare(&socket);
-        socket.connect_timeout(&to.into(), PATIENCE).unwrap_or_else(|error| panic!("cannot connect to {to}: {error}"));
-        Wire::client(socket.into())
+        match socket.connect_timeout(&to.into(), PATIENCE) {
+            // A reset means that the gateway accepted and refused before this thread woke. Reading shows the same.
+            Err(error) if error.kind() != ErrorKind::ConnectionReset => panic!("cannot connect to {to}: {error}"),
+            _ => Wire::client(socket.into()),
+        }
     }
 
     fn socket(&self, lent_as: u8, domain: Domain, kind: Type) -> Socket {

@@ -143,6 +143,7 @@ impl World {
     pub fn table(&self, setup: impl Into<Setup>, cases: &[Case]) {
         assert!(cases.iter().any(|case| case.expect == Expect::Allowed), "a table needs a case that is allowed");
         let setup = setup.into();
+        self.upstream.take_requests();
         let (serve, run) = (self.serve(setup.clone()), self.run(setup).start());
         let mut table = Table { world: self, serve, run, denials: Vec::new(), failures: BTreeMap::new() };
 

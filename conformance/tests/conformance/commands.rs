@@ -10,7 +10,8 @@ use crate::common::BROKERED;
 fn run_with<'w>(world: &'w World, flags: &[&str]) -> tollkeep_conformance::Run<'w> {
     world
         .write("etc/mocks.yaml", "version: 1\nnetwork: {ca_files: [upstream-ca.pem], resolvers: ['127.0.0.1:5300']}\n");
-    world.bare_run().flags(&["--config", "../etc/mocks.yaml"]).flags(flags).env("GH_TOKEN", SECRET)
+    let run = world.bare_run().flags(&["--config", "../etc/mocks.yaml"]).flags(flags);
+    if flags.contains(&"--secret") { run.env("GH_TOKEN", SECRET) } else { run }
 }
 
 #[test]
