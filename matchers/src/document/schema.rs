@@ -47,7 +47,7 @@ pub fn text() -> Value {
 
 /// The name of a rule, a secret or a sandbox.
 pub fn name() -> Value {
-    json!({"type": ["string", "number", "boolean"], "pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"})
+    json!({"type": ["string", "number", "boolean"], "pattern": r"^\s*[A-Za-z0-9][A-Za-z0-9._-]{0,62}\s*$"})
 }
 
 /// One of a few words, in any letter case.
