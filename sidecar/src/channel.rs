@@ -53,8 +53,10 @@ pub(crate) enum Report {
     Ready {
         loopbacks: usize,
     },
+    /// The command stopped, after this many [`Order::Resume`]s.
     Stopped {
         signal: i32,
+        resumes: u64,
     },
     Ended {
         wait_status: i32,

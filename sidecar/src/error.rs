@@ -136,7 +136,10 @@ impl Host<'_> {
             )
         };
         let limits = ["user", "net", "mnt", "pid", "ipc"].map(|kind| format!("user/max_{kind}_namespaces"));
-        if let Some(limit) = limits.iter().find(|limit| is(limit, "0")) {
+        if self.filtered && is("user/max_mnt_namespaces", "0") {
+            "This seems to be inside another `tollkeep run`, which bars mount namespaces. Start the run outside it."
+                .into()
+        } else if let Some(limit) = limits.iter().find(|limit| is(limit, "0")) {
             turn_on(limit, 16384)
         } else if !self.root && is("kernel/unprivileged_userns_clone", "0") {
             turn_on("kernel/unprivileged_userns_clone", 1)
@@ -153,8 +156,7 @@ impl Host<'_> {
         } else if self.filtered {
             "A seccomp filter binds this process, as in a container or a hardened service. Start the container with \
              `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
-             systempaths=unconfined`, or drop RestrictNamespaces= from the service. A run cannot start inside another \
-             run."
+             systempaths=unconfined`, or drop RestrictNamespaces= from the service."
                 .into()
         } else {
             "The kernel needs CONFIG_USER_NS, the process must not be in a chroot, and the user.max_*_namespaces \
@@ -176,6 +178,7 @@ mod tests {
             (("user/max_net_namespaces", "0"), false, true, "user.max_net_namespaces = 16384"),
             (("kernel/unprivileged_userns_clone", "0"), false, false, "kernel.unprivileged_userns_clone = 1"),
             (apparmor, false, false, "profile tollkeep \"/opt/my tools/tollkeep\" flags=(unconfined)"),
+            (("user/max_mnt_namespaces", "0"), false, true, "inside another `tollkeep run`"),
             (apparmor, true, true, "seccomp=unconfined"),
             (("kernel/unprivileged_userns_clone", "1"), false, false, "CONFIG_USER_NS"),
         ] {

@@ -54,30 +54,36 @@ pub(super) fn is_interactive_shell(command: &[OsString]) -> bool {
 }
 
 fn relay(init: &Init, mut caught: &UnixStream, terminal: &Terminal) -> io::Result<ExitStatus> {
-    let resume = || Order::Resume { take_terminal: terminal.is_ours() };
     // If init has gone, its last report or the end of the channel says how.
     let order = |order: Order| drop(init.channel.send(&order));
-    let mut asked_to_stop = false;
+    let (mut asked_to_stop, mut resumes_sent) = (false, 0);
     loop {
-        let mut ready = [init.channel.as_fd(), caught.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut ready = [caught.as_fd(), init.channel.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         retry(|| poll(&mut ready, PollTimeout::NONE))?;
-        let [reported, signalled] = ready.map(|fd| fd.any() != Some(false));
-        if signalled {
+        let [signalled, _] = ready.map(|fd| fd.any() != Some(false));
+        let resume = if signalled {
             let mut signal = [0];
             caught.read_exact(&mut signal)?;
             let [signal] = signal.map(i32::from);
-            asked_to_stop |= signal == libc::SIGTSTP;
-            order(if signal == libc::SIGCONT { resume() } else { Order::Signal(signal) });
-        } else if reported {
+            if signal != libc::SIGCONT {
+                asked_to_stop |= signal == libc::SIGTSTP;
+                order(Order::Signal(signal));
+            }
+            signal == libc::SIGCONT
+        } else {
             match init.channel.receive()? {
                 Report::Ended { wait_status } => return Ok(ExitStatus::from_raw(wait_status)),
-                Report::Stopped { signal } => {
-                    if follow_stop(Signal::try_from(signal)?, std::mem::take(&mut asked_to_stop), terminal, caught)? {
-                        order(resume());
-                    }
+                // The order that ends this stop is already on its way.
+                Report::Stopped { resumes, .. } if resumes < resumes_sent => false,
+                Report::Stopped { signal, .. } => {
+                    follow_stop(Signal::try_from(signal)?, asked_to_stop, terminal, caught)?
                 }
                 _ => return Err(io::Error::other("it answered out of turn")),
             }
+        };
+        if resume {
+            (asked_to_stop, resumes_sent) = (false, resumes_sent + 1);
+            order(Order::Resume { take_terminal: terminal.is_ours() });
         }
     }
 }

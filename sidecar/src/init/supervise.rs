@@ -74,7 +74,7 @@ pub(super) fn run(
         match (orders.receive()?, &mut job) {
             (Order::Start { own_group, take_terminal }, None) => {
                 match command::start(setup, signals.inherited, own_group, take_terminal) {
-                    Ok(command) => job = Some(Job { command, stopped: false, foreground: None }),
+                    Ok(command) => job = Some(Job { command, stopped: false, resumes: 0, foreground: None }),
                     Err(error) => {
                         return orders.send(&Report::Ended { wait_status: command::explain(setup, &error) << 8 });
                     }
@@ -119,6 +119,7 @@ impl Witnessed {
 struct Job {
     command: Pid,
     stopped: bool,
+    resumes: u64,
     /// The group in the sandbox that had the terminal when the command last stopped.
     foreground: Option<Pid>,
 }
@@ -139,7 +140,7 @@ impl Job {
             }
             self.stopped = true;
             self.foreground = terminal().and_then(|tty| tcgetpgrp(tty).ok()).filter(|&group| group != OUTSIDE);
-            return Some(Report::Stopped { signal: libc::WSTOPSIG(status) });
+            return Some(Report::Stopped { signal: libc::WSTOPSIG(status), resumes: self.resumes });
         }
     }
 
@@ -154,6 +155,7 @@ impl Job {
     }
 
     fn resume(&mut self, take_terminal: bool, to_group: bool) {
+        self.resumes += 1;
         if take_terminal && let Some((group, terminal)) = self.foreground.take().or(self.own_group()).zip(terminal()) {
             let _ = tcsetpgrp(terminal, group);
         }

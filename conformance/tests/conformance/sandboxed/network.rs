@@ -190,9 +190,9 @@ fn a_burst_of_connections_is_queued() {
         |world| drop(world.run(GRANT).inside()),
         || {
             let address = SocketAddr::new(PUBLIC.parse().unwrap(), 80);
-            let burst: Vec<_> = (0..900).map(|_| TcpStream::connect_timeout(&address, PATIENCE).unwrap()).collect();
-            for stream in burst {
-                assert!(get_over(stream, "tollkeep.internal").starts_with("HTTP/1.1 200"));
+            let open = |_| ask(TcpStream::connect_timeout(&address, PATIENCE).unwrap(), "tollkeep.internal");
+            for stream in (0..900).map(open).collect::<Vec<_>>() {
+                assert!(read_all(stream).starts_with("HTTP/1.1 200"));
             }
         },
     );
@@ -263,12 +263,12 @@ fn i5_the_sandbox_dies_with_the_gateway() {
 }
 
 fn get(address: (&str, u16), host: &str) -> String {
-    get_over(TcpStream::connect(address).unwrap(), host)
+    read_all(ask(TcpStream::connect(address).unwrap(), host))
 }
 
-fn get_over(mut stream: TcpStream, host: &str) -> String {
+fn ask(mut stream: TcpStream, host: &str) -> TcpStream {
     stream.write_all(format!("GET / HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n").as_bytes()).unwrap();
-    read_all(stream)
+    stream
 }
 
 fn read_all(mut stream: TcpStream) -> String {

@@ -14,7 +14,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, ttyname},
 };
-use tollkeep_conformance::{PATIENCE, World, isolated};
+use tollkeep_conformance::{PATIENCE, World, eventually, isolated};
 
 use super::{GRANT, build_probe, refused};
 
@@ -32,6 +32,8 @@ fn ctrl_z_fg_and_ctrl_c_act_on_the_whole_job() {
         for job in [format!("./run {ECHO}"), format!("./run {ECHO} | cat"), "sh script".into()] {
             terminal.enter(&job).shows("READY").enter("one").shows("got one");
             terminal.press(CTRL_Z).shows("Stopped").shows(PROMPT);
+            let stat = format!("/proc/{}/stat", gateway(world));
+            eventually("the gateway to stop", || fs::read_to_string(&stat).unwrap().contains(") T ").then_some(()));
             terminal.enter("fg").enter("two").shows("got two");
             terminal.press(CTRL_C).shows(PROMPT).enter("echo status $?").shows("status 130");
         }
@@ -89,8 +91,7 @@ fn the_terminals_signals_arrive_once() {
             Command::new("stty").args(["cols", columns]).stdin(terminal.master.try_clone().unwrap()).status().unwrap();
             terminal.shows("signal 28.");
             // By way of the gateway, so that any second copy of the others would come first.
-            let gateway = fs::read_to_string(world.path("work/pid")).unwrap().trim().parse().unwrap();
-            kill(Pid::from_raw(gateway), Signal::SIGTERM).unwrap();
+            kill(gateway(world), Signal::SIGTERM).unwrap();
             terminal.shows("signal 15.").shows("ENDED");
             assert_eq!(terminal.screen[start..].matches("signal ").count(), 3, "{}", terminal.screen);
         }
@@ -116,6 +117,11 @@ fn i9_the_command_cannot_type_into_a_terminal_or_reach_another() {
         terminal.enter(&format!("./run test -e {}; echo exists $?", other_name.display())).shows("exists 1");
         terminal.enter("./run sh -c 'echo by na\"\"me > $(tty)'").shows("by name");
     });
+}
+
+/// The process of the latest `./run`.
+fn gateway(world: &World) -> Pid {
+    Pid::from_raw(fs::read_to_string(world.path("work/pid")).unwrap().trim().parse().unwrap())
 }
 
 struct Terminal {
