@@ -1,19 +1,25 @@
 //! `tollkeep explain`: what a grant decides about one request, by the gateway's own code. Nothing is sent.
 
 use std::{
-    io::{self, Write},
+    io::{self, Read, Write},
     path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header::HOST};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HOST},
+};
 use serde_json::json;
 use tollkeep_gateway::config;
 use tollkeep_matchers::{
-    Arrival, Denial, Endpoint, Flaw, Grant, Handling, HostPattern, Permit, Request, Scheme, Tunnel, inert,
-    suggest_request, suggest_tunnel,
+    Action, Arrival, Body, Denial, Endpoint, Facts, Flaw, Grant, Handling, HostPattern, Outcome, Permit,
+    Question as Fact, Request, Scheme, Tunnel, Verdict, inert, suggest_tunnel,
 };
+
+/// The most that `limits.body_bytes` can be.
+const MAX_BODY_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,7 +33,7 @@ pub(crate) struct Args {
     /// One of its headers; repeat for more
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
-    /// Its body, as text or from a file. No rule reads a body
+    /// Its body, as text, from a file, or from standard input with @-. JSON needs no Content-Type
     #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true)]
     body: Option<String>,
     /// Print the decision as JSON
@@ -40,7 +46,11 @@ pub(crate) fn main(args: &Args) -> ExitCode {
         Ok(answer) => {
             // The status stands even if nobody reads the output.
             let _ = writeln!(io::stdout(), "{}", if args.json { answer.json() } else { answer.text() });
-            u8::from(answer.decision.is_err()).into()
+            ExitCode::from(match answer.verdict {
+                Ruling::Allowed(_) => 0,
+                Ruling::Denied(_) => 1,
+                Ruling::Undecided(_) => 3,
+            })
         }
         Err(message) => {
             eprintln!("{message}");
@@ -50,10 +60,6 @@ pub(crate) fn main(args: &Args) -> ExitCode {
 }
 
 fn load(args: &Args) -> Result<Grant, String> {
-    if let Some(path) = args.body.as_ref().and_then(|body| body.strip_prefix('@')).filter(|path| *path != "-") {
-        std::fs::File::open(path)
-            .map_err(|error| format!("error: cannot read {}: {error}", inert(path.as_bytes(), 4096)))?;
-    }
     let checked = config::check(&args.grant).map_err(|error| error.to_string())?;
     checked.grant.ok_or_else(|| "error: --grant needs a grant, and this file is a configuration".into())
 }
@@ -65,13 +71,29 @@ struct Question<'a> {
     authority: String,
     target: &'a str,
     headers: HeaderMap,
+    body: Vec<u8>,
 }
 
 struct Answer {
-    decision: Result<Permit, Denial>,
+    verdict: Ruling,
+    actions: Vec<Action>,
     tunnel: Option<Tunnel>,
     /// The `--allow` that would permit it.
     suggestion: Option<String>,
+}
+
+enum Ruling {
+    Allowed(Permit),
+    Denied(Denial),
+    /// What only the upstream could say.
+    Undecided(Vec<String>),
+}
+
+impl From<Result<Permit, Denial>> for Answer {
+    fn from(decision: Result<Permit, Denial>) -> Self {
+        let verdict = decision.map_or_else(Ruling::Denied, Ruling::Allowed);
+        Self { verdict, actions: Vec::new(), tunnel: None, suggestion: None }
+    }
 }
 
 impl<'a> Question<'a> {
@@ -99,36 +121,35 @@ impl<'a> Question<'a> {
             let (name, value) = header(line).ok_or_else(bad)?;
             headers.try_append(name, value).map_err(|_| "error: there are too many headers")?;
         }
-        Ok(Self { method, scheme, authority: on_the_wire(authority), target, headers })
+        let body = args.body.as_deref().map(read_body).transpose()?.unwrap_or_default();
+        if !body.is_empty() && headers.contains_key(CONTENT_ENCODING) {
+            return Err("error: give the body decoded, and leave Content-Encoding out".into());
+        }
+        if matches!(body.trim_ascii_start(), [b'{' | b'[', ..]) && !headers.contains_key(CONTENT_TYPE) {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        Ok(Self { method, scheme, authority: on_the_wire(authority), target, headers, body })
     }
 
     fn ask(self, grant: &Grant) -> Answer {
         let to = match Endpoint::parse(&self.authority, self.scheme.map(Scheme::default_port)) {
             Ok(to) => to,
-            Err(denial) => return Answer { decision: Err(denial), tunnel: None, suggestion: None },
+            Err(denial) => return Err(denial).into(),
         };
         let tunnel = if let Handling::Tunnel(kind) = grant.handling(&to) { Some(kind) } else { None };
         match (self.scheme, tunnel) {
             (Some(scheme), None) | (Some(scheme @ Scheme::Http), Some(Tunnel::Tls)) => {
-                let suggestion = suggest_request(&self.method, scheme, &to, self.path());
-                Answer {
-                    decision: self.decide(grant, scheme, &to),
-                    tunnel: None,
-                    suggestion: Some(suggestion).filter(|_| tunnel.is_none()),
-                }
+                let answer = self.decide(grant, scheme, &to).unwrap_or_else(|denial| Err(denial).into());
+                Answer { suggestion: answer.suggestion.filter(|_| tunnel.is_none()), ..answer }
             }
             _ => {
                 let suggestion = (grant.handling(&to) == Handling::Ungranted).then(|| suggest_tunnel(&to));
-                Answer { decision: grant.decide_tunnel(&to, Duration::ZERO), tunnel, suggestion }
+                Answer { tunnel, suggestion, ..grant.decide_tunnel(&to, Duration::ZERO).into() }
             }
         }
     }
 
-    fn path(&self) -> &str {
-        self.target.split('?').next().filter(|path| !path.is_empty()).unwrap_or("/")
-    }
-
-    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint) -> Result<Permit, Denial> {
+    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint) -> Result<Answer, Denial> {
         let flaw = |cause, remedy| Denial::Ambiguous(Flaw { cause, remedy });
         let illegal = || flaw("the target is too long, or has a character that HTTP forbids", "Percent-encode it.");
         if self.target.contains('#') {
@@ -149,7 +170,27 @@ impl<'a> Question<'a> {
             .or_try_insert(host)
             .map_err(|_| Denial::HeadersTooLarge)?;
         let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
-        grant.decide(&request, Duration::ZERO)
+        let decision = grant.decide(&request, Body::Whole(&self.body), &Facts::default(), Duration::ZERO);
+        let spell = |Fact::RepositoryOfNode(id)| format!("which repository owns the node {id}");
+        let verdict = match decision.verdict {
+            Verdict::Allowed(permit) => Ruling::Allowed(permit),
+            Verdict::Denied(denial) => Ruling::Denied(denial),
+            Verdict::NeedsFacts(questions, _) => Ruling::Undecided(questions.into_iter().map(spell).collect()),
+            Verdict::NeedsBody(_) => Ruling::Undecided(vec!["the rest of the body".into()]),
+        };
+        Ok(Answer { verdict, actions: decision.actions, tunnel: None, suggestion: decision.suggestion })
+    }
+}
+
+fn read_body(argument: &str) -> Result<Vec<u8>, String> {
+    let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
+    let source: io::Result<Box<dyn Read>> =
+        if path == "-" { Ok(Box::new(io::stdin())) } else { std::fs::File::open(path).map(|file| Box::new(file) as _) };
+    let (mut body, name) = (Vec::new(), inert(path.as_bytes(), 4096));
+    match source.and_then(|source| source.take(MAX_BODY_BYTES).read_to_end(&mut body)) {
+        Ok(length) if (length as u64) < MAX_BODY_BYTES => Ok(body),
+        Ok(_) => Err(format!("error: {name} has 1 GiB or more, which no gateway reads")),
+        Err(error) => Err(format!("error: cannot read {name}: {error}")),
     }
 }
 
@@ -167,8 +208,8 @@ fn on_the_wire(authority: &str) -> String {
 
 impl Answer {
     fn text(&self) -> String {
-        match &self.decision {
-            Ok(permit) => {
+        let verdict = match &self.verdict {
+            Ruling::Allowed(permit) => {
                 let tunnel =
                     self.tunnel_name().map(|kind| format!("\nIt goes through a {kind} tunnel, and is not inspected."));
                 let secrets = permit.secrets().map(|name| format!("\nIt may use the secret {name}."));
@@ -178,23 +219,37 @@ impl Answer {
                     tunnel.into_iter().chain(secrets).collect::<String>()
                 )
             }
-            Err(denial) => {
+            Ruling::Undecided(questions) => {
+                format!("undecided: the gateway would first ask {}", questions.join(", and "))
+            }
+            Ruling::Denied(denial) => {
                 let flag = self.flag().map(|flag| format!("\nTo permit it: --allow '{flag}'")).unwrap_or_default();
                 format!("denied: {}\n{denial}\n{}{flag}", denial.code(), denial.hint())
             }
-        }
+        };
+        let line = |action: &Action| match (action.outcome(), action.rule()) {
+            (Outcome::Allowed, Some(rule)) => format!("\n  {action}: allowed by {rule}"),
+            (Outcome::Denied, Some(rule)) => format!("\n  {action}: denied by {rule}"),
+            (Outcome::Undecided, Some(rule)) => format!("\n  {action}: undecided under {rule}"),
+            (_, None) => format!("\n  {action}: no rule"),
+        };
+        let heading = (!self.actions.is_empty()).then(|| "\nIts actions:".into());
+        [verdict].into_iter().chain(heading).chain(self.actions.iter().map(line)).collect()
     }
 
     fn json(&self) -> String {
-        let value = match &self.decision {
-            Ok(permit) => json!({
+        let value = match &self.verdict {
+            Ruling::Undecided(questions) => json!({"allowed": null, "questions": questions, "actions": self.actions}),
+            Ruling::Allowed(permit) => json!({
+                "actions": self.actions,
                 "allowed": true,
                 "rule": permit.rule().as_str(),
                 "destination": permit.endpoint().to_string(),
                 "tunnel": self.tunnel_name(),
                 "secrets": permit.secrets().collect::<Vec<_>>(),
             }),
-            Err(denial) => json!({
+            Ruling::Denied(denial) => json!({
+                "actions": self.actions,
                 "allowed": false,
                 "rule": if let Denial::DeniedByRule { rule, .. } = denial { Some(rule.as_str()) } else { None },
                 "code": denial.code(),
@@ -212,6 +267,6 @@ impl Answer {
     }
 
     fn flag(&self) -> Option<&str> {
-        self.suggestion.as_deref().filter(|_| matches!(self.decision, Err(Denial::NoRule { .. })))
+        self.suggestion.as_deref().filter(|_| matches!(self.verdict, Ruling::Denied(Denial::NoRule { .. })))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{fmt, sync::Arc};
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 use thiserror::Error;
 
 /// Why something was refused. `Display` says what happened, and [`Denial::hint`] what to do about it.
@@ -27,6 +27,8 @@ pub enum Denial {
     Ambiguous(Flaw),
     #[error("The request's headers are too large.")]
     HeadersTooLarge,
+    #[error("The request is too large to judge: its {what}.")]
+    TooLarge { what: &'static str, setting: Option<&'static str> },
     #[error("An upgrade to {protocol} is not granted.")]
     Upgrade { protocol: String },
     #[error("The secret {secret} may not be used here: {misuse}.")]
@@ -54,6 +56,9 @@ pub enum Denial {
 }
 
 impl Denial {
+    /// The header that holds the code, in every reply that Tollkeep words.
+    pub const HEADER: HeaderName = HeaderName::from_static("tollkeep-denial");
+
     pub(crate) const fn ambiguous(cause: &'static str, remedy: &'static str) -> Self {
         Self::Ambiguous(Flaw { cause, remedy })
     }
@@ -67,7 +72,7 @@ impl Denial {
             Self::AddressBlocked { .. } => "address_blocked",
             Self::HostMismatch { .. } => "host_mismatch",
             Self::Ambiguous(_) => "ambiguous_request",
-            Self::HeadersTooLarge => "request_too_large",
+            Self::HeadersTooLarge | Self::TooLarge { .. } => "request_too_large",
             Self::Upgrade { .. } => "upgrade_not_granted",
             Self::SecretNotGranted { .. } => "secret_not_granted",
             Self::ForeignCredential { .. } => "foreign_credential",
@@ -83,12 +88,18 @@ impl Denial {
         }
     }
 
+    /// A few words that say whose doing it is.
+    pub fn title(&self) -> &'static str {
+        if self.status().is_server_error() { "Failed beyond Tollkeep" } else { "Denied by Tollkeep" }
+    }
+
     /// The HTTP status. It is a 5xx only when an upstream or a secret's source failed.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
             Self::UpstreamTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
@@ -132,6 +143,11 @@ impl Denial {
             }
             Self::Ambiguous(flaw) => flaw.remedy.into(),
             Self::HeadersTooLarge => "Send fewer or smaller headers, or raise limits.header_bytes.".into(),
+            Self::TooLarge { setting: Some(setting), .. } => format!("Send less, or raise {setting}."),
+            Self::TooLarge { .. } => "Send less in one request.".into(),
+            Self::Upgrade { protocol } if protocol == "websocket" => {
+                "Use plain HTTP, or set `websocket: allow` on the rule.".into()
+            }
             Self::Upgrade { .. } => "Send the request again without an Upgrade header.".into(),
             Self::SecretNotGranted { misuse, .. } => misuse.remedy().into(),
             Self::ForeignCredential { .. } => {
@@ -205,6 +221,12 @@ impl RuleName {
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl serde::Serialize for RuleName {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.0)
     }
 }
 

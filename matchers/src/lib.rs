@@ -1,25 +1,29 @@
 //! The grant language, canonical requests and the decision.
 //!
 //! Nothing here does I/O or reads a clock. [`Request::canonicalise`] refuses what could be read in two ways, and
-//! [`Grant::decide`] turns what is left into a [`Permit`] or a [`Denial`].
+//! [`Grant::decide`] turns what is left into a [`Permit`] or a [`Denial`], or asks for the body or a fact first.
 //!
 //! ```
 //! use std::time::Duration;
-//! use tollkeep_matchers::{Arrival, Grant, Request, Scheme};
+//! use tollkeep_matchers::{Arrival, Body, Facts, Grant, Request, Scheme, Verdict};
 //!
 //! let grant = Grant::parse("grant.yaml", b"allow: [{id: docs, host: example.com, path: /docs/**}]")?;
 //! let (mut head, ()) = http::Request::get("https://example.com/docs/intro").body(())?.into_parts();
 //! let request = Request::canonicalise(&mut head, Arrival { scheme: Scheme::Https, host: None, port: None })?;
-//! assert_eq!(grant.decide(&request, Duration::ZERO)?.rule().as_str(), "docs");
+//! let decision = grant.decide(&request, Body::Whole(b""), &Facts::default(), Duration::ZERO);
+//! assert!(matches!(decision.verdict, Verdict::Allowed(permit) if permit.rule().as_str() == "docs"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod denial;
 pub mod document;
+mod facts;
 mod glob;
 mod grant;
 mod host;
+mod json;
 mod path;
+mod protocol;
 mod request;
 mod sequence;
 #[cfg(test)]
@@ -28,9 +32,12 @@ mod text;
 mod value;
 
 pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
+pub use facts::{Facts, Question};
 pub use grant::{
-    Binding, Description, Draft, Grant, Handling, InvalidGrant, Permit, Tunnel, suggest_request, suggest_tunnel,
+    Action, Binding, Decision, Description, Draft, Grant, Handling, InvalidGrant, Outcome, Permit, Tunnel, Verdict,
+    suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
-pub use request::{Arrival, Request, is_connection_header};
+pub use protocol::{Body, Extent, Voice};
+pub use request::{Arrival, KeptRequest, Request, is_connection_header};
 pub use text::inert;

@@ -12,7 +12,7 @@ use std::{
 
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
-use tollkeep_matchers::{Denial, Endpoint, Host, RuleName, Scheme};
+use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme};
 
 use super::Audit;
 use crate::{Error, broker::Brokered, random, transport::Progress};
@@ -59,6 +59,7 @@ pub(crate) struct Event {
     /// The address that the gateway dialled.
     pub(crate) pinned: Option<IpAddr>,
     pub(crate) rule: Option<RuleName>,
+    pub(crate) actions: Vec<Action>,
     pub(crate) secrets: Vec<Arc<Brokered>>,
     pub(crate) denial: Option<Denial>,
     /// The `--allow` that would have let this through.

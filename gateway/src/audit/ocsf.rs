@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 use serde_json::json;
-use tollkeep_matchers::{Denial, Host, inert};
+use tollkeep_matchers::{Action, Denial, Host, inert};
 
 use super::event::{Activity, Event, Exchange, Lookup, Subject};
 
@@ -130,6 +130,7 @@ impl<'a> Line<'a> {
                 sandbox: &subject.sandbox,
                 generation: subject.generation,
                 secrets: event.secrets.iter().map(|secret| secret.config.name.as_str()).collect(),
+                actions: &event.actions,
                 masked: event.masked.then_some(true),
                 method: None,
             },
@@ -313,6 +314,8 @@ struct Unmapped<'a> {
     sandbox: &'a str,
     generation: u64,
     secrets: Vec<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    actions: &'a [Action],
     #[serde(skip_serializing_if = "Option::is_none")]
     masked: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]

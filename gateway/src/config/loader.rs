@@ -15,8 +15,18 @@ use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
 pub(super) const KEYS: [&str; 6] = ["version", "secrets", "network", "audit", "sandboxes", "limits"];
-const LIMIT_KEYS: [&str; 8] =
-    ["handshake", "headers", "idle", "stall", "connect", "drain", "connections", "header_bytes"];
+const LIMIT_KEYS: [&str; 10] = [
+    "handshake",
+    "headers",
+    "idle",
+    "stall",
+    "connect",
+    "drain",
+    "connections",
+    "header_bytes",
+    "body_bytes",
+    "buffer_bytes",
+];
 
 #[derive(Default)]
 pub(super) struct Loader {
@@ -154,6 +164,7 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
     let (fields, default) = (node.fields("`limits`", &LIMIT_KEYS)?, Limits::default());
     let duration = |key, default| Ok(fields.read(key, Node::duration)?.unwrap_or(default));
     let count = |key, range, default| Ok(fields.read(key, |node| node.integer(range))?.unwrap_or(default));
+    let body_bytes = count("body_bytes", Limits::BODY_BYTES, default.body_bytes)?;
     Ok(Limits {
         handshake: duration("handshake", default.handshake)?,
         headers: duration("headers", default.headers)?,
@@ -163,5 +174,7 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
         drain: duration("drain", default.drain)?,
         connections: count("connections", Limits::CONNECTIONS, default.connections)?,
         header_bytes: count("header_bytes", Limits::HEADER_BYTES, default.header_bytes)?,
+        body_bytes,
+        buffer_bytes: count("buffer_bytes", body_bytes..=usize::MAX / 2, default.buffer_bytes.max(body_bytes))?,
     })
 }

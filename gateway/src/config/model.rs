@@ -96,12 +96,17 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     /// The head of one request, 8 KiB to 1 MiB.
     pub(crate) header_bytes: usize,
+    /// One body or message that a rule must read, after decoding.
+    pub(crate) body_bytes: usize,
+    /// All such bodies of one sandbox at a time.
+    pub(crate) buffer_bytes: usize,
 }
 
 impl Limits {
     /// Up to the most descriptors that Linux gives a process by default.
     pub(super) const CONNECTIONS: RangeInclusive<usize> = 1..=1_000_000;
     /// hyper needs a buffer of at least 8 KiB.
+    pub(super) const BODY_BYTES: RangeInclusive<usize> = 1024..=1 << 30;
     pub(super) const HEADER_BYTES: RangeInclusive<usize> = 8 << 10..=1 << 20;
 }
 
@@ -116,6 +121,8 @@ impl Default for Limits {
             drain: Duration::from_secs(30),
             connections: 4096,
             header_bytes: 64 * 1024,
+            body_bytes: 40 << 20,
+            buffer_bytes: 160 << 20,
         }
     }
 }

@@ -86,6 +86,12 @@ fn limits() -> Value {
         ("drain", "For requests in flight after SIGTERM.", duration()),
         ("connections", "Open connections of one sandbox.", within(Limits::CONNECTIONS)),
         ("header_bytes", "The size of one request's head.", within(Limits::HEADER_BYTES)),
+        ("body_bytes", "The size of one body or message that a rule must read.", within(Limits::BODY_BYTES)),
+        (
+            "buffer_bytes",
+            "The size of all those that one sandbox has in flight.",
+            within(*Limits::BODY_BYTES.start()..=usize::MAX / 2),
+        ),
     ];
     fields(&[], keys)
 }

@@ -83,7 +83,7 @@ pub(super) async fn serve(stream: Stream, link: Link, role: Role) -> Option<(Str
             let reply = pipeline::refuse_unparsed(denial, session.link.record(&session.link.sandbox.policy(), None));
             let mut bytes = Vec::new();
             encode_head(&reply, &mut bytes);
-            bytes.extend(reply.body().bytes());
+            bytes.extend(reply.body());
             timeout(LINGER.0, stream.write_all(&bytes)).await.ok();
         }
         Ending::Aborted => {

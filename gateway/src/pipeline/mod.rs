@@ -1,23 +1,22 @@
 //! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
 //!
-//! canonicalise → decide → resolve and pin → connect and verify → attach secrets → send → redact, with one record.
+//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact, with one record.
 
 mod describe;
+mod inspect;
+mod judge;
 mod link;
 mod redirects;
 mod refusal;
 mod reply;
 
 use http::{Response, Version, header, request::Parts};
-use tollkeep_matchers::{Denial, Endpoint, Flaw, Host, Permit, Request, Scheme, suggest_request};
+use tollkeep_matchers::{Denial, Endpoint, Flaw, Host, Permit, Request, Scheme, Voice};
 
 pub(crate) use self::{
-    describe::INTERNAL_HOST,
-    link::Link,
-    redirects::Redirects,
-    refusal::{refuse, refuse_unparsed},
-    reply::Reply,
+    describe::INTERNAL_HOST, inspect::Budget, link::Link, redirects::Redirects, refusal::refuse_unparsed, reply::Reply,
 };
+use self::{inspect::Inspected, refusal::refuse};
 use crate::{
     audit::Record,
     broker::{Plan, Survey},
@@ -42,21 +41,23 @@ pub(crate) async fn handle(
     let policy = link.sandbox.policy();
     let (head, body) = request.into_parts();
     let mut record = link.record(&policy, Some(&head));
+    let mut exchange = Exchange { link, policy: &policy, record: &mut record, on_interim, voice: Voice::default() };
     let outcome = match fault.or_else(|| link.fault.clone()) {
         Some(denial) => Err(denial),
-        None => Exchange { link, policy: &policy, record: &mut record, on_interim }.run(head, body).await,
+        None => exchange.run(head, body).await,
     };
+    let voice = exchange.voice;
     match outcome {
         Ok(Answer::Relayed(reply)) => Reply::relayed(reply, record),
         Ok(Answer::Local(reply)) => Reply::local(reply, record),
-        Err(denial) => refuse(denial, record),
+        Err(denial) => refuse(denial, &voice, record),
     }
 }
 
 #[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and is taken apart at once")]
 enum Answer {
     Relayed(Response<Redacted>),
-    Local(Response<String>),
+    Local(Response<Vec<u8>>),
 }
 
 struct Exchange<'a> {
@@ -64,31 +65,42 @@ struct Exchange<'a> {
     policy: &'a Policy,
     record: &'a mut Record,
     on_interim: OnInterim<'a>,
+    /// How to word a denial, as far as the request has been understood.
+    voice: Voice,
 }
 
 impl Exchange<'_> {
     async fn run(&mut self, mut head: Parts, body: Inbound) -> Result<Answer, Denial> {
         let Self { link, policy, .. } = *self;
+        let progress = self.record.progress().clone();
+        let body = Upload::new(body, progress.clone(), expects_continue(&head));
         let request = Request::canonicalise(&mut head, link.arrival())?;
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
-            return describe::answer(&request, policy).map(Answer::Local);
+            return describe::answer(&request, policy).map(|reply| Answer::Local(reply.map(String::into_bytes)));
         }
 
         policy.subject.audit.check()?;
         let survey = Survey::of(&request, &policy.bindings, &policy.settings.network);
         self.record.finding = survey.misplaced(&request.endpoint().host);
-        let permit = self.decide(&request)?;
-        let plan =
-            survey.authorise(&request, &permit).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
-
-        let (scheme, progress) = (request.scheme(), self.record.progress().clone());
-        let body = Upload::new(body, progress.clone(), expects_continue(&head));
-        let (mut reply, screen) = tokio::select! {
-            biased;
-            outcome = self.forward(&permit, &plan, scheme, head, body) => outcome?,
-            () = progress.stalled(policy.settings.limits.stall) => return Err(stalled(&progress, permit.endpoint())),
+        let (stall, mut body) = (policy.settings.limits.stall, Inspected::new(body));
+        let judged = unless_stalled(&progress, stall, request.endpoint(), self.judge(&request, &mut body)).await;
+        let permit = match judged {
+            Ok(permit) => permit,
+            Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
+        let plan = match survey.authorise(&request, &permit) {
+            Ok(plan) => plan,
+            Err(denial) => {
+                self.record.finding = Some(denial.clone());
+                return Err(self.hear_out(body.upload, denial).await);
+            }
+        };
+
+        let scheme = request.scheme();
+        let body = body.into_upload(&mut head.headers);
+        let forwarding = self.forward(&permit, &plan, scheme, head, body);
+        let (mut reply, screen) = unless_stalled(&progress, stall, permit.endpoint(), forwarding).await?;
 
         reply::prepare(reply.status(), reply.headers_mut())?;
         plan.withhold_session(reply.headers_mut());
@@ -97,22 +109,18 @@ impl Exchange<'_> {
         Ok(Answer::Relayed(reply))
     }
 
-    fn decide(&mut self, request: &Request<'_>) -> Result<Permit, Denial> {
-        let mut decision = self.policy.grant.decide(request, self.policy.age());
-        match &mut decision {
-            Ok(permit) => self.record.rule = Some(permit.rule().clone()),
-            Err(Denial::NoRule { redirected_by, .. }) => {
-                let to = request.endpoint();
-                *redirected_by = self.link.sandbox.redirects.source_of(&to.host);
-                // Nobody should be coached into letting a stolen placeholder through.
-                if self.record.finding.is_none() {
-                    self.record.suggestion =
-                        Some(suggest_request(request.method(), request.scheme(), to, request.path()));
-                }
+    /// Some clients read no reply before they have sent their whole body, which is then read and dropped.
+    async fn hear_out(&mut self, mut body: Upload, denial: Denial) -> Denial {
+        if self.voice.waits_for_upload() && !matches!(denial, Denial::Stalled { .. }) {
+            // On record now, in case the client gives up meanwhile.
+            self.record.deny(denial.clone());
+            let progress = self.record.progress().clone();
+            tokio::select! {
+                () = body.discard() => {}
+                () = progress.stalled(self.policy.settings.limits.stall) => {}
             }
-            Err(_) => {}
         }
-        decision
+        denial
     }
 
     /// Returns the head of the upstream's reply, and what it must be scanned for.
@@ -171,9 +179,18 @@ fn expects_continue(head: &Parts) -> bool {
     expectation.is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
 }
 
-fn stalled(progress: &Progress, to: &Endpoint) -> Denial {
-    match progress.sending() {
-        Sending::WaitsForClient => Denial::Stalled { stage: "the request's body" },
-        _ => Denial::UpstreamTimeout { target: to.to_string() },
+async fn unless_stalled<T>(
+    progress: &Progress,
+    limit: std::time::Duration,
+    to: &Endpoint,
+    step: impl Future<Output = Result<T, Denial>>,
+) -> Result<T, Denial> {
+    tokio::select! {
+        biased;
+        outcome = step => outcome,
+        () = progress.stalled(limit) => Err(match progress.sending() {
+            Sending::WaitsForClient => Denial::Stalled { stage: "the request's body" },
+            _ => Denial::UpstreamTimeout { target: to.to_string() },
+        }),
     }
 }

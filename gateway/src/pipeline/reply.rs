@@ -11,7 +11,6 @@ use http::{HeaderMap, HeaderName, Method, Response, StatusCode, Version, header}
 use http_body::{Body, Frame};
 use tollkeep_matchers::Denial;
 
-use super::refusal::DENIAL_HEADER;
 use crate::{
     audit::{Activity, Record},
     redact::Redacted,
@@ -27,7 +26,7 @@ static NOT_RELAYED: [HeaderName; 8] = [
     HeaderName::from_static("proxy-connection"),
     header::TRANSFER_ENCODING,
     header::UPGRADE,
-    DENIAL_HEADER,
+    Denial::HEADER,
 ];
 
 /// Checks the head of an upstream's response, and removes what is not relayed.
@@ -76,7 +75,7 @@ impl Reply {
         Self::around(reply.map(|body| Source::Relayed(body.into())), record)
     }
 
-    pub(super) fn local(mut reply: Response<String>, mut record: Record) -> Response<Self> {
+    pub(super) fn local(mut reply: Response<Vec<u8>>, mut record: Record) -> Response<Self> {
         let length = reply.body().len();
         reply.headers_mut().insert(header::CONTENT_LENGTH, length.into());
         if matches!(&record.activity, Activity::Http(exchange) if exchange.method == Some(Method::HEAD)) {

@@ -15,7 +15,7 @@ const ZSTD_WINDOW_LOG: u32 = 24;
 const DEFLATE_WINDOW_LOG: u8 = 15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Coding {
+pub(crate) enum Coding {
     Gzip,
     Deflate,
     Brotli,
@@ -23,10 +23,10 @@ pub(super) enum Coding {
 }
 
 /// A reply in a coding that we cannot read, or in several.
-pub(super) struct Unreadable;
+pub(crate) struct Unreadable;
 
 impl Coding {
-    pub(super) fn of(reply: &HeaderMap) -> Result<Option<Self>, Unreadable> {
+    pub(crate) fn of(reply: &HeaderMap) -> Result<Option<Self>, Unreadable> {
         let lists = reply.get_all(header::CONTENT_ENCODING).iter();
         let names = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
         let mut names = names.filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
@@ -66,7 +66,7 @@ pub(crate) fn offer_readable_codings(request: &mut HeaderMap) {
     }
 }
 
-pub(super) struct Decoder {
+pub(crate) struct Decoder {
     coding: Coding,
     /// `None` before the first byte, and after each complete gzip member or zstd frame.
     engine: Option<Engine>,
@@ -89,17 +89,17 @@ struct Step {
 }
 
 impl Decoder {
-    pub(super) fn new(coding: Coding) -> Self {
+    pub(crate) fn new(coding: Coding) -> Self {
         Self { coding, engine: None, input: Bytes::new(), overflowed: false, output: Vec::new() }
     }
 
     /// Call once `next` has returned `None`.
-    pub(super) fn give(&mut self, coded: Bytes) {
+    pub(crate) fn give(&mut self, coded: Bytes) {
         self.input = coded;
     }
 
     /// The next decoded piece, or `None` when more input is needed.
-    pub(super) fn next(&mut self) -> Result<Option<Bytes>, Broken> {
+    pub(crate) fn next(&mut self) -> Result<Option<Bytes>, Broken> {
         while self.overflowed || !self.input.is_empty() {
             let engine = match &mut self.engine {
                 Some(engine) => engine,
@@ -123,7 +123,7 @@ impl Decoder {
     }
 
     /// At the end of the input: fails if the coded stream stopped short.
-    pub(super) fn finish(&self) -> Result<(), Broken> {
+    pub(crate) fn finish(&self) -> Result<(), Broken> {
         if self.engine.is_some() { Err(Broken::BadCoding) } else { Ok(()) }
     }
 }

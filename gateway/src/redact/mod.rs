@@ -20,10 +20,14 @@ use http_body::{Body, Frame};
 use hyper::ext::ReasonPhrase;
 use tollkeep_matchers::Denial;
 
-pub(crate) use self::{coding::offer_readable_codings, scanner::Scanner, screen::Screen};
 use self::{
-    coding::{Coding, Unreadable},
+    coding::Unreadable,
     filter::{Filter, Output},
+};
+pub(crate) use self::{
+    coding::{Coding, Decoder, offer_readable_codings},
+    scanner::Scanner,
+    screen::Screen,
 };
 use crate::{transport::Broken, upstream::Download};
 

@@ -15,6 +15,8 @@ const CHECKS: u32 = 4;
 pub(crate) struct Progress {
     sent: AtomicU64,
     received: AtomicU64,
+    /// Chunks that were read and not sent on, or not yet.
+    taken: AtomicU64,
     sending: Mutex<Sending>,
 }
 
@@ -37,6 +39,10 @@ impl Progress {
         self.received.fetch_add(bytes as u64, Relaxed);
     }
 
+    pub(crate) fn add_taken(&self) {
+        self.taken.fetch_add(1, Relaxed);
+    }
+
     /// The bytes that the sandbox has sent and received.
     pub(crate) fn bytes(&self) -> (u64, u64) {
         (self.sent.load(Relaxed), self.received.load(Relaxed))
@@ -52,7 +58,7 @@ impl Progress {
 
     /// Returns once no byte has moved in either direction for `limit`.
     pub(crate) async fn stalled(&self, limit: Duration) {
-        unchanged_for(limit, || (self.bytes(), limit)).await;
+        unchanged_for(limit, || ((self.bytes(), self.taken.load(Relaxed)), limit)).await;
     }
 }
 

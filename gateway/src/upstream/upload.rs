@@ -33,6 +33,8 @@ pub(crate) struct Upload {
     queued: VecDeque<Frame<Bytes>>,
     /// Everything sent so far, while that is little and someone may want it again.
     sent: Option<(Vec<Bytes>, usize)>,
+    /// `body` has said that it has no more.
+    has_ended: bool,
     go_ahead: Option<Arc<Notify>>,
     waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
 }
@@ -44,13 +46,13 @@ impl Upload {
             progress.set_sending(Sending::Done);
         }
         let go_ahead = expects_continue.then(Arc::default);
-        Self { body, progress, queued: VecDeque::new(), sent: None, go_ahead, waiting: None }
+        Self { body, progress, queued: VecDeque::new(), sent: None, has_ended: false, go_ahead, waiting: None }
     }
 
     /// Reads the chunks that have arrived already, so that a request that is malformed from the start never leaves.
     pub(crate) async fn check_arrived_chunks(&mut self) -> Result<(), Broken> {
         let is_chunked = matches!(&self.body, Inbound::Http1(body) if body.size_hint().exact().is_none());
-        let mut room = if is_chunked && self.go_ahead.is_none() { KEPT_BYTES } else { 0 };
+        let mut room = if is_chunked && self.go_ahead.is_none() && !self.has_ended { KEPT_BYTES } else { 0 };
         while room > 0 {
             // The connection decodes one frame each time that it runs.
             tokio::task::yield_now().await;
@@ -63,6 +65,48 @@ impl Upload {
             self.queued.push_back(frame);
         }
         Ok(())
+    }
+
+    /// The body is about to be read here. Says whether the client is waiting for a 100 Continue.
+    pub(crate) fn stop_waiting_for_upstream(&mut self) -> bool {
+        self.go_ahead.take().is_some()
+    }
+
+    /// Takes the next chunk out, to be judged. Trailers stay for the upstream.
+    pub(crate) async fn next_chunk(&mut self) -> Result<Option<Bytes>, Broken> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        self.progress.set_sending(Sending::WaitsForClient);
+        let frame = poll_fn(|cx| Pin::new(&mut self.body).poll_frame(cx)).await.transpose();
+        self.progress.set_sending(Sending::WaitsForUpstream);
+        self.progress.add_taken();
+        match frame.inspect_err(|_| self.has_ended = true)?.map(Frame::into_data) {
+            Some(Ok(data)) => Ok(Some(data)),
+            end => {
+                self.queued.extend(end.and_then(Result::err));
+                self.has_ended = true;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Makes `data` the start of the body.
+    pub(crate) fn put_back(&mut self, data: Bytes) {
+        if !data.is_empty() {
+            self.queued.push_front(Frame::data(data));
+        } else if self.is_end_stream() {
+            self.progress.set_sending(Sending::Done);
+        }
+    }
+
+    pub(crate) fn has_trailers(&self) -> bool {
+        self.queued.iter().any(Frame::is_trailers)
+    }
+
+    /// Reads the rest and drops it, unless the client has not begun to send.
+    pub(crate) async fn discard(&mut self) {
+        while self.go_ahead.is_none() && matches!(self.next_chunk().await, Ok(Some(_))) {}
     }
 
     /// What to notify when the upstream wants the body.
@@ -111,6 +155,7 @@ impl Body for Upload {
         ready!(self.poll_go_ahead(cx));
         let mut next = match self.queued.pop_front() {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None if self.has_ended => Poll::Ready(None),
             None => Pin::new(&mut self.body).poll_frame(cx),
         };
         let state = match &mut next {
@@ -127,6 +172,6 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.queued.is_empty() && self.body.is_end_stream()
+        self.queued.is_empty() && (self.has_ended || self.body.is_end_stream())
     }
 }

@@ -66,3 +66,8 @@ pub fn integer(min: usize, max: usize) -> Value {
 pub fn duration() -> Value {
     json!({"type": "string", "pattern": r"^\s*([0-9.]+\s*[A-Za-z]+\s*)+$", "examples": ["30s", "2h"]})
 }
+
+/// A condition on a value, as a grant's schema defines it.
+pub(crate) fn condition() -> Value {
+    json!({"$ref": "#/$defs/condition"})
+}

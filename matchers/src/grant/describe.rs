@@ -40,6 +40,13 @@ pub(super) struct Summary {
     query: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    body: String,
+    /// What its protocol's key picks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    calls: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    websocket: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tunnel: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -87,6 +94,9 @@ impl Rule {
             path: sorted(self.paths.iter().map(ToString::to_string)),
             query: self.query.iter().map(|each| (each.key.to_string(), each.condition.to_string())).collect(),
             headers: self.headers.iter().map(|each| (each.name.to_string(), each.condition.to_string())).collect(),
+            body: self.body.to_string(),
+            calls: sorted(self.selectors.iter().map(ToString::to_string)),
+            websocket: self.websocket.then_some("allow"),
             tunnel: self.tunnel.map(Tunnel::as_str),
             secret: sorted(self.secrets.iter().map(ToString::to_string)),
             foreign_credentials: self.foreign_credentials.then_some("allow"),
@@ -126,8 +136,11 @@ impl Summary {
     fn conditions(&self) -> String {
         let query = self.query.iter().map(|(key, condition)| format!("query {} is {condition}", key.escape_debug()));
         let headers = self.headers.iter().map(|(name, condition)| format!("header {name} is {condition}"));
-        let all: Vec<String> = query.chain(headers).collect();
-        if all.is_empty() { String::new() } else { format!(" where {}", all.join(", and ")) }
+        let body = (!self.body.is_empty()).then(|| format!("in the body {}", self.body));
+        let all: Vec<String> = query.chain(headers).chain(body).collect();
+        let conditions = (!all.is_empty()).then(|| format!(" where {}", all.join(", and ")));
+        let calls = (!self.calls.is_empty()).then(|| format!(" for {}", self.calls.join("; or ")));
+        conditions.into_iter().chain(calls).collect()
     }
 }
 
@@ -150,9 +163,13 @@ impl fmt::Display for Summary {
         if !self.secret.is_empty() {
             write!(f, ", with the secret {}", either(&self.secret, ""))?;
         }
-        let mut extras = [self.foreign_credentials.and(Some("your own credentials")), self.ranges.and(Some("ranges"))]
-            .into_iter()
-            .flatten();
+        let mut extras = [
+            self.foreign_credentials.and(Some("your own credentials")),
+            self.ranges.and(Some("ranges")),
+            self.websocket.and(Some("WebSocket")),
+        ]
+        .into_iter()
+        .flatten();
         extras.try_for_each(|extra| write!(f, ", {extra} allowed"))
     }
 }

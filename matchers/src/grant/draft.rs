@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    Grant, flag,
+    Claims, Grant, flag,
     index::RuleSet,
     lint, read,
     rule::{Effect, Rule},
@@ -123,8 +123,9 @@ impl Draft {
 
     /// Compiles the grant. There is none if `report` holds any error, from here or from before.
     pub fn finish(self, report: &mut Report) -> Option<Grant> {
-        let grant =
-            Grant { name: self.name, ttl: self.ttl, allow: RuleSet::new(self.allow), deny: RuleSet::new(self.deny) };
+        let claims = Claims::of(&self.allow);
+        let (allow, deny) = (RuleSet::new(self.allow), RuleSet::new(self.deny));
+        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {
             return None;

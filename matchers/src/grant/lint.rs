@@ -126,6 +126,9 @@ fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
     narrow.secrets.iter().all(|secret| wide.secrets.contains(secret))
         && (wide.foreign_credentials || !narrow.foreign_credentials)
         && (wide.ranges || !narrow.ranges)
+        && (wide.websocket || !narrow.websocket)
+        && (wide.body.is_empty() || wide.body == narrow.body)
+        && same_calls(wide, narrow)
         && covers_requests(wide, narrow, &narrow.paths)
         && all_among(&wide.query, &narrow.query, |a, b| a.key == b.key && a.condition == b.condition)
         && all_among(&wide.headers, &narrow.headers, |a, b| a.name == b.name && a.condition == b.condition)
@@ -133,6 +136,10 @@ fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
 
 fn all_among<T>(some: &[T], others: &[T], same: fn(&T, &T) -> bool) -> bool {
     some.len() <= MAX_COMPARED && some.iter().all(|a| others.iter().any(|b| same(a, b)))
+}
+
+fn same_calls(a: &Rule, b: &Rule) -> bool {
+    a.selectors.iter().map(ToString::to_string).eq(b.selectors.iter().map(ToString::to_string))
 }
 
 /// `paths` are those of `narrow`, parsed as `wide` reads them.

@@ -1,9 +1,13 @@
 //! A grant: what one task may do. It is read as a [`Draft`], compiled once, and never changes.
 
+mod claim;
 mod decide;
+mod decision;
 mod describe;
 mod draft;
 mod flag;
+mod hearing;
+mod hint;
 mod index;
 mod lint;
 mod read;
@@ -12,7 +16,8 @@ mod schema;
 
 use std::time::Duration;
 
-pub use decide::Permit;
+use claim::Claims;
+pub use decision::{Action, Decision, Outcome, Permit, Verdict};
 pub use describe::Description;
 pub use draft::{Binding, Draft};
 pub use flag::{suggest_request, suggest_tunnel};
@@ -34,6 +39,7 @@ pub struct Grant {
     ttl: Option<Duration>,
     allow: RuleSet,
     deny: RuleSet,
+    claims: Claims,
 }
 
 /// What the gateway does with a connection.

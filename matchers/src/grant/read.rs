@@ -8,11 +8,12 @@ use crate::{
     document::{Fields, Node, Problem, closest, looks_like_a_token},
     is_connection_header,
     path::PathPattern,
+    protocol::{Protocol, Selector},
     request::is_plain_method,
-    value::{Condition, HeaderCondition, QueryCondition, RegexBudget},
+    value::{Condition, Conditions, HeaderCondition, QueryCondition, RegexBudget},
 };
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 14] = [
     "id",
     "scheme",
     "host",
@@ -21,14 +22,17 @@ const KEYS: [&str; 12] = [
     "path",
     "query",
     "headers",
+    "body",
+    "websocket",
     "secret",
     "tunnel",
     "foreign_credentials",
     "ranges",
 ];
-const ONLY_TO_ALLOW: [&str; 4] = ["secret", "tunnel", "foreign_credentials", "ranges"];
-const ONLY_WHEN_INSPECTED: [&str; 8] =
-    ["scheme", "methods", "path", "query", "headers", "secret", "foreign_credentials", "ranges"];
+const ONLY_TO_ALLOW: [&str; 5] = ["websocket", "secret", "tunnel", "foreign_credentials", "ranges"];
+const ONLY_WHEN_INSPECTED: [&str; 10] =
+    ["scheme", "methods", "path", "query", "headers", "body", "websocket", "secret", "foreign_credentials", "ranges"];
+const SWITCH: [(&str, bool); 4] = [("allow", true), ("deny", false), ("true", true), ("false", false)];
 const COMMON_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 /// `place` names the rule if it has no id.
@@ -38,14 +42,20 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
             .problem("a rule is a set of keys")
             .help("start it with a host, as in `- host: api.example.com`"));
     }
-    let fields = node.fields("a rule", &KEYS)?;
+    let fields = node.fields("a rule", &[&KEYS[..], &Protocol::ALL.map(Protocol::key)].concat())?;
     match effect {
         Effect::Allow => drop(fields.require("host", "api.example.com")?),
         Effect::Deny => refuse(fields, &ONLY_TO_ALLOW, "a deny rule", "it only picks the requests to refuse")?,
     }
     let tunnel = fields.read("tunnel", |node| node.word(&[("tls", Tunnel::Tls), ("tcp", Tunnel::Tcp)]))?;
     if tunnel.is_some() {
-        refuse(fields, &ONLY_WHEN_INSPECTED, "a tunnel", "nothing inside a tunnel is seen or changed")?;
+        let keys = [&ONLY_WHEN_INSPECTED[..], &Protocol::ALL.map(Protocol::key)].concat();
+        refuse(fields, &keys, "a tunnel", "nothing inside a tunnel is seen or changed")?;
+    }
+    let selectors = selectors(fields, effect, budget)?;
+    if let Some(protocol) = selectors.first().map(Selector::protocol).filter(|protocol| !protocol.has_messages()) {
+        let why = "only `graphql`, `jsonrpc` and `body` judge WebSocket messages";
+        refuse(fields, &["websocket"], &format!("a rule with `{}`", protocol.key()), why)?;
     }
     Ok(Rule {
         name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
@@ -59,11 +69,28 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
             Ok(QueryCondition::new(key.text()?, condition))
         })?,
         headers: headers(fields, effect, budget)?,
+        body: Conditions::read(fields.get("body"), effect, budget)?,
+        selectors,
+        websocket: fields.read("websocket", |node| node.word(&SWITCH))?.unwrap_or(false),
         tunnel,
         secrets: fields.each("secret", |node| secret_name(node).map(Into::into))?,
         foreign_credentials: fields.read("foreign_credentials", Node::is_allowed)?.unwrap_or(false),
         ranges: fields.read("ranges", Node::is_allowed)?.unwrap_or(false),
     })
+}
+
+fn selectors(fields: Fields<'_>, effect: Effect, budget: &mut RegexBudget) -> Result<Vec<Selector>, Problem> {
+    let mut named = Protocol::ALL.into_iter().filter_map(|protocol| Some((protocol, fields.get(protocol.key())?)));
+    let Some((protocol, node)) = named.next() else { return Ok(Vec::new()) };
+    if let Some((other, node)) = named.next() {
+        let message = format!("a rule cannot have both `{}` and `{}`", protocol.key(), other.key());
+        return Err(node.problem(message).help("give each protocol a rule of its own"));
+    }
+    if node.is_null() {
+        let help = "indent its keys under it, or write {} to mean any call";
+        return Err(node.problem(format!("`{}` is empty", protocol.key())).help(help));
+    }
+    node.choices()?.iter().map(|node| protocol.read(node, effect, budget)).collect()
 }
 
 fn refuse(fields: Fields<'_>, keys: &[&str], what: &str, why: &str) -> Result<(), Problem> {

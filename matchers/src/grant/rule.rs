@@ -1,4 +1,4 @@
-//! One rule, and whether it matches an action.
+//! One rule, and whether its keys hold for a request's head.
 
 use std::{cell::OnceCell, sync::Arc};
 
@@ -7,8 +7,9 @@ use http::Method;
 use crate::{
     HostPattern, Request, RuleName, Scheme,
     path::{PathPattern, Reading},
+    protocol::{Protocol, Selector},
     request::query::{self, Parameter},
-    value::{HeaderCondition, QueryCondition},
+    value::{Conditions, HeaderCondition, QueryCondition},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,23 +50,26 @@ pub(super) struct Rule {
     pub(super) paths: Vec<PathPattern>,
     pub(super) query: Vec<QueryCondition>,
     pub(super) headers: Vec<HeaderCondition>,
+    pub(super) body: Conditions,
+    /// All of one protocol. Any of them may pick a call.
+    pub(super) selectors: Vec<Selector>,
+    pub(super) websocket: bool,
     pub(super) tunnel: Option<Tunnel>,
     pub(super) secrets: Vec<Arc<str>>,
     pub(super) foreign_credentials: bool,
     pub(super) ranges: bool,
 }
 
-/// One thing that a request does, in the forms that rules read. Each form is made when a rule first needs it.
-pub(super) struct Action<'a> {
+/// A request's head, in the forms that rules read. Each form is made when a rule first needs it.
+pub(super) struct Head<'a> {
     pub(super) request: &'a Request<'a>,
     strict: OnceCell<[Reading; 1]>,
     loose: OnceCell<Vec<Reading>>,
     parameters: OnceCell<Vec<Parameter<'a>>>,
 }
 
-impl<'a> Action<'a> {
-    /// The action that is the request itself.
-    pub(super) fn whole(request: &'a Request<'a>) -> Self {
+impl<'a> Head<'a> {
+    pub(super) fn new(request: &'a Request<'a>) -> Self {
         Self { request, strict: OnceCell::new(), loose: OnceCell::new(), parameters: OnceCell::new() }
     }
 
@@ -94,6 +98,9 @@ impl Rule {
             paths: Vec::new(),
             query: Vec::new(),
             headers: Vec::new(),
+            body: Conditions::default(),
+            selectors: Vec::new(),
+            websocket: false,
             tunnel: None,
             secrets: Vec::new(),
             foreign_credentials: false,
@@ -101,13 +108,16 @@ impl Rule {
         }
     }
 
-    /// Whether every key holds, apart from the host, which the index has matched.
-    pub(super) fn matches(&self, action: &Action<'_>) -> bool {
-        let request = action.request;
+    /// Whether every key about the head holds, apart from the host, which the index has matched.
+    pub(super) fn matches(&self, head: &Head<'_>) -> bool {
+        self.has_method(head.request.method()) && self.matches_any_method(head)
+    }
+
+    pub(super) fn matches_any_method(&self, head: &Head<'_>) -> bool {
+        let request = head.request;
         self.has_origin(request.scheme(), request.endpoint().port)
-            && self.has_method(request.method())
-            && self.has_path(action)
-            && self.query.iter().all(|condition| condition.holds(action.parameters(), self.effect))
+            && self.has_path(head)
+            && self.query.iter().all(|condition| condition.holds(head.parameters(), self.effect))
             && self.headers.iter().all(|condition| condition.holds(request.headers(), self.effect))
     }
 
@@ -149,9 +159,9 @@ impl Rule {
             || method == Method::HEAD && self.methods.contains(&Method::GET)
     }
 
-    pub(super) fn has_path(&self, action: &Action<'_>) -> bool {
+    pub(super) fn has_path(&self, head: &Head<'_>) -> bool {
         self.paths.is_empty()
-            || self.paths.iter().any(|pattern| action.paths(self.effect).iter().any(|path| pattern.matches(path)))
+            || self.paths.iter().any(|pattern| head.paths(self.effect).iter().any(|path| pattern.matches(path)))
     }
 
     /// The whole segments that every matching path starts with.
@@ -171,7 +181,16 @@ impl Rule {
     }
 
     pub(super) fn has_conditions(&self) -> bool {
-        !self.query.is_empty() || !self.headers.is_empty()
+        !self.query.is_empty() || !self.headers.is_empty() || self.reads_inside()
+    }
+
+    /// Whether the head alone does not say if the rule matches.
+    pub(super) fn reads_inside(&self) -> bool {
+        !self.body.is_empty() || !self.selectors.is_empty()
+    }
+
+    pub(super) fn protocol(&self) -> Option<Protocol> {
+        self.selectors.first().map(Selector::protocol)
     }
 
     pub(super) fn has_id(&self) -> bool {

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Draft;
 use crate::document::schema::{choices, document, duration, entries, fields, integer, items, name, text, word};
+use crate::protocol::Protocol;
 
 impl Draft {
     /// The schema of a grant that may also hold `more` keys, each with its description and schema.
@@ -16,7 +17,7 @@ impl Draft {
             ("deny", "Any one of these rules refuses a request.", items(json!({"$ref": "#/$defs/deny"}))),
         ];
         let definitions = json!({
-            "allow": fields(&["host"], selectors().into_iter().chain(permissions())),
+            "allow": fields(&["host"], selectors().chain(permissions())),
             "deny": fields(&[], selectors()),
             "condition": condition(),
         });
@@ -24,8 +25,12 @@ impl Draft {
     }
 }
 
-fn selectors() -> [(&'static str, &'static str, Value); 8] {
-    let conditions = || entries(json!({"$ref": "#/$defs/condition"}));
+fn selectors() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
+    let conditions = || entries(crate::document::schema::condition());
+    let protocols = Protocol::ALL.map(|protocol| {
+        let (description, selector) = protocol.schema();
+        (protocol.key(), description, choices(selector))
+    });
     [
         ("id", "Names the rule in denials and audit records.", name()),
         ("scheme", "By default https in an allow rule, and any in a deny rule.", choices(word(&["https", "http"]))),
@@ -43,11 +48,19 @@ fn selectors() -> [(&'static str, &'static str, Value); 8] {
         ),
         ("query", "Conditions on query parameters. Other parameters pass.", conditions()),
         ("headers", "Conditions on headers. Other headers pass.", conditions()),
+        ("body", "Conditions on a JSON or form body, by JSON path. Other values pass.", conditions()),
     ]
+    .into_iter()
+    .chain(protocols)
 }
 
-fn permissions() -> [(&'static str, &'static str, Value); 4] {
+fn permissions() -> [(&'static str, &'static str, Value); 5] {
     [
+        (
+            "websocket",
+            "Also allow an upgrade to WebSocket.",
+            json!({"anyOf": [{"type": "boolean"}, word(&["allow", "deny"])]}),
+        ),
         ("secret", "The secret that matching requests may use.", choices(name())),
         ("tunnel", "Relay the connection unread, with no secret.", word(&["tls", "tcp"])),
         (
@@ -67,6 +80,7 @@ fn condition() -> Value {
         ("min", "The least number.", number()),
         ("max", "The greatest number.", number()),
         ("path", "A path pattern. Dot segments are refused.", choices(text())),
+        ("github_repo", "In GraphQL arguments: the id of a node in this repository.", choices(text())),
         ("optional", "The key is missing, or fits this.", json!({"$ref": "#/$defs/condition"})),
         ("absent", "The key is missing.", json!({"anyOf": [{"const": true}, word(&["true"])]})),
     ];

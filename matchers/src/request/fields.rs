@@ -1,8 +1,9 @@
 //! Header fields: framing must have one meaning, and what belongs to the client's connection goes no further.
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Version,
+    HeaderMap, HeaderName, HeaderValue, Method, Version,
     header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE},
+    request::Parts,
 };
 
 use crate::{Denial, inert};
@@ -10,14 +11,27 @@ use crate::{Denial, inert};
 pub(super) fn canonicalise(headers: &mut HeaderMap, version: Version) -> Result<(), Denial> {
     check_values(headers, version)?;
     check_framing(headers, version)?;
-    if let Some(protocol) = headers.get(UPGRADE) {
-        return Err(Denial::Upgrade { protocol: inert(protocol.as_bytes(), 64).into_owned() });
-    }
     remove_connection_fields(headers)?;
     if version == Version::HTTP_2 {
         join_cookies(headers)?;
     }
     Ok(())
+}
+
+/// Whether the request is a WebSocket handshake. Every other upgrade is refused.
+pub(super) fn check_upgrade(head: &Parts) -> Result<bool, Denial> {
+    let headers = &head.headers;
+    let Some(protocol) = headers.get(UPGRADE) else { return Ok(false) };
+    let only =
+        |name| headers.get(name).filter(|_| headers.get_all(name).iter().count() == 1).map(HeaderValue::as_bytes);
+    let is_websocket = only("upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
+        && (&head.method, head.version) == (&Method::GET, Version::HTTP_11)
+        && list(headers, CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+        && only("sec-websocket-version") == Some(b"13")
+        && only("sec-websocket-key").is_some()
+        && !headers.contains_key(TRANSFER_ENCODING)
+        && headers.get_all(CONTENT_LENGTH).iter().all(|length| length == "0");
+    if is_websocket { Ok(true) } else { Err(Denial::Upgrade { protocol: inert(protocol.as_bytes(), 64).into_owned() }) }
 }
 
 /// Whether a header frames or routes a message, or describes one connection. The gateway alone sets these.

@@ -30,6 +30,7 @@ pub struct Request<'a> {
     scheme: Scheme,
     endpoint: Endpoint,
     head: &'a Parts,
+    is_websocket: bool,
 }
 
 impl<'a> Request<'a> {
@@ -44,9 +45,10 @@ impl<'a> Request<'a> {
         into_origin_form(&mut head.uri)?;
         path::check(head.uri.path().as_bytes())?;
         path::check_escapes(head.uri.query().unwrap_or_default().as_bytes())?;
+        let is_websocket = fields::check_upgrade(head)?;
         fields::canonicalise(&mut head.headers, head.version)?;
         overrides::neutralise(head)?;
-        Ok(Self { scheme: arrival.scheme, endpoint, head })
+        Ok(Self { scheme: arrival.scheme, endpoint, head, is_websocket })
     }
 
     /// How the request travels.
@@ -77,6 +79,33 @@ impl<'a> Request<'a> {
     /// The headers that will be forwarded.
     pub fn headers(&self) -> &HeaderMap {
         &self.head.headers
+    }
+
+    /// Whether it asks for an upgrade to WebSocket. Its Upgrade and Connection headers are gone, like any others.
+    pub fn is_websocket(&self) -> bool {
+        self.is_websocket
+    }
+
+    /// A copy, by which what follows the request can be judged.
+    pub fn keep(&self) -> KeptRequest {
+        let Self { scheme, is_websocket, .. } = *self;
+        KeptRequest { scheme, endpoint: self.endpoint.clone(), head: self.head.clone(), is_websocket }
+    }
+}
+
+/// A [`Request`] that borrows nothing.
+pub struct KeptRequest {
+    scheme: Scheme,
+    endpoint: Endpoint,
+    head: Parts,
+    is_websocket: bool,
+}
+
+impl KeptRequest {
+    /// The request as it was judged.
+    pub fn request(&self) -> Request<'_> {
+        let Self { scheme, is_websocket, .. } = *self;
+        Request { scheme, endpoint: self.endpoint.clone(), head: &self.head, is_websocket }
     }
 }
 

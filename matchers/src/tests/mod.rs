@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use crate::{Arrival, Denial, Grant, Permit, Request, Scheme};
+use crate::{Arrival, Body, Decision, Denial, Facts, Grant, Permit, Request, Scheme, Verdict};
 
 const ALLOWED: &str = "allowed";
 const NO_RULE: &str = "no_rule";
@@ -47,8 +47,19 @@ fn head(request: &str) -> (Parts, Scheme) {
 }
 
 fn decide(grant: &Grant, request: &str) -> Result<Permit, Denial> {
+    match decision(grant, request, &Facts::default())?.verdict {
+        Verdict::Allowed(permit) => Ok(permit),
+        Verdict::Denied(denial) => Err(denial),
+        undecided => panic!("{request}: {undecided:?}"),
+    }
+}
+
+/// A blank line in `request` starts its body.
+fn decision(grant: &Grant, request: &str, facts: &Facts) -> Result<Decision, Denial> {
+    let (request, body) = request.split_once("\n\n").unwrap_or((request, ""));
     let (mut head, scheme) = head(request);
-    grant.decide(&Request::canonicalise(&mut head, Arrival { scheme, host: None, port: None })?, Duration::ZERO)
+    let request = Request::canonicalise(&mut head, Arrival { scheme, host: None, port: None })?;
+    Ok(grant.decide(&request, Body::Whole(body.as_bytes()), facts, Duration::ZERO))
 }
 
 fn outcome(grant: &Grant, request: &str) -> &'static str {

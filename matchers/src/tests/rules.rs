@@ -92,7 +92,9 @@ fn a_grant_expires_at_its_ttl() {
     let (mut head, scheme) = super::head("GET /");
     let request = crate::Request::canonicalise(&mut head, crate::Arrival { scheme, host: None, port: None }).unwrap();
     for (seconds, expected) in [(5399, None), (5400, Some(Denial::Expired))] {
-        assert_eq!(grant.decide(&request, Duration::from_secs(seconds)).err(), expected);
+        let decision =
+            grant.decide(&request, crate::Body::Whole(b""), &crate::Facts::default(), Duration::from_secs(seconds));
+        assert_eq!(if let crate::Verdict::Denied(denial) = decision.verdict { Some(denial) } else { None }, expected);
         assert_eq!(grant.decide_tunnel(&to("db.test:5432"), Duration::from_secs(seconds)).err(), expected);
     }
 }

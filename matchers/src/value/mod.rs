@@ -1,11 +1,15 @@
 //! Conditions on values. A value that a test cannot read never satisfies an allow rule, and always trips a deny rule.
 
+mod document;
+mod names;
 mod number;
 mod read;
 mod select;
 
 use std::fmt;
 
+pub(crate) use document::{Conditions, Trial};
+pub(crate) use names::Names;
 use number::Number;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 pub(crate) use read::RegexBudget;
@@ -29,12 +33,26 @@ pub(crate) struct Condition {
 
 #[derive(Debug, Clone)]
 enum Test {
-    Glob { text: Box<str>, glob: Glob },
+    Glob {
+        text: Box<str>,
+        glob: Glob,
+    },
     Equals(Box<str>),
     Boolean(bool),
-    Range { min: Option<Number>, max: Option<Number> },
-    Regex { text: Box<str>, regex: Regex },
+    Range {
+        min: Option<Number>,
+        max: Option<Number>,
+    },
+    Regex {
+        text: Box<str>,
+        regex: Regex,
+    },
     Path(PathPattern),
+    /// The id of a GitHub node, in a repository whose lower-case name fits.
+    Repository {
+        text: Box<str>,
+        glob: Glob,
+    },
 }
 
 impl Condition {
@@ -51,7 +69,7 @@ impl Condition {
                 text.split('{').any(|part| part.split_once('}').map_or(part, |(_, rest)| rest).contains(separator))
             }
             Test::Path(pattern) => pattern.as_str().contains(separator),
-            Test::Boolean(_) | Test::Range { .. } => false,
+            Test::Boolean(_) | Test::Range { .. } | Test::Repository { .. } => false,
         })
     }
 }
@@ -69,6 +87,7 @@ impl Test {
                 Some(inside(number) || effect == Effect::Deny && inside(number.truncated()))
             }
             Self::Regex { regex, .. } => Some(regex.is_match(str::from_utf8(value).ok()?)),
+            Self::Repository { .. } => None,
             Self::Path(pattern) => {
                 // The value is decoded already. Encoding it again keeps the path's reader from decoding it twice.
                 const ENCODED: &AsciiSet = &CONTROLS.add(b'%').add(b'\\');
@@ -88,6 +107,7 @@ impl PartialEq for Test {
         match (self, other) {
             (Self::Glob { text: a, .. }, Self::Glob { text: b, .. })
             | (Self::Equals(a), Self::Equals(b))
+            | (Self::Repository { text: a, .. }, Self::Repository { text: b, .. })
             | (Self::Regex { text: a, .. }, Self::Regex { text: b, .. }) => a == b,
             (Self::Boolean(a), Self::Boolean(b)) => a == b,
             (Self::Range { min: a, max: b }, Self::Range { min: c, max: d }) => (a, b) == (c, d),
@@ -117,6 +137,7 @@ impl fmt::Display for Test {
             Self::Range { min: None, max: Some(max) } => write!(f, "at most {max}"),
             Self::Range { min: None, max: None } => f.write_str("a number"),
             Self::Regex { text, .. } => write!(f, "a match of {text:?}"),
+            Self::Repository { text, .. } => write!(f, "the id of something in the repository {text:?}"),
             Self::Path(pattern) => write!(f, "a path like {:?}", pattern.as_str()),
         }
     }

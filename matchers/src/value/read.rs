@@ -10,7 +10,7 @@ use crate::{
     path::PathPattern,
 };
 
-const FORMS: [&str; 7] = ["equals", "regex", "min", "max", "path", "optional", "absent"];
+const FORMS: [&str; 8] = ["equals", "regex", "min", "max", "path", "optional", "absent", "github_repo"];
 
 /// One compiled expression. This fits a few hundred repeats of an ASCII class.
 const MAX_REGEX_BYTES: usize = 2 << 20;
@@ -25,9 +25,25 @@ pub(crate) struct RegexBudget(usize);
 
 impl Condition {
     pub(crate) fn read(node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Self, Problem> {
+        let condition = Self::read_with_ids(node, effect, budget)?;
+        if condition.asks() {
+            let help = "only the `args` of a `graphql` rule hold GitHub's node ids";
+            return Err(node.problem("`github_repo` cannot stand here").help(help));
+        }
+        Ok(condition)
+    }
+
+    pub(super) fn read_with_ids(node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Self, Problem> {
         let mut condition = Self::default();
         condition.add(node, effect, budget)?;
+        if condition.asks() && effect == Effect::Deny {
+            return Err(node.problem("a deny rule cannot have `github_repo`").help("narrow the allow rule instead"));
+        }
         Ok(condition)
+    }
+
+    fn asks(&self) -> bool {
+        self.tests.iter().any(|test| matches!(test, Test::Repository { .. }))
     }
 
     fn add(&mut self, node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<(), Problem> {
@@ -68,6 +84,7 @@ impl Condition {
             self.when_absent = true;
         }
         self.tests.extend(fields.each("equals", |node| Ok(typed(node).unwrap_or(Test::Equals(node.text()?.into()))))?);
+        self.tests.extend(fields.each("github_repo", repository)?);
         self.tests.extend(fields.each("regex", |node| regex(node, budget))?);
         self.tests.extend(fields.each("path", |node| {
             PathPattern::parse(node.text()?, effect).map(Test::Path).map_err(|flaw| node.flawed(flaw))
@@ -84,6 +101,14 @@ fn typed(node: &Node) -> Option<Test> {
         text if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) => None,
         text => Number::parse(text.as_bytes()).map(|number| Test::Range { min: Some(number), max: Some(number) }),
     }
+}
+
+fn repository(node: &Node) -> Result<Test, Problem> {
+    let text = node.text()?.trim().to_ascii_lowercase();
+    if text.split('/').map(str::is_empty).ne([false, false]) {
+        return Err(node.problem("this is not a repository's name").help("write OWNER/NAME, as in acme/app"));
+    }
+    Ok(Test::Repository { glob: Glob::new(text.split('*').map(str::as_bytes)), text: text.into() })
 }
 
 fn number(node: &Node) -> Result<Number, Problem> {

@@ -1,0 +1,195 @@
+//! Reads as much of a request's body as a rule needs, within the limits on one body and on all of a sandbox's.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, header};
+use tokio::sync::Notify;
+use tollkeep_matchers::{Body, Denial, Extent, Flaw};
+
+use super::BAD_BODY;
+use crate::{
+    config::Limits,
+    redact::{Coding, Decoder},
+    upstream::Upload,
+};
+
+const TOO_LARGE: Denial = Denial::TooLarge { what: "body is over the limit", setting: Some("limits.body_bytes") };
+const NO_ROOM: Denial = Denial::TooLarge {
+    what: "body does not fit beside the others that this sandbox is sending",
+    setting: Some("limits.buffer_bytes"),
+};
+const BAD_CODING: Denial = Denial::Ambiguous(Flaw {
+    cause: "a rule must read its body, whose content coding is unknown or corrupt",
+    remedy: "Send it plain, or in one of gzip, deflate, br and zstd.",
+});
+
+/// The bytes that one sandbox has the gateway hold for judging.
+#[derive(Default)]
+pub(crate) struct Budget {
+    used: AtomicUsize,
+    freed: Notify,
+}
+
+/// A part of a [`Budget`], given back on drop.
+pub(crate) struct Share {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Share {
+    pub(crate) fn new(budget: &Arc<Budget>) -> Self {
+        Self { budget: budget.clone(), bytes: 0 }
+    }
+
+    /// Makes room for `bytes` in all. An empty share waits for room. One that holds some cannot, as two would deadlock.
+    pub(crate) async fn grow_to(&mut self, bytes: usize, limits: &Limits) -> Result<(), Denial> {
+        if bytes > limits.body_bytes {
+            return Err(TOO_LARGE);
+        }
+        let more = bytes.saturating_sub(self.bytes);
+        let take = |used: usize| Some(used + more).filter(|&total| more == 0 || total <= limits.buffer_bytes);
+        loop {
+            let freed = self.budget.freed.notified();
+            if self.budget.used.fetch_update(Relaxed, Relaxed, take).is_ok() {
+                self.bytes += more;
+                return Ok(());
+            }
+            if self.bytes > 0
+                || tokio::time::timeout(limits.headers, freed).await.is_err()
+                || more > limits.buffer_bytes
+            {
+                return Err(NO_ROOM);
+            }
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.budget.used.fetch_sub(self.bytes, Relaxed);
+            self.budget.freed.notify_waiters();
+        }
+    }
+}
+
+/// A request's body, and the start of it that has been read for a rule.
+pub(super) struct Inspected {
+    pub(super) upload: Upload,
+    read: Option<Box<Read>>,
+}
+
+struct Read {
+    /// Without the content coding.
+    bytes: BytesMut,
+    decoder: Option<Decoder>,
+    coded_bytes: usize,
+    is_whole: bool,
+    share: Share,
+}
+
+impl Inspected {
+    pub(super) fn new(upload: Upload) -> Self {
+        Self { upload, read: None }
+    }
+
+    pub(super) fn so_far(&self) -> Body<'_> {
+        match &self.read {
+            Some(read) if read.is_whole => Body::Whole(&read.bytes),
+            Some(read) => Body::Partial(&read.bytes),
+            None if http_body::Body::is_end_stream(&self.upload) => Body::Whole(&[]),
+            None => Body::Partial(&[]),
+        }
+    }
+
+    pub(super) async fn read(
+        &mut self,
+        extent: Extent,
+        headers: &HeaderMap,
+        budget: &Arc<Budget>,
+        limits: &Limits,
+    ) -> Result<(), Denial> {
+        let read = match &mut self.read {
+            Some(read) if read.is_whole => return Err(Denial::Ambiguous(BAD_BODY)),
+            Some(read) => read,
+            unread => unread.insert(Box::new(Read::new(headers, budget)?)),
+        };
+        // A coded body is forwarded decoded, so it cannot be passed on half read.
+        let to_the_end = extent == Extent::Whole || read.decoder.is_some();
+        let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        if let Some(length) = length.filter(|_| to_the_end) {
+            read.share.grow_to(length, limits).await?;
+            read.bytes.reserve(length.saturating_sub(read.bytes.len()));
+        }
+        // Each round parses from the start, so the rounds must be few.
+        let wanted = read.bytes.len() * 2;
+        while !read.is_whole && (to_the_end || read.bytes.len() <= wanted) {
+            match self.upload.next_chunk().await.map_err(|_| Denial::Ambiguous(BAD_BODY))? {
+                Some(chunk) => read.add(chunk, limits).await?,
+                None => read.finish()?,
+            }
+            if http_body::Body::is_end_stream(&self.upload) {
+                read.finish()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The body to forward, which starts with exactly the bytes that were judged.
+    pub(super) fn into_upload(mut self, headers: &mut HeaderMap) -> Upload {
+        let Some(read) = self.read else { return self.upload };
+        headers.remove(header::EXPECT);
+        if read.decoder.is_some() {
+            for name in ["content-encoding", "content-digest", "content-md5", "digest", "repr-digest"] {
+                headers.remove(name);
+            }
+        }
+        if read.is_whole && !self.upload.has_trailers() {
+            headers.insert(header::CONTENT_LENGTH, read.bytes.len().into());
+        } else if read.decoder.is_some() {
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        self.upload.put_back(Bytes::from_owner(*read));
+        self.upload
+    }
+}
+
+impl Read {
+    fn new(headers: &HeaderMap, budget: &Arc<Budget>) -> Result<Self, Denial> {
+        let decoder = Coding::of(headers).map_err(|_| BAD_CODING)?.map(Decoder::new);
+        Ok(Self { bytes: BytesMut::new(), decoder, coded_bytes: 0, is_whole: false, share: Share::new(budget) })
+    }
+
+    async fn add(&mut self, chunk: Bytes, limits: &Limits) -> Result<(), Denial> {
+        let Self { bytes, decoder, share, coded_bytes, .. } = self;
+        *coded_bytes += chunk.len();
+        share.grow_to(*coded_bytes, limits).await?;
+        let Some(decoder) = decoder else {
+            bytes.extend_from_slice(&chunk);
+            return Ok(());
+        };
+        decoder.give(chunk);
+        while let Some(piece) = decoder.next().map_err(|_| BAD_CODING)? {
+            share.grow_to(bytes.len() + piece.len(), limits).await?;
+            bytes.extend_from_slice(&piece);
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Denial> {
+        self.is_whole = true;
+        self.decoder.as_ref().map_or(Ok(()), Decoder::finish).map_err(|_| BAD_CODING)
+    }
+}
+
+/// So that the share lasts until the bytes have been sent.
+impl AsRef<[u8]> for Read {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,43 @@
+//! Asks the grant, and gives it whatever it needs until it decides: the body, or a fact from outside.
+
+use http::{Response, StatusCode};
+use tollkeep_matchers::{Decision, Denial, Facts, Permit, Request, Verdict};
+
+use super::{Exchange, inspect::Inspected};
+
+impl Exchange<'_> {
+    pub(super) async fn judge(&mut self, request: &Request<'_>, body: &mut Inspected) -> Result<Permit, Denial> {
+        let (policy, sandbox) = (self.policy, &self.link.sandbox);
+        let facts = Facts::default();
+        loop {
+            let Decision { verdict, actions, voice, suggestion, .. } =
+                policy.grant.decide(request, body.so_far(), &facts, policy.age());
+            (self.record.actions, self.voice) = (actions, voice);
+            match verdict {
+                Verdict::Allowed(permit) => {
+                    self.record.rule = Some(permit.rule().clone());
+                    return Ok(permit);
+                }
+                Verdict::Denied(mut denial) => {
+                    if let Denial::NoRule { redirected_by, .. } = &mut denial {
+                        *redirected_by = sandbox.redirects.source_of(&request.endpoint().host);
+                    }
+                    // Nobody should be coached into letting a stolen placeholder through.
+                    self.record.suggestion = suggestion.filter(|_| self.record.finding.is_none());
+                    return Err(denial);
+                }
+                Verdict::NeedsBody(extent) => {
+                    if body.upload.stop_waiting_for_upstream() {
+                        let mut go_on = Response::new(());
+                        *go_on.status_mut() = StatusCode::CONTINUE;
+                        (self.on_interim)(go_on);
+                    }
+                    Box::pin(body.read(extent, request.headers(), &sandbox.budget, &policy.settings.limits)).await?;
+                }
+                Verdict::NeedsFacts(..) => {
+                    return Err(crate::upstream::failed(request.endpoint(), "it cannot be asked"));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What a decision says.
+
+use std::{fmt, sync::Arc};
+
+use serde::Serialize;
+
+use super::{index::Rank, rule::Rule};
+use crate::{
+    Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
+    protocol::{Call, Protocol},
+};
+
+/// How much of a call's name is kept.
+const MAX_NAME_SHOWN: usize = 256;
+
+/// A verdict, with what led to it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What to do next.
+    pub verdict: Verdict,
+    /// The calls found inside the request, in order, up to the one that was refused. Of a long list, this holds the
+    /// start and that one.
+    pub actions: Vec<Action>,
+    /// How to word a denial of this request, whether it comes from the verdict or later.
+    pub voice: Voice,
+    /// The `--allow` that would permit the request, if it lacks a rule and a plain one would do.
+    pub suggestion: Option<String>,
+}
+
+/// A decision that lacks something asks for it, and is then made again.
+#[derive(Debug)]
+pub enum Verdict {
+    /// Every action has an allow rule, and none has a deny rule.
+    Allowed(Permit),
+    /// Nothing of the request may leave.
+    Denied(Denial),
+    /// A rule must read the body.
+    NeedsBody(Extent),
+    /// Nothing else refuses the request. The permit is for asking its upstream, and for nothing else.
+    NeedsFacts(Vec<Question>, Permit),
+}
+
+/// One call inside a request, and the rule that decided it. `Display` gives, say, `the MCP tool search`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Action {
+    #[serde(serialize_with = "key_of")]
+    protocol: Protocol,
+    kind: &'static str,
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<RuleName>,
+    outcome: Outcome,
+}
+
+/// What became of one action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Outcome {
+    Allowed,
+    Denied,
+    Undecided,
+}
+
+impl Action {
+    pub(super) fn new(call: &Call<'_>, rule: Option<&RuleName>, outcome: Outcome) -> Self {
+        let (kind, name) = call.label();
+        let name = inert(name.as_bytes(), MAX_NAME_SHOWN).into_owned();
+        Self { protocol: call.protocol(), kind, name, rule: rule.cloned(), outcome }
+    }
+
+    /// `None` if it was denied for want of a rule.
+    pub fn rule(&self) -> Option<&RuleName> {
+        self.rule.as_ref()
+    }
+
+    /// What became of it.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {} {}", self.protocol.title(), self.kind, self.name)
+    }
+}
+
+fn key_of<S: serde::Serializer>(protocol: &Protocol, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(protocol.key())
+}
+
+/// Proof that a grant allowed a request or a tunnel. Only a decision makes one.
+#[derive(Debug)]
+pub struct Permit {
+    endpoint: Endpoint,
+    rule: RuleName,
+    secrets: Vec<Arc<str>>,
+    foreign_credentials: bool,
+    ranges: bool,
+    /// The protocols that the request was read as.
+    pub(crate) protocols: Vec<Protocol>,
+}
+
+impl Permit {
+    /// What the rules that match one action permit between them, if there are any.
+    pub(super) fn of<'a>(endpoint: &Endpoint, rules: impl Iterator<Item = (Rank, &'a Rule)>) -> Option<Self> {
+        let (mut secrets, mut foreign_credentials, mut ranges) = (Vec::new(), false, false);
+        let named = first(rules.inspect(|(_, rule)| {
+            secrets.extend_from_slice(&rule.secrets);
+            foreign_credentials |= rule.foreign_credentials;
+            ranges |= rule.ranges;
+        }))?;
+        secrets.sort_unstable();
+        secrets.dedup();
+        let (endpoint, rule) = (endpoint.clone(), named.name.clone());
+        Some(Self { endpoint, rule, secrets, foreign_credentials, ranges, protocols: Vec::new() })
+    }
+
+    /// What holds for this action and for another one too.
+    pub(super) fn and(mut self, other: &Self) -> Self {
+        self.secrets.retain(|name| other.secrets.contains(name));
+        self.foreign_credentials &= other.foreign_credentials;
+        self.ranges &= other.ranges;
+        self
+    }
+
+    pub(super) fn read_as(self, protocols: Vec<Protocol>) -> Self {
+        Self { protocols, ..self }
+    }
+
+    /// Whether `rule` would add nothing to this.
+    pub(super) fn covers(&self, rule: &Rule) -> bool {
+        rule.secrets.iter().all(|name| self.secrets.contains(name))
+            && (self.foreign_credentials || !rule.foreign_credentials)
+            && (self.ranges || !rule.ranges)
+    }
+
+    /// The only place that this permit leads to.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// One rule that matches the first action: one with a secret if there is any, and then the narrowest.
+    pub fn rule(&self) -> &RuleName {
+        &self.rule
+    }
+
+    /// The secrets that, for every action, some matching rule names. The operator's binding to the host is checked
+    /// apart from this.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(|name| &**name)
+    }
+
+    /// Whether, for every action, a matching rule says `foreign_credentials: allow`.
+    pub fn allows_foreign_credentials(&self) -> bool {
+        self.foreign_credentials
+    }
+
+    /// Whether, for every action, a matching rule says `ranges: allow`.
+    pub fn allows_ranges(&self) -> bool {
+        self.ranges
+    }
+}
+
+pub(super) fn first<'a>(rules: impl Iterator<Item = (Rank, &'a Rule)>) -> Option<&'a Rule> {
+    rules.min_by_key(|(rank, _)| *rank).map(|(_, rule)| rule)
+}

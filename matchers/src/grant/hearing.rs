@@ -1,0 +1,233 @@
+//! The rules whose keys hold for one request's head, and their verdict on each action inside it.
+//!
+//! Every action needs an allow rule, and one deny rule refuses the whole request. The actions are the calls of the
+//! protocols that claim the path or, if none does, the request itself.
+
+use super::{
+    Action, Grant, Outcome, Permit, Verdict,
+    decision::first,
+    hint::spell,
+    index::Rank,
+    rule::{Effect, Head, Rule},
+};
+use crate::{
+    Denial, Facts, Question,
+    protocol::{Call, Claim, Input, Protocol, Stop},
+    value::Trial,
+};
+
+/// The allowed actions that a decision lists.
+const MAX_ACTIONS_LISTED: usize = 64;
+/// What one request may make the gateway ask.
+const MAX_QUESTIONS: usize = 100;
+
+type Rules<'a> = Vec<(Rank, &'a Rule)>;
+
+pub(crate) struct Hearing<'a> {
+    grant: &'a Grant,
+    head: &'a Head<'a>,
+    facts: &'a Facts,
+    allow: Rules<'a>,
+    deny: Rules<'a>,
+    claimants: Vec<&'a Rule>,
+    actions: Vec<Action>,
+    /// What undecided actions wait for, and the rules that ask.
+    questions: Vec<Question>,
+    asking: Rules<'a>,
+}
+
+impl<'a> Hearing<'a> {
+    pub(super) fn open(grant: &'a Grant, head: &'a Head<'a>, is_message: bool, facts: &'a Facts) -> Self {
+        let (host, is_upgrade) = (&head.request.endpoint().host, head.request.is_websocket());
+        let claimants = grant.claims.on(head);
+        let counts = |rule: &Rule| match rule.protocol() {
+            _ if is_upgrade && !rule.websocket => false,
+            Some(protocol) if !matches!(protocol.claim(), Claim::Nothing) => {
+                claimants.iter().any(|claimant| claimant.protocol() == Some(protocol))
+            }
+            _ => claimants.is_empty(),
+        };
+        let allow = grant.allow.for_path(host, || head.paths(Effect::Allow));
+        let allow = allow.filter(|(_, rule)| counts(rule) && rule.matches(head)).collect();
+        // A message has no method, so a deny rule written for POST must not miss it.
+        let denies = |rule: &Rule| {
+            if is_message && rule.reads_inside() { rule.matches_any_method(head) } else { rule.matches(head) }
+        };
+        let deny = grant.deny.for_path(host, || head.paths(Effect::Deny)).filter(|(_, rule)| denies(rule)).collect();
+        let (actions, questions, asking) = Default::default();
+        Self { grant, head, facts, allow, deny, claimants, actions, questions, asking }
+    }
+
+    pub(super) fn is_open_to_plain_rules(&self) -> bool {
+        self.claimants.is_empty() && !self.head.request.is_websocket()
+    }
+
+    pub(super) fn into_actions(self) -> Vec<Action> {
+        self.actions
+    }
+
+    pub(super) fn conclude(&mut self, input: &Input<'_>) -> Result<Verdict, Stop> {
+        let to = self.head.request.endpoint();
+        self.check_whole_request(|rule| !rule.reads_inside())?;
+        if self.head.request.is_websocket() && (!input.is_message || self.allow.is_empty()) {
+            let permit = Permit::of(to, self.allow.iter().copied());
+            return Ok(Verdict::Allowed(permit.ok_or_else(|| Denial::Upgrade { protocol: "websocket".into() })?));
+        }
+        if self.allow.is_empty() && self.claimants.is_empty() {
+            return Err(self.no_rule(None).into());
+        }
+
+        let protocols = self.protocols();
+        let mut calls = Vec::new();
+        for &protocol in &protocols {
+            let selectors = self.allow.iter().chain(&self.deny).flat_map(|&(_, rule)| &rule.selectors);
+            let found = protocol.parse(input, selectors)?;
+            if found.is_empty() && self.is_claimed_by(protocol) {
+                return Err(self.no_rule(None).into());
+            }
+            calls.extend(found);
+        }
+        self.keep_rules_that_fit_the_body(input)?;
+        self.check_whole_request(|rule| rule.selectors.is_empty())?;
+
+        let mut permit = if self.claimants.is_empty() { self.allow_whole(&calls)? } else { None };
+        let mut ungranted = None;
+        for call in &calls {
+            self.check_call(call)?;
+            if !self.is_claimed_by(call.protocol()) {
+                if call.is_certain() {
+                    self.list(call, permit.as_ref());
+                }
+            } else if ungranted.is_none() {
+                match self.allow_call(call)? {
+                    Some(own) => permit = Some(permit.map(|so_far| so_far.and(&own)).unwrap_or(own)),
+                    None => ungranted = Some(call),
+                }
+            }
+        }
+        // Every call has met the deny rules by now, so their order does not choose between the two denials.
+        match permit.filter(|_| ungranted.is_none()) {
+            None => Err(self.no_rule(ungranted.or(calls.iter().find(|call| call.is_certain()))).into()),
+            Some(permit) if self.questions.is_empty() => Ok(Verdict::Allowed(permit.read_as(protocols))),
+            Some(_) => self.ask(),
+        }
+    }
+
+    /// Those that the request must be read as: for a claim, or because a rule that could apply names them.
+    fn protocols(&self) -> Vec<Protocol> {
+        let rules = self.allow.iter().chain(&self.deny).map(|(_, rule)| rule).chain(&self.claimants);
+        let mut protocols: Vec<_> = rules.filter_map(|rule| rule.protocol()).collect();
+        protocols.sort_unstable();
+        protocols.dedup();
+        protocols
+    }
+
+    fn is_claimed_by(&self, protocol: Protocol) -> bool {
+        self.claimants.iter().any(|claimant| claimant.protocol() == Some(protocol))
+    }
+
+    /// The body is left unread for an allow rule that could add nothing to those without `body`.
+    fn keep_rules_that_fit_the_body(&mut self, input: &Input<'_>) -> Result<(), Stop> {
+        if self.allow.iter().chain(&self.deny).all(|(_, rule)| rule.body.is_empty()) {
+            return Ok(());
+        }
+        let plain = self.allow.iter().copied().filter(|(_, rule)| !rule.reads_inside());
+        if let Some(anyway) = Permit::of(self.head.request.endpoint(), plain) {
+            self.allow.retain(|(_, rule)| rule.body.is_empty() || !anyway.covers(rule));
+        }
+        for rules in [&mut self.deny, &mut self.allow] {
+            for (rank, rule) in std::mem::take(rules) {
+                if input.satisfies(&rule.body, &Trial::new(rule.effect, self.facts))? {
+                    rules.push((rank, rule));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_whole_request(&self, applies: impl Fn(&Rule) -> bool) -> Result<(), Denial> {
+        match first(self.deny.iter().copied().filter(|(_, rule)| applies(rule))) {
+            Some(rule) => Err(Denial::DeniedByRule { action: spell(self.head, None), rule: rule.name.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses `call` if a deny rule picks it.
+    fn check_call(&mut self, call: &Call<'_>) -> Result<(), Denial> {
+        let Some(rule) = first(self.picking(&self.deny, call)?.into_iter().map(|(rule, _)| rule)) else {
+            return Ok(());
+        };
+        let action = Action::new(call, Some(&rule.name), Outcome::Denied);
+        let denial = Denial::DeniedByRule { action: spell(self.head, Some(&action)), rule: rule.name.clone() };
+        self.actions.push(action);
+        Err(denial)
+    }
+
+    fn allow_whole(&self, calls: &[Call<'_>]) -> Result<Option<Permit>, Denial> {
+        let mut picked = Vec::new();
+        for call in calls {
+            picked.extend(self.picking(&self.allow, call)?.into_iter().map(|(rule, _)| rule));
+        }
+        let plain = self.allow.iter().copied().filter(|(_, rule)| rule.selectors.is_empty());
+        Ok(Permit::of(self.head.request.endpoint(), plain.chain(picked)))
+    }
+
+    /// While a fact is missing, the permit is what the call would get at best.
+    fn allow_call(&mut self, call: &Call<'_>) -> Result<Option<Permit>, Denial> {
+        let (to, picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
+        let sure = Permit::of(to, picked.iter().filter(|(_, questions)| questions.is_empty()).map(|(rule, _)| *rule));
+        let adds_to_it = |rule: &Rule| sure.as_ref().is_none_or(|sure| !sure.covers(rule));
+        let unsure: Vec<_> =
+            picked.into_iter().filter(|((_, rule), asks)| !asks.is_empty() && adds_to_it(rule)).collect();
+        let Some(hoped) = Permit::of(to, unsure.iter().map(|(rule, _)| *rule)) else {
+            self.list(call, sure.as_ref());
+            return Ok(sure);
+        };
+        if self.actions.len() < MAX_ACTIONS_LISTED {
+            self.actions.push(Action::new(call, Some(hoped.rule()), Outcome::Undecided));
+        }
+        for (rule, questions) in unsure {
+            self.asking.push(rule);
+            self.questions.extend(questions);
+        }
+        Ok(Some(hoped))
+    }
+
+    /// Those of `rules` that pick `call`, each with the questions on which that still depends.
+    #[expect(clippy::type_complexity, reason = "the pairs are taken apart by both callers at once")]
+    fn picking(&self, rules: &Rules<'a>, call: &Call<'_>) -> Result<Vec<((Rank, &'a Rule), Vec<Question>)>, Denial> {
+        let mut picked = Vec::new();
+        for &(rank, rule) in rules {
+            for selector in &rule.selectors {
+                let trial = Trial::new(rule.effect, self.facts);
+                if selector.matches(call, &trial)? {
+                    picked.push(((rank, rule), trial.into_questions()));
+                }
+            }
+        }
+        Ok(picked)
+    }
+
+    fn list(&mut self, call: &Call<'_>, permit: Option<&Permit>) {
+        if let Some(permit) = permit.filter(|_| self.actions.len() < MAX_ACTIONS_LISTED) {
+            self.actions.push(Action::new(call, Some(permit.rule()), Outcome::Allowed));
+        }
+    }
+
+    fn ask(&mut self) -> Result<Verdict, Stop> {
+        let mut questions = std::mem::take(&mut self.questions);
+        questions.sort_unstable();
+        questions.dedup();
+        let permit = Permit::of(self.head.request.endpoint(), self.asking.iter().copied());
+        let too_many = Denial::TooLarge { what: "arguments hold more than 100 ids to look up", setting: None };
+        let permit = permit.filter(|_| questions.len() <= MAX_QUESTIONS).ok_or(too_many)?;
+        Ok(Verdict::NeedsFacts(questions, permit))
+    }
+
+    fn no_rule(&mut self, call: Option<&Call<'_>>) -> Denial {
+        let action = call.map(|call| Action::new(call, None, Outcome::Denied));
+        let denial = self.grant.no_rule(self.head, self.claimants.first().copied(), call.zip(action.as_ref()));
+        self.actions.extend(action);
+        denial
+    }
+}

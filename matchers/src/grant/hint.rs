@@ -1,0 +1,51 @@
+//! The words of a denial: what was asked for, and which rule came nearest to allowing it.
+
+use std::cmp::Reverse;
+
+use super::{
+    Action, Grant,
+    flag::spell_origin,
+    rule::{Effect, Head, Rule},
+};
+use crate::{Denial, Endpoint, inert, protocol::Call};
+
+/// How much of a path a denial repeats.
+const MAX_PATH_SHOWN: usize = 512;
+/// How many rules are compared for a hint, so that a denial stays cheap under a huge grant.
+pub(super) const MAX_HINT_CANDIDATES: usize = 64;
+
+/// The query is left out, as it may hold a signature.
+pub(super) fn spell(head: &Head<'_>, action: Option<&Action>) -> String {
+    let request = head.request;
+    let origin = spell_origin(request.scheme(), request.endpoint());
+    let path = inert(request.path().as_bytes(), MAX_PATH_SHOWN);
+    match action {
+        Some(action) => format!("{action} at {origin}{path}"),
+        None => format!("{} {origin}{path}", request.method()),
+    }
+}
+
+impl Grant {
+    /// `claimant` is a rule that keeps plain rules from this path.
+    pub(super) fn no_rule(
+        &self,
+        head: &Head<'_>,
+        claimant: Option<&Rule>,
+        call: Option<(&Call<'_>, &Action)>,
+    ) -> Denial {
+        let (request, paths) = (head.request, || head.paths(Effect::Allow));
+        let Endpoint { host, port } = request.endpoint();
+        let on_path = self.allow.for_path(host, paths).take(MAX_HINT_CANDIDATES);
+        let candidates = on_path.chain(self.allow.for_host(host).take(MAX_HINT_CANDIDATES));
+        let could_apply = |rule: &Rule| claimant.is_none_or(|claimant| rule.protocol() == claimant.protocol());
+        let nearest = candidates.filter(|(_, rule)| could_apply(rule)).max_by_key(|&(rank, rule)| {
+            let shared = paths().first().map(|path| path.shared(&rule.path_prefix()).count());
+            let is_near = call.is_some_and(|(call, _)| rule.selectors.iter().any(|selector| selector.is_near(call)));
+            let has_origin = rule.has_origin(request.scheme(), *port);
+            (has_origin, rule.has_path(head), is_near, shared, rule.has_method(request.method()), Reverse(rank))
+        });
+        let hint = |rule: &Rule| rule.summary().hint(!rule.has_origin(request.scheme(), *port));
+        let nearest = nearest.map(|(_, rule)| (rule.name.clone(), hint(rule)));
+        Denial::NoRule { action: spell(head, call.map(|(_, action)| action)), nearest, redirected_by: None }
+    }
+}

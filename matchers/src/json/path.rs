@@ -1,0 +1,128 @@
+//! The part of JSONPath that rules use: names, indices, wildcards and `..name`.
+
+use jsonpath_rust::parser::{
+    model::{Segment, Selector},
+    parse_json_path,
+};
+
+use super::Json;
+use crate::{Denial, Flaw};
+
+const MAX_TEXT: usize = 512;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct JsonPath(Vec<Step>);
+
+#[derive(Debug, Clone, PartialEq)]
+enum Step {
+    Name(String),
+    /// A negative one counts from the end.
+    Index(i64),
+    Each,
+    /// The name, at any depth.
+    Anywhere(String),
+}
+
+/// What a path leads to. With a wildcard there is one of these for each member.
+pub(crate) enum Found<'a> {
+    Value(&'a Json<'a>),
+    Missing,
+    /// On the way there was a value that the next step cannot enter.
+    Blocked,
+}
+
+impl JsonPath {
+    pub(crate) fn parse(text: &str) -> Result<Self, Flaw> {
+        let invalid = Flaw {
+            cause: "this is not a JSON path",
+            remedy: "write one like $.a.b, $.list[0], $.list[*].c or $['odd-name']",
+        };
+        let unsupported = Flaw {
+            cause: "a path in a rule has no filters, slices or unions",
+            remedy: "use names, indices, [*] and ..name",
+        };
+        let query = Some(text).filter(|text| text.len() <= MAX_TEXT).and_then(|text| parse_json_path(text).ok());
+        let step = |segment| match segment {
+            Segment::Selector(Selector::Name(name)) => Ok(Step::Name(name)),
+            Segment::Selector(Selector::Index(index)) => Ok(Step::Index(index)),
+            Segment::Selector(Selector::Wildcard) => Ok(Step::Each),
+            Segment::Descendant(inner) => match *inner {
+                Segment::Selector(Selector::Name(name)) => Ok(Step::Anywhere(name)),
+                _ => Err(unsupported),
+            },
+            _ => Err(unsupported),
+        };
+        let steps: Vec<_> = query.ok_or(invalid)?.segments.into_iter().map(step).collect::<Result<_, _>>()?;
+        if steps.iter().filter(|step| matches!(step, Step::Anywhere(_))).count() > 1 {
+            return Err(Flaw { cause: "a path has at most one `..`", remedy: "spell the other steps out" });
+        }
+        Ok(Self(steps))
+    }
+
+    /// Calls `visit` at least once.
+    pub(crate) fn select<'a>(&self, root: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>)) -> Result<(), Denial> {
+        walk(&self.0, root, visit)
+    }
+
+    /// The key of the document's own that the path starts with.
+    pub(crate) fn first_name(&self) -> Option<&str> {
+        if let Some(Step::Name(name)) = self.0.first() { Some(name) } else { None }
+    }
+
+    /// How a form spells this path, if it can: `$.a.b` is `a[b]`, and a final `[*]` is each value of the key.
+    pub(crate) fn form_key(&self) -> Option<String> {
+        let steps = self.0.strip_suffix(&[Step::Each]).unwrap_or(&self.0);
+        steps.iter().skip(1).try_fold(self.first_name()?.to_owned(), |key, step| match step {
+            Step::Name(name) => Some(format!("{key}[{name}]")),
+            _ => None,
+        })
+    }
+}
+
+fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>)) -> Result<(), Denial> {
+    let Some((step, rest)) = steps.split_first() else {
+        visit(Found::Value(value));
+        return Ok(());
+    };
+    let mut is_missing = true;
+    let mut enter = |next: &'a Json<'a>| {
+        is_missing = false;
+        walk(rest, next, visit)
+    };
+    match (step, value) {
+        (Step::Name(name), Json::Object(_)) => value.get(name)?.map_or(Ok(()), enter)?,
+        (Step::Index(index), Json::Array(items)) => {
+            let distance = usize::try_from(index.unsigned_abs()).ok();
+            let at = if *index < 0 { distance.and_then(|back| items.len().checked_sub(back)) } else { distance };
+            at.and_then(|at| items.get(at)).map_or(Ok(()), enter)?;
+        }
+        (Step::Each, Json::Array(_) | Json::Object(_)) => children(value).try_for_each(enter)?,
+        (Step::Anywhere(name), _) => descend(value, name, &mut enter)?,
+        _ => {
+            visit(Found::Blocked);
+            return Ok(());
+        }
+    }
+    if is_missing {
+        visit(Found::Missing);
+    }
+    Ok(())
+}
+
+fn descend<'a>(
+    value: &'a Json<'a>,
+    name: &str,
+    enter: &mut dyn FnMut(&'a Json<'a>) -> Result<(), Denial>,
+) -> Result<(), Denial> {
+    value.get(name)?.map_or(Ok(()), &mut *enter)?;
+    children(value).try_for_each(|child| descend(child, name, enter))
+}
+
+fn children<'a>(value: &'a Json<'a>) -> impl Iterator<Item = &'a Json<'a>> {
+    let (items, members): (&[_], &[_]) = match value {
+        Json::Array(items) => (items, &[]),
+        Json::Object(members) => (&[], members),
+        _ => (&[], &[]),
+    };
+    items.iter().chain(members.iter().map(|(_, value)| value))
+}

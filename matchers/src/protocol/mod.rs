@@ -1,0 +1,219 @@
+//! The protocols that rules can see into. This file is the only one that lists them.
+//!
+//! Each module has the same parts:
+//!
+//! - `parse` turns a request into the calls that it makes, and says how to word its denial. A request that cannot be
+//!   of the protocol at all makes none. One that might be, and is unclear, is refused.
+//! - `Call::label` names a call for people: what sort it is, and which. It holds no argument's value.
+//! - `Selector` is the protocol's key in a rule. `matches` says whether it picks a call, and `is_near` whether it is
+//!   worth a hint. Its `Display` goes into the grant's fingerprint, so different selectors never read alike.
+
+mod git;
+mod graphql;
+mod grpc;
+mod input;
+mod jsonrpc;
+mod mcp;
+mod voice;
+
+use std::fmt;
+
+pub use input::{Body, Extent};
+pub(crate) use input::{Input, Stop};
+use serde_json::Value;
+pub use voice::Voice;
+use voice::{Notice, Wording, response};
+
+use crate::{
+    Denial, Request,
+    document::{Node, Problem},
+    grant::Effect,
+    value::{RegexBudget, Trial},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Protocol {
+    Git,
+    Graphql,
+    Grpc,
+    JsonRpc,
+    Mcp,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Selector {
+    Git(git::Selector),
+    Graphql(graphql::Selector),
+    Grpc(grpc::Selector),
+    JsonRpc(jsonrpc::Selector),
+    Mcp(mcp::Selector),
+}
+
+/// One action inside a request.
+pub(crate) enum Call<'a> {
+    Git(git::Call<'a>),
+    Graphql(graphql::Call<'a>),
+    Grpc(grpc::Call<'a>),
+    JsonRpc(jsonrpc::Call<'a>),
+    Mcp(mcp::Call<'a>),
+}
+
+/// What an allow rule keeps from plain rules.
+pub(crate) enum Claim {
+    Nothing,
+    /// The rule's paths, or with none the whole host.
+    Paths,
+    /// The requests on its host that this picks.
+    Requests(fn(&Request<'_>) -> bool),
+}
+
+impl Protocol {
+    pub(crate) const ALL: [Self; 5] = [Self::Git, Self::Graphql, Self::Grpc, Self::JsonRpc, Self::Mcp];
+
+    /// Its key in a rule, and its name in the audit log.
+    pub(crate) const fn key(self) -> &'static str {
+        match self {
+            Self::Git => "git",
+            Self::Graphql => "graphql",
+            Self::Grpc => "grpc",
+            Self::JsonRpc => "jsonrpc",
+            Self::Mcp => "mcp",
+        }
+    }
+
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Git => "git",
+            Self::Graphql => "GraphQL",
+            Self::Grpc => "gRPC",
+            Self::JsonRpc => "JSON-RPC",
+            Self::Mcp => "MCP",
+        }
+    }
+
+    pub(crate) fn claim(self) -> Claim {
+        match self {
+            Self::Git => Claim::Requests(git::is_claimed),
+            Self::Grpc => Claim::Nothing,
+            Self::Graphql | Self::JsonRpc | Self::Mcp => Claim::Paths,
+        }
+    }
+
+    /// Whether an allow rule can judge its WebSocket messages.
+    pub(crate) fn has_messages(self) -> bool {
+        matches!(self, Self::Graphql | Self::JsonRpc)
+    }
+
+    pub(crate) fn read(self, node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Selector, Problem> {
+        Ok(match self {
+            Self::Git => Selector::Git(git::Selector::read(node, effect, budget)?),
+            Self::Graphql => Selector::Graphql(graphql::Selector::read(node, effect, budget)?),
+            Self::Grpc => Selector::Grpc(grpc::Selector::read(node, effect, budget)?),
+            Self::JsonRpc => Selector::JsonRpc(jsonrpc::Selector::read(node, effect, budget)?),
+            Self::Mcp => Selector::Mcp(mcp::Selector::read(node, effect, budget)?),
+        })
+    }
+
+    /// A description for editors, and the JSON Schema of one selector.
+    pub(crate) fn schema(self) -> (&'static str, Value) {
+        match self {
+            Self::Git => ("Fetches and pushes, by repository and ref.", git::Selector::schema()),
+            Self::Graphql => ("GraphQL root fields and their arguments.", graphql::Selector::schema()),
+            Self::Grpc => ("gRPC calls, by service and method.", grpc::Selector::schema()),
+            Self::JsonRpc => ("JSON-RPC methods and their parameters.", jsonrpc::Selector::schema()),
+            Self::Mcp => ("MCP tools, resources, prompts and methods.", mcp::Selector::schema()),
+        }
+    }
+
+    /// `selectors` are those of the rules whose other keys hold for the request.
+    pub(crate) fn parse<'a>(
+        self,
+        input: &'a Input<'_>,
+        selectors: impl Iterator<Item = &'a Selector>,
+    ) -> Result<Vec<Call<'a>>, Stop> {
+        Ok(match self {
+            Self::Git => git::parse(input)?.into_iter().map(Call::Git).collect(),
+            Self::Graphql => {
+                let own = selectors.filter_map(|each| if let Selector::Graphql(own) = each { Some(own) } else { None });
+                graphql::parse(input, own)?.into_iter().map(Call::Graphql).collect()
+            }
+            Self::Grpc => grpc::parse(input)?.into_iter().map(Call::Grpc).collect(),
+            Self::JsonRpc => jsonrpc::parse(input)?.into_iter().map(Call::JsonRpc).collect(),
+            Self::Mcp => mcp::parse(input)?.into_iter().map(Call::Mcp).collect(),
+        })
+    }
+}
+
+impl Selector {
+    pub(crate) fn protocol(&self) -> Protocol {
+        match self {
+            Self::Git(_) => Protocol::Git,
+            Self::Graphql(_) => Protocol::Graphql,
+            Self::Grpc(_) => Protocol::Grpc,
+            Self::JsonRpc(_) => Protocol::JsonRpc,
+            Self::Mcp(_) => Protocol::Mcp,
+        }
+    }
+
+    pub(crate) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> Result<bool, Denial> {
+        match (self, call) {
+            (Self::Git(selector), Call::Git(call)) => selector.matches(call, trial),
+            (Self::Graphql(selector), Call::Graphql(call)) => selector.matches(call, trial),
+            (Self::Grpc(selector), Call::Grpc(call)) => Ok(selector.matches(call, trial)),
+            (Self::JsonRpc(selector), Call::JsonRpc(call)) => selector.matches(call, trial),
+            (Self::Mcp(selector), Call::Mcp(call)) => selector.matches(call, trial),
+            _ => Ok(false),
+        }
+    }
+
+    pub(crate) fn is_near(&self, call: &Call<'_>) -> bool {
+        match (self, call) {
+            (Self::Git(selector), Call::Git(call)) => selector.is_near(call),
+            (Self::Graphql(selector), Call::Graphql(call)) => selector.is_near(call),
+            (Self::Grpc(selector), Call::Grpc(call)) => selector.is_near(call),
+            (Self::JsonRpc(selector), Call::JsonRpc(call)) => selector.is_near(call),
+            (Self::Mcp(selector), Call::Mcp(call)) => selector.is_near(call),
+            _ => false,
+        }
+    }
+}
+
+/// As in `the MCP tool "search"`.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Git(selector) => selector.fmt(f),
+            Self::Graphql(selector) => selector.fmt(f),
+            Self::Grpc(selector) => selector.fmt(f),
+            Self::JsonRpc(selector) => selector.fmt(f),
+            Self::Mcp(selector) => selector.fmt(f),
+        }
+    }
+}
+
+impl Call<'_> {
+    pub(crate) fn protocol(&self) -> Protocol {
+        match self {
+            Self::Git(_) => Protocol::Git,
+            Self::Graphql(_) => Protocol::Graphql,
+            Self::Grpc(_) => Protocol::Grpc,
+            Self::JsonRpc(_) => Protocol::JsonRpc,
+            Self::Mcp(_) => Protocol::Mcp,
+        }
+    }
+
+    /// Whether the request surely makes this call, and does not only resemble one that does.
+    pub(crate) fn is_certain(&self) -> bool {
+        if let Self::Grpc(call) = self { call.is_certain() } else { true }
+    }
+
+    pub(crate) fn label(&self) -> (&'static str, std::borrow::Cow<'_, str>) {
+        match self {
+            Self::Git(call) => call.label(),
+            Self::Graphql(call) => call.label(),
+            Self::Grpc(call) => call.label(),
+            Self::JsonRpc(call) => call.label(),
+            Self::Mcp(call) => call.label(),
+        }
+    }
+}
