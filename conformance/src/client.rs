@@ -236,7 +236,7 @@ impl Reply {
             "client_stalled" => &[408],
             "host_mismatch" => &[403, 421],
             "upgrade_not_granted" => &[426],
-            "request_too_large" => &[431],
+            "request_too_large" => &[403, 431],
             "secret_unavailable" | "upstream_failed" | "upstream_untrusted" | "reply_withheld" => &[502],
             "upstream_timeout" => &[504],
             _ => &[403],

@@ -99,7 +99,6 @@ impl Denial {
             Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
             Self::UpstreamTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
@@ -110,6 +109,7 @@ impl Denial {
             Self::NoRule { .. }
             | Self::DeniedByRule { .. }
             | Self::Expired
+            | Self::TooLarge { .. }
             | Self::AddressBlocked { .. }
             | Self::HostMismatch { .. }
             | Self::SecretNotGranted { .. }
