@@ -150,3 +150,26 @@ fn explain_and_schema_print_json() {
     assert_eq!(json(&["schema"])["title"], "Tollkeep grant");
     assert_eq!(json(&["schema", "config"])["title"], "Tollkeep configuration");
 }
+
+#[test]
+fn explain_shows_each_action_and_the_rule_that_decided_it() {
+    let grant = "allow: [{id: read, host: rpc.example.com, jsonrpc: {method: 'get*'}}]";
+    let batch = r#"[{"jsonrpc": "2.0", "id": 1, "method": "getTip"}, {"jsonrpc": "2.0", "id": 2, "method": "send"}]"#;
+    let folder = folder(&[("grant.yaml", grant), ("batch.json", batch)]);
+    let explain = |more: &[&str]| {
+        tollkeep(&folder, &[&["explain", "--grant", "grant.yaml", "POST", "rpc.example.com"], more].concat())
+    };
+
+    let (status, text, _) = explain(&["--body", "@batch.json"]);
+    assert_eq!(status, 1);
+    assert!(
+        text.ends_with("  the JSON-RPC method getTip: allowed by read\n  the JSON-RPC method send: no rule\n"),
+        "{text}"
+    );
+    assert!(!text.contains("--allow"), "{text}");
+
+    let (status, text, _) = explain(&["--json", "--body", &batch.replace("send", "getBlock")]);
+    let action =
+        json!({"protocol": "jsonrpc", "kind": "method", "name": "getBlock", "rule": "read", "outcome": "allowed"});
+    assert_eq!((status, &serde_json::from_str::<Value>(&text).unwrap()["actions"][1]), (0, &action));
+}

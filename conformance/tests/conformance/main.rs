@@ -11,6 +11,7 @@
 
 mod addresses;
 mod audit;
+mod bodies;
 mod commands;
 mod common;
 mod denials;

@@ -1,7 +1,9 @@
 //! Tests through the crate's public interface, mostly as tables of a grant, a request and the outcome.
 
+mod bodies;
 mod documents;
 mod hosts;
+mod jsonrpc;
 mod paths;
 mod properties;
 mod requests;
