@@ -1,9 +1,9 @@
 //! Runs a table of requests by every way in, and checks each at the client, at the upstream and in the audit log.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
-    client::Reply,
+    client::{Connection, Reply},
     gateway::Gateway,
     leak::{ROTATED, SECRET},
     message::Version::{self, Http1, Http2},
@@ -129,6 +129,12 @@ struct Route {
     version: Version,
 }
 
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:?}{}", self.way, self.version, if self.tls { "" } else { " plain" })
+    }
+}
+
 fn routes() -> impl Iterator<Item = Route> {
     let secure =
         [Connect, Socks5, Transparent, Run].map(|way| Version::ALL.map(|version| Route { way, tls: true, version }));
@@ -145,7 +151,14 @@ impl World {
         let setup = setup.into();
         self.upstream.take_requests();
         let (serve, run) = (self.serve(setup.clone()), self.run(setup).start());
-        let mut table = Table { world: self, serve, run, denials: Vec::new(), failures: BTreeMap::new() };
+        let mut table = Table {
+            world: self,
+            serve,
+            run,
+            connections: BTreeMap::new(),
+            denials: Vec::new(),
+            failures: BTreeMap::new(),
+        };
 
         // Refusals go first, while any dial or lookup at all can be laid at their door.
         let (allowed, refused): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.expect == Expect::Allowed);
@@ -176,6 +189,8 @@ struct Table<'w> {
     world: &'w World,
     serve: Gateway<'w>,
     run: Gateway<'w>,
+    /// The open connection for each route and origin.
+    connections: BTreeMap<(String, String), Connection>,
     /// The request id and code of each denial that a client got.
     denials: Vec<(String, &'static str)>,
     /// For each case that failed, what went wrong first, and on which routes it failed.
@@ -192,11 +207,17 @@ impl Table<'_> {
         let sandbox = if route.way == Run { &self.run } else { &self.serve }.via(route.way).speaking(route.version);
         let origin = Request { tls: Some(route.tls), ..case.request.clone() }.origin();
         let cases: Vec<_> = leader.into_iter().chain([case]).collect();
-        let replies = sandbox.open(&origin).pipeline(cases.iter().map(|case| case.request.clone()));
+        let place = route.to_string();
+        let key = (place.clone(), origin);
+        let connection = self.connections.remove(&key).unwrap_or_else(|| sandbox.open(&key.1));
+        let replies = connection.pipeline(cases.iter().map(|case| case.request.clone()));
+        // By SOCKS5, every case is the first on its connection. Elsewhere that would cost more than it shows.
+        if route.way != Socks5 && case.request.body.is_empty() && replies.iter().all(leaves_connection_open) {
+            self.connections.insert(key, connection);
+        }
         let mut seen = self.world.upstream.take_requests().into_iter();
 
-        let pipelined = if leader.is_some() { " pipelined" } else { "" };
-        let place = format!("{:?} {:?}{}{pipelined}", route.way, route.version, if route.tls { "" } else { " plain" });
+        let place = if leader.is_some() { place + " pipelined" } else { place };
         for (case, reply) in cases.into_iter().zip(replies) {
             match (case.check(&reply, seen.next(), &sandbox.env), case.expect) {
                 (Err(fault), _) => return self.fail(case, place, fault),
@@ -225,6 +246,7 @@ impl Table<'_> {
         };
         assert!(self.failures.is_empty(), "{}", self.failures.iter().map(describe).collect::<String>());
 
+        self.connections.clear();
         let mut recorded = BTreeMap::<String, Vec<String>>::new();
         for gateway in [&mut self.serve, &mut self.run] {
             gateway.stop();
@@ -237,4 +259,8 @@ impl Table<'_> {
         }
         assert_eq!(self.world.upstream.targets(), [""; 0], "requests reached the upstream late");
     }
+}
+
+fn leaves_connection_open(reply: &Reply) -> bool {
+    reply.complete && reply.status != 400 && reply.headers.get("connection") != Some("close")
 }

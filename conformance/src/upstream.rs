@@ -65,7 +65,7 @@ pub struct Seen {
 impl Upstream {
     pub(crate) fn start() -> Self {
         let upstream = Self(Arc::new(Shared {
-            authority: Authority::new(),
+            authority: Authority::new("Mock upstream CA"),
             http2_everywhere: AtomicBool::new(false),
             handlers: Mutex::default(),
             dials: Journal::default(),

@@ -11,6 +11,7 @@ use crate::{
     leak::SECRET,
     process::{Output, Process},
     resolver::{self, Resolver},
+    tls::Authority,
     upstream::Upstream,
 };
 
@@ -18,6 +19,7 @@ use crate::{
 ///
 /// - `work/`, the working folder, and `home/`, the home folder
 /// - `etc/config.yaml`, `etc/grant.yaml` and `etc/upstream-ca.pem`
+/// - `etc/system-roots.pem`, which stands in for this machine's roots
 /// - `secrets/github`, with [`SECRET`]. No other folder may ever hold a real secret.
 /// - `state/`, the state directory, and `logs/`
 pub struct World {
@@ -35,6 +37,7 @@ impl World {
             fs::create_dir(world.path(name)).unwrap();
         }
         world.write("etc/upstream-ca.pem", world.upstream.ca_pem());
+        world.write("etc/system-roots.pem", Authority::new("Stand-in system root").pem());
         world.write("secrets/github", SECRET);
         world
     }
@@ -68,7 +71,7 @@ impl World {
         command.current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
         command.env("PATH", env::var_os("PATH").unwrap_or_default());
         command.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
-        command.env("TOLLKEEP_STATE_DIR", self.path("state"));
+        command.env("TOLLKEEP_STATE_DIR", self.path("state")).env("SSL_CERT_FILE", self.path("etc/system-roots.pem"));
         command
     }
 

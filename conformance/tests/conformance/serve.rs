@@ -1,6 +1,6 @@
 //! `tollkeep serve` over its life: start, restart, reload, expiry and drain.
 
-use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt, path::Path};
 
 use nix::sys::signal::Signal;
 use tollkeep_conformance::{
@@ -22,6 +22,11 @@ fn sandbox_env_prints_what_a_sandbox_needs() {
             let pem = fs::read_to_string(&proxied.env[name]).unwrap();
             assert!(pem.contains("BEGIN CERTIFICATE") && !pem.contains("PRIVATE KEY"), "{name}");
         }
+        // This variable replaces a client's roots, so it must hold the system's as well.
+        let squeezed = |path: &Path| fs::read_to_string(path).unwrap().replace(['\r', '\n'], "");
+        assert!(
+            squeezed(proxied.env["SSL_CERT_FILE"].as_ref()).contains(&squeezed(&world.path("etc/system-roots.pem")))
+        );
         let unknown = world.tollkeep(&["sandbox", "env", "nobody", "--config", "../etc/config.yaml"]).says("nobody");
         assert!(!unknown.status.success() && unknown.stdout.is_empty());
     });
