@@ -121,6 +121,8 @@ class _Config(hypercorn.config.Config):
 
     loglevel = "WARNING"
     backlog = 1024
+    # Closing an idle connection would race with its reuse on a busy machine, in tests that allow no retry.
+    keep_alive_timeout = 600
     ssl_enabled = True
 
     def __init__(self, address: str, protocols: list[str], certificate: Callable[[str], trustme.LeafCert]) -> None:
