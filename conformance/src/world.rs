@@ -64,12 +64,23 @@ impl World {
 
     /// The `tollkeep` command, in `work/`, with a bare environment, as an ordinary user or as root.
     pub fn command(&self, as_root: bool) -> Command {
-        let mut command = Command::new(binary(if as_root { "tollkeep" } else { "testbed" }));
-        if !as_root {
-            command.arg("unprivileged").arg(binary("tollkeep"));
+        self.command_under((!as_root).then_some("unprivileged"))
+    }
+
+    /// The same, as a user whom the kernel refuses user namespaces.
+    pub fn command_without_namespaces(&self) -> Command {
+        self.command_under(Some("unmapped"))
+    }
+
+    fn command_under(&self, testbed_mode: Option<&str>) -> Command {
+        let mut command = Command::new(binary(if testbed_mode.is_some() { "testbed" } else { "tollkeep" }));
+        if let Some(mode) = testbed_mode {
+            command.arg(mode).arg(binary("tollkeep"));
         }
         command.current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
-        command.env("PATH", env::var_os("PATH").unwrap_or_default());
+        // A folder that cannot be searched would turn "not found" into "permission denied".
+        let path = env::var_os("PATH").unwrap_or_default();
+        command.env("PATH", env::join_paths(env::split_paths(&path).filter(|folder| folder.is_dir())).unwrap());
         command.env("HOME", self.path("home")).env("TMPDIR", self.path("tmp"));
         command.env("TOLLKEEP_STATE_DIR", self.path("state")).env("SSL_CERT_FILE", self.path("etc/system-roots.pem"));
         command

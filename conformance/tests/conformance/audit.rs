@@ -1,7 +1,7 @@
 //! A1 to A3: the record of what happened. The harness checks the common fields of every event that a test reads.
 
 use hickory_proto::rr::RecordType;
-use tollkeep_conformance::{PROXY, SECRET, Version, Way, Wire, grant, isolated, network::PUBLIC, request};
+use tollkeep_conformance::{PROXY, SECRET, Version, Way, Wire, eventually, grant, isolated, network::PUBLIC, request};
 
 use crate::common::{BROKERED, OPEN};
 
@@ -103,13 +103,9 @@ fn a1_a_request_is_on_record_though_its_client_walks_away() {
         let gateway = world.serve(KEYS);
         for (index, version) in Version::ALL.into_iter().enumerate() {
             let call = gateway.sandbox().speaking(version).start(request("POST api.example.com/mute").with_token());
-            tollkeep_conformance::eventually("the request to arrive", || {
-                world.upstream.requests().get(index).map(drop)
-            });
+            eventually("the request to arrive", || world.upstream.requests().get(index).map(drop));
             drop(call);
-            tollkeep_conformance::eventually("its event", || {
-                gateway.audit.matching(&[("action_id", "1")]).get(index).map(drop)
-            });
+            eventually("its event", || gateway.audit.matching(&[("action_id", "1")]).get(index).map(drop));
         }
     });
 }

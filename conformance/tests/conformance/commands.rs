@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use tollkeep_conformance::{Audit, SECRET, World, isolated, request};
+use tollkeep_conformance::{Audit, Process, Run, SECRET, World, isolated, request};
 
 use crate::common::BROKERED;
 
 /// `run --allow` and `--secret`, with only the mocks' settings in a file.
-fn run_with<'w>(world: &'w World, flags: &[&str]) -> tollkeep_conformance::Run<'w> {
+fn run_with<'w>(world: &'w World, flags: &[&str]) -> Run<'w> {
     world
         .write("etc/mocks.yaml", "version: 1\nnetwork: {ca_files: [upstream-ca.pem], resolvers: ['127.0.0.1:5300']}\n");
     let run = world.bare_run().flags(&["--config", "../etc/mocks.yaml"]).flags(flags);
@@ -158,12 +158,15 @@ fn schema_prints_a_json_schema() {
 }
 
 #[test]
-fn demo_tells_the_whole_story_with_no_network() {
+fn demo_tells_the_whole_story_with_or_without_user_namespaces() {
     isolated(|world| {
-        let output = world.tollkeep(&["demo"]).exits(0);
-        ["200", "REDACTED", "no_rule", "secret_not_granted", "address_blocked", "audit"]
-            .into_iter()
-            .fold(output, |output, text| output.says(text));
+        for (mut command, by_proxy) in [(world.command(false), false), (world.command_without_namespaces(), true)] {
+            let story = Process::spawn(command.arg("demo")).wait().exits(0).stdout;
+            for scene in ["200", "REDACTED", "no_rule", "secret_not_granted", "address_blocked", "audit"] {
+                assert!(story.contains(scene), "no {scene} in {story}");
+            }
+            assert_eq!(story.contains("uses a proxy"), by_proxy, "{story}");
+        }
         world.assert_nothing_left();
     });
 }

@@ -1,6 +1,6 @@
 //! Grants and loops that many tests share.
 
-use tollkeep_conformance::{Sandbox, Version};
+use tollkeep_conformance::{Request, Sandbox, Version, request};
 
 /// Every host under example.com, with no secret.
 pub(crate) const OPEN: &str = "allow: [{id: open, host: '**.example.com', scheme: [http, https]}]";
@@ -13,6 +13,15 @@ pub(crate) const BROKERED: &str = "
 
 /// The mock speaks HTTP/1.1 as the first, and HTTP/2 as the second.
 pub(crate) const HOSTS: [&str; 2] = ["api.example.com", "h2.example.com"];
+
+/// The usual placeholder in a header, and what the upstream should get for it.
+pub(crate) const TOKEN: &str = "authorization: Bearer $GH_TOKEN";
+pub(crate) const REAL: &str = "authorization: Bearer $SECRET";
+
+/// A GET that carries the usual placeholder.
+pub(crate) fn get(host: &str, target: &str) -> Request {
+    request(&format!("GET {host}{target}")).with_token()
+}
 
 /// Each version at the client, with each version at the upstream.
 pub(crate) fn each_version_pair(sandbox: &Sandbox, mut test: impl FnMut(&Sandbox, &str)) {

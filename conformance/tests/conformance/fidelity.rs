@@ -1,8 +1,6 @@
 //! An allowed exchange means the same as it would without the gateway.
 
-use std::{collections::HashSet, thread};
-
-use tollkeep_conformance::{Fields, Gate, Part, SECRET, Version, Way, eventually, grant, isolated, request};
+use tollkeep_conformance::{Fields, Gate, Part, SECRET, Version, isolated, request};
 
 use crate::common::{BROKERED, HOSTS, OPEN, each_version_pair};
 
@@ -231,79 +229,29 @@ fn http_1_0_works_on_both_sides() {
 }
 
 #[test]
-fn upstream_connections_are_reused_but_never_across_hosts() {
+fn an_early_answer_reaches_a_client_that_is_still_uploading() {
     isolated(|world| {
-        let gateway = world.serve(OPEN);
-        for _ in 0..10 {
-            for host in ["api.example.com", "h2.example.com", "h2.other.example.com"] {
-                gateway.sandbox().send(format!("GET {host}/")).ok();
-            }
-        }
-        let pairs: HashSet<_> =
-            world.upstream.requests().into_iter().map(|seen| (seen.connection, seen.host)).collect();
-        assert_eq!((pairs.len(), world.upstream.dials().len()), (3, 3), "{pairs:?}");
-    });
-}
-
-#[test]
-fn a_pooled_connection_that_has_closed_is_replaced_and_a_post_is_never_repeated() {
-    isolated(|world| {
-        let closed = Gate::default();
-        let gate = closed.clone();
-        world.upstream.on("/then-close", move |exchange| {
-            exchange.reply(200, &[], "ok");
-            exchange.wire().half_close();
-            exchange.wire().read_to_end();
-            gate.open();
-        });
-        world.upstream.on("/crash", |exchange| exchange.hang_up());
-        let gateway = world.serve(OPEN);
-        let connection = gateway.sandbox().open("api.example.com");
-        connection.send("GET api.example.com/then-close").ok();
-        closed.pass();
-        connection.send(request("POST api.example.com/next").body("once")).ok();
-        connection.send("POST api.example.com/crash").denied("upstream_failed");
-        assert_eq!(world.upstream.targets(), ["/then-close", "/next", "/crash"]);
-    });
-}
-
-#[test]
-fn a_burst_of_connections_is_queued_and_shares_one_certificate() {
-    isolated(|world| {
-        let gateway = world.serve(grant(OPEN).limits("connections: 16"));
-        let sandbox = gateway.via(Way::Transparent);
-        let fetch = || {
-            let wire = sandbox.dial("registry.example.com", 443);
-            let leaf = wire.start_tls("registry.example.com", sandbox.roots.config(Version::Http1)).unwrap();
-            sandbox.over(wire).send("GET registry.example.com/").ok();
-            leaf
-        };
-        let leaves: HashSet<_> = thread::scope(|scope| {
-            let clients: Vec<_> = (0..200).map(|_| scope.spawn(fetch)).collect();
-            clients.into_iter().map(|client| client.join().unwrap()).collect()
-        });
-        assert_eq!(leaves.len(), 1);
-        eventually("an event for each request", || (gateway.audit.events().len() == 200).then_some(()));
-    });
-}
-
-#[test]
-fn many_http2_streams_run_at_once_and_get_their_own_replies() {
-    const STREAMS: usize = 64;
-    isolated(|world| {
-        let all_here = std::sync::Barrier::new(STREAMS);
-        world.upstream.on("/", move |exchange| {
-            all_here.wait();
-            let target = exchange.request.target.clone();
-            exchange.reply(200, &[], target);
+        world.upstream.on("/", |exchange| {
+            exchange.read(5);
+            exchange.reply(401, &["www-authenticate: Basic"], "who are you?");
+            exchange.read_body();
         });
         let gateway = world.serve(BROKERED);
-        for host in HOSTS {
-            let connection = gateway.sandbox().speaking(Version::Http2).open(host);
-            let replies = connection.pipeline((0..STREAMS).map(|index| request(&format!("GET {host}/?{index}"))));
-            for (index, reply) in replies.into_iter().enumerate() {
-                assert_eq!(reply.ok().text(), format!("/?{index}"));
-            }
-        }
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            let mut call = sandbox.start(request(&format!("POST {host}/")).streamed());
+            call.write("start");
+            let reply = call.reply();
+            assert_eq!((reply.status, &*reply.text(), reply.complete), (401, "who are you?", true));
+        });
+    });
+}
+
+#[test]
+fn http2_cookie_crumbs_become_one_header() {
+    isolated(|world| {
+        let gateway = world.serve(OPEN);
+        let crumbs = request("GET api.example.com/").header("cookie: a=1").header("cookie: b=2");
+        gateway.sandbox().speaking(Version::Http2).send(crumbs).ok();
+        assert_eq!(world.upstream.last().headers.get("cookie"), Some("a=1; b=2"));
     });
 }

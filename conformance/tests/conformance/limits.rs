@@ -12,7 +12,8 @@ use std::{
 };
 
 use tollkeep_conformance::{
-    Gate, PROXY, Part, Stream, TRANSPARENT, Version, Wire, client_hello, grant, isolated, request, settled,
+    Gate, PROXY, Part, Request, Stream, TRANSPARENT, Version, Wire, client_hello, eventually, grant, isolated, request,
+    settled,
 };
 
 use crate::common::{BROKERED, HOSTS, OPEN};
@@ -53,7 +54,7 @@ fn l2_headers_that_stall_or_trickle_are_closed() {
         proxy.send("CONNECT api.example.com:443 HTTP/1.1\r\n");
         used.wire().send("GET / HTTP/1.1\r\nhost: api");
         fresh.send("GET / HTTP/1.1\r\nhost: api.example.com\r\nx-slow: ");
-        tollkeep_conformance::eventually("a trickle to be cut off", || (!fresh.send("a")).then_some(()));
+        eventually("a trickle to be cut off", || (!fresh.send("a")).then_some(()));
         for wire in [&proxy, used.wire(), &no_preface] {
             wire.read_to_end();
         }
@@ -148,9 +149,7 @@ fn l2_oversized_headers_are_refused() {
         let mut gateway = world.serve(OPEN);
         let sandbox = gateway.sandbox();
         let get = |version, kibibytes: usize| {
-            let header = |request: tollkeep_conformance::Request, index| {
-                request.header(&format!("x-{index}: {}", "a".repeat(4096)))
-            };
+            let header = |request: Request, index| request.header(&format!("x-{index}: {}", "a".repeat(4096)));
             sandbox.speaking(version).send((0..kibibytes / 4).fold(request("GET api.example.com/"), header))
         };
         assert_eq!(get(Version::Http1, 72).status, 431);

@@ -11,8 +11,10 @@
 
 mod addresses;
 mod audit;
+mod codings;
 mod commands;
 mod common;
+mod connections;
 mod denials;
 mod destination;
 mod dns;
@@ -26,4 +28,5 @@ mod redaction;
 mod sandboxed;
 mod secrets;
 mod serve;
+mod slots;
 mod tunnels;

@@ -1,4 +1,4 @@
-//! X1 to X8: a secret that an upstream echoes never reaches the sandbox.
+//! X1 to X3 and X5 to X8: a secret that an upstream echoes never reaches the sandbox.
 //!
 //! The harness fails any test whose client receives a secret as it is. These also check what comes in its place.
 
@@ -8,20 +8,13 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use flate2::{
-    Compression,
-    write::{DeflateEncoder, GzEncoder, ZlibEncoder},
-};
+use flate2::{Compression, write::GzEncoder};
 use tollkeep_conformance::{
     Expect::{Allowed, Denied},
-    Gate, Part, ROTATED, Request, SECRET, case, isolated, mask, request,
+    Gate, Part, ROTATED, Request, SECRET, case, grant, isolated, mask, request,
 };
 
-use crate::common::{BROKERED, each_version_pair};
-
-fn get(host: &str, target: &str) -> Request {
-    request(&format!("GET {host}{target}")).with_token()
-}
+use crate::common::{BROKERED, each_version_pair, get};
 
 #[test]
 fn x1_a_secret_is_masked_in_every_part_of_a_reply() {
@@ -106,6 +99,32 @@ fn x2_a_secret_is_masked_wherever_it_is_split() {
 }
 
 #[test]
+fn x2_a_long_or_odd_secret_is_masked_wherever_it_is_split() {
+    let (long, odd) =
+        (format!("{ROTATED}.{}", "eyJhbGciOi".repeat(300)), format!("{ROTATED} \"with\", <odd>; {{marks}}!"));
+    isolated(|world| {
+        for secret in [long, odd] {
+            world.write("secrets/github", &secret);
+            let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
+            let gateway = world.serve(BROKERED);
+            let connection = gateway.sandbox().open("api.example.com");
+            for (echo, before) in [(&secret, 0), (&secret, 100_000), (&hex, 0)] {
+                for at in (echo.len() - 26..echo.len()).step_by(if before == 0 { 1 } else { 25 }) {
+                    let run = "a".repeat(before);
+                    let pieces = [format!("{run}{}", &echo[..at]), echo[at..].to_owned()];
+                    world.upstream.on("/", move |exchange| {
+                        exchange.head(200, &[]);
+                        pieces.iter().for_each(|piece| assert!(exchange.write(piece)));
+                        exchange.finish(&[]);
+                    });
+                    assert!(connection.send(get("api.example.com", "/")).ok().text() == run + &mask(echo), "{at}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn x3_a_secret_is_masked_in_its_usual_encodings() {
     let hex: String = SECRET.bytes().map(|byte| format!("{byte:02x}")).collect();
     let mut encodings = vec![
@@ -158,101 +177,6 @@ fn x3_the_credential_that_was_sent_is_masked_when_it_is_echoed() {
             assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*sent));
             assert!(echo.len() == sent.len() && echo.contains("REDACTED"), "{echo}");
             assert!((14..sent.len() - 10).all(|at| !echo.contains(&sent[at..at + 8])), "{echo}");
-        }
-    });
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
-
-/// Two stored blocks of RFC 7932, with the cut in the middle of the text.
-fn brotli(text: &str) -> Vec<u8> {
-    let (first, second) = text.as_bytes().split_at(text.len() / 2);
-    let header = |block: &[u8]| ((block.len() as u32 - 1) << 3) | (1 << 19);
-    [&(header(first) << 1).to_le_bytes()[..3], first, &header(second).to_le_bytes()[..3], second, &[3]].concat()
-}
-
-#[test]
-fn x4_a_compressed_reply_is_decoded_and_scanned() {
-    let padding = "padding ".repeat(2000);
-    let text = format!("{padding}{SECRET} {padding}");
-    let (mut zlib, mut raw) =
-        (ZlibEncoder::new(Vec::new(), Compression::fast()), DeflateEncoder::new(Vec::new(), Compression::fast()));
-    zlib.write_all(text.as_bytes()).and(raw.write_all(text.as_bytes())).unwrap();
-    let (first, second) = text.split_at(text.len() / 2);
-    let codings = [
-        ("gzip", gzip(&text)),
-        ("GZIP", gzip(&text)),
-        ("gzip", [gzip(first), gzip(second)].concat()),
-        ("deflate", zlib.finish().unwrap()),
-        ("deflate", raw.finish().unwrap()),
-        ("br", brotli(&text)),
-        ("zstd", zstd::encode_all(text.as_bytes(), 1).unwrap()),
-        ("identity", text.clone().into_bytes()),
-    ];
-    isolated(|world| {
-        let gateway = world.serve(BROKERED);
-        each_version_pair(&gateway.sandbox(), |sandbox, host| {
-            let connection = sandbox.open(host);
-            for (coding, coded) in codings.clone() {
-                world
-                    .upstream
-                    .on("/", move |exchange| exchange.reply(200, &[&format!("content-encoding: {coding}")], &coded));
-                let reply = connection.send(get(host, "/").header("accept-encoding: gzip, deflate, br, zstd")).ok();
-                assert!(
-                    matches!(reply.headers.get("content-encoding"), None | Some("identity")),
-                    "{coding}: {reply:?}"
-                );
-                assert!(reply.text() == text.replace(SECRET, &mask(SECRET)), "{coding}: {reply:?}");
-            }
-        });
-    });
-}
-
-#[test]
-fn x4_a_coding_that_cannot_be_scanned_fails_closed() {
-    isolated(|world| {
-        let gateway = world.serve(BROKERED);
-        for coding in ["compress", "dcb", "gzip, unheard-of"] {
-            let header = format!("content-encoding: {coding}");
-            world.upstream.on("/", move |exchange| exchange.reply(200, &[&header], gzip("anything")));
-            gateway.sandbox().send(get("api.example.com", "/")).denied("reply_withheld");
-
-            // A host with no secret is not scanned, so its reply passes byte for byte.
-            let reply = gateway.sandbox().send("GET other.example.com/").ok();
-            assert_eq!((reply.headers.get("content-encoding"), &reply.body), (Some(coding), &gzip("anything")));
-        }
-    });
-}
-
-#[test]
-fn x4_a_stored_object_keeps_its_bytes_unless_it_holds_a_secret() {
-    isolated(|world| {
-        let gateway = world.serve(BROKERED);
-        for (name, value) in [
-            ("x-amz-checksum-crc32", "AAAAAA=="),
-            ("content-md5", "AAAAAAAAAAAAAAAAAAAAAA=="),
-            ("x-goog-hash", "crc32c=AAAAAA=="),
-        ] {
-            let fetch = |object: Vec<u8>| {
-                let checksum = format!("{name}: {value}");
-                world
-                    .upstream
-                    .on("/", move |exchange| exchange.reply(200, &["content-encoding: gzip", &checksum], &object));
-                gateway.sandbox().send(get("api.example.com", "/"))
-            };
-            let reply = fetch(gzip("a clean object")).ok();
-            assert_eq!((reply.headers.get("content-encoding"), reply.headers.get(name)), (Some("gzip"), Some(value)));
-            assert_eq!(reply.body, gzip("a clean object"));
-
-            let reply = fetch(gzip(&format!("{SECRET} ").repeat(20)));
-            assert!(
-                reply.denial() == Some("reply_withheld") || (!reply.complete && reply.body.len() <= 10),
-                "{reply:?}"
-            );
         }
     });
 }
@@ -319,6 +243,33 @@ fn x7_a_rotation_in_mid_reply_masks_both_values() {
         assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*format!("Bearer {ROTATED}")));
         gate.open();
         assert_eq!(call.read(masked.len()), masked);
+    });
+}
+
+#[test]
+fn x7_the_value_that_was_sent_is_masked_whatever_happens_to_the_secret() {
+    isolated(|world| {
+        let gate = Gate::default();
+        let held = gate.clone();
+        world.upstream.on("/", move |exchange| {
+            exchange.head(200, &[]);
+            held.pass();
+            exchange.write(format!("{SECRET}\n"));
+            exchange.finish(&[]);
+        });
+        let mut gateway = world.serve(BROKERED);
+        let mut calls = [(); 2].map(|()| gateway.sandbox().start(get("api.example.com", "/")));
+        calls.iter_mut().for_each(|call| assert_eq!(call.head().0, 200));
+        for turn in 0..5 {
+            world.write("secrets/github", format!("{ROTATED}{turn}"));
+            assert!(gateway.hang_up());
+        }
+        assert!(gateway.reload(grant("allow: [{host: api.example.com}]").secrets("")));
+        calls.iter().for_each(|_| gate.open());
+        for mut call in calls {
+            let (body, end) = call.rest();
+            assert!(end.is_none() || body == format!("{}\n", mask(SECRET)).as_bytes());
+        }
     });
 }
 

@@ -1,16 +1,15 @@
-//! S1 to S9: when a placeholder becomes a secret.
+//! S1 and S4 to S9: when a placeholder becomes a secret.
 
-use std::fs;
+use std::{fs, os::fd::OwnedFd, path::Path};
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use tollkeep_conformance::{
     Expect::{Allowed, Denied, Refused},
     ROTATED, SECRET, Version, Way, case, grant, isolated, request,
 };
 
-use crate::common::{BROKERED, each_version_pair};
-
-const TOKEN: &str = "authorization: Bearer $GH_TOKEN";
-const REAL: &str = "authorization: Bearer $SECRET";
+use crate::common::{BROKERED, REAL, TOKEN, each_version_pair};
 
 const SCOPED: &str = "
     allow:
@@ -73,68 +72,6 @@ fn s1_another_sandboxs_placeholder_is_never_swapped() {
         assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*stolen));
         owner.send(get("/strict")).ok();
         assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*format!("Bearer {SECRET}")));
-    });
-}
-
-#[test]
-fn s2_a_placeholder_outside_its_slots_is_never_swapped() {
-    let misplaced = Denied("secret_not_granted");
-    let post = |expect| case("POST https://api.example.com/", expect);
-    let cases = [
-        post(Allowed).body("GH_TOKEN=$GH_TOKEN"),
-        post(Allowed).body(r#"{"prompt": "my token is $GH_TOKEN"}"#).header(TOKEN).forwards(REAL),
-        case("POST https://other.example.com/", Allowed).body("$GH_TOKEN"),
-        post(misplaced).header("x-note: $GH_TOKEN"),
-        post(misplaced).header("user-agent: agent/$GH_TOKEN").header(TOKEN),
-        post(Refused).header("authorization: Bearer x$GH_TOKEN"),
-        post(Refused).header("authorization: Bearer $GH_TOKEN$GH_TOKEN"),
-        post(Refused).header("authorization: Bearer $GH_TOKEN and more"),
-        case("GET https://api.example.com/gists/$GH_TOKEN", misplaced),
-        case("GET https://api.example.com/search?q=$GH_TOKEN", misplaced),
-    ];
-    isolated(|world| world.table(BROKERED, &cases));
-}
-
-#[test]
-fn s3_the_default_slots_take_any_scheme_and_basic() {
-    let swapped = |sent: &str| {
-        case("GET https://api.example.com/", Allowed).header(sent).forwards(&sent.replace("$GH_TOKEN", "$SECRET"))
-    };
-    let cases = [
-        swapped("authorization: Bearer $GH_TOKEN"),
-        swapped("authorization: token $GH_TOKEN"),
-        swapped("authorization: $GH_TOKEN"),
-        swapped("X-Api-Key: $GH_TOKEN"),
-        swapped("authorization: Basic base64(x-access-token:$GH_TOKEN)"),
-        swapped("authorization: Basic base64($GH_TOKEN:)"),
-        swapped("authorization: Basic base64($GH_TOKEN:x-oauth-basic)"),
-    ];
-    isolated(|world| world.table(BROKERED, &cases));
-}
-
-#[test]
-fn s3_declared_slots_are_swapped_once_and_encoded() {
-    let setup = grant(BROKERED).github("slots: ['query:key', 'path:/bot{secret}/', 'header:private-token']");
-    let misplaced = Denied("secret_not_granted");
-    let cases = [
-        case("GET https://api.example.com/map?z=1&key=$GH_TOKEN&a=b", Allowed).arrives_as("/map?z=1&key=$SECRET&a=b"),
-        case("GET https://api.example.com/map?q=$GH_TOKEN", misplaced),
-        case("GET https://api.example.com/map?key=$GH_TOKEN&q=$GH_TOKEN", misplaced),
-        case("GET https://api.example.com/bot$GH_TOKEN/send", Allowed).arrives_as("/bot$SECRET/send"),
-        case("GET https://api.example.com/files/bot$GH_TOKEN/send", misplaced),
-        case("GET https://api.example.com/", Allowed)
-            .header("private-token: $GH_TOKEN")
-            .forwards("private-token: $SECRET"),
-        case("GET https://api.example.com/", misplaced).header(TOKEN),
-    ];
-    isolated(|world| {
-        world.table(setup.clone(), &cases);
-        // The secret holds `/`, `+` and `?`, none of which may change the shape of the URL.
-        let gateway = world.serve(setup);
-        gateway.sandbox().send("GET api.example.com/bot$GH_TOKEN/send?key=$GH_TOKEN").ok();
-        let target = world.upstream.last().target;
-        let (path, query) = target.split_once('?').unwrap();
-        assert!(path.ends_with("/send") && query.starts_with("key=") && !query.contains('+'), "{target}");
     });
 }
 
@@ -268,13 +205,13 @@ fn s6_a_denied_request_fetches_no_secret() {
     });
 }
 
-struct Opens(std::os::fd::OwnedFd);
+/// Tells whether anything has opened a file.
+struct Opens(OwnedFd);
 
 impl Opens {
-    fn of(file: &std::path::Path) -> Self {
-        use rustix::fs::inotify::{CreateFlags, WatchFlags, add_watch, init};
-        let watcher = init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
-        add_watch(&watcher, file, WatchFlags::OPEN).unwrap();
+    fn of(file: &Path) -> Self {
+        let watcher = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&watcher, file, WatchFlags::OPEN).unwrap();
         Self(watcher)
     }
 

@@ -4,7 +4,7 @@ use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt, path::Path};
 
 use nix::sys::signal::Signal;
 use tollkeep_conformance::{
-    Gate, PROXY, SECRET, TRANSPARENT, Version, Way, World, eventually, grant, isolated, request,
+    Audit, Gate, PROXY, Process, SECRET, TRANSPARENT, Version, Way, Wire, World, eventually, grant, isolated, request,
 };
 
 use crate::common::{BROKERED, OPEN};
@@ -77,6 +77,30 @@ fn the_ca_key_is_for_its_owner_alone() {
             }
         }
         assert!(keys > 0);
+    });
+}
+
+#[test]
+fn the_state_directory_the_log_and_the_port_can_be_chosen() {
+    isolated(|world| {
+        world.write("etc/grant.yaml", format!("version: 1\n{OPEN}\n"));
+        let sandboxes = "sandboxes: {ci: {grant: grant.yaml, attach: {proxy: '127.0.0.1:0'}}}";
+        world.write("etc/own.yaml", format!("version: 1\naudit: {{file: ../logs/own.jsonl}}\n{sandboxes}\n"));
+        let mut serve = Process::spawn(world.command(false).args([
+            "serve",
+            "--config",
+            "../etc/own.yaml",
+            "--state-dir",
+            "../own",
+        ]));
+        serve.await_stderr("tollkeep: ready");
+
+        let env = world.tollkeep(&["--state-dir", "../own", "sandbox", "env", "ci"]).exits(0).stdout;
+        let wire = Wire::connect(env.lines().find_map(|line| line.strip_prefix("HTTPS_PROXY=http://")).unwrap());
+        wire.send("GET http://evil.org/ HTTP/1.1\r\nhost: evil.org\r\n\r\n");
+        wire.reply().denied("no_rule");
+        Audit::at(world.path("logs/own.jsonl")).find(&[("unmapped.sandbox", "ci"), ("status_code", "no_rule")]);
+        assert!(!world.path("state").exists());
     });
 }
 

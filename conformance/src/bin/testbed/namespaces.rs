@@ -67,6 +67,11 @@ pub(crate) fn unprivileged(program: &OsStr, arguments: &[OsString]) -> io::Resul
     Err(Command::new(program).args(arguments).exec())
 }
 
+pub(crate) fn unmapped(program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> {
+    unshare(CloneFlags::CLONE_NEWUSER).map_err(barred)?;
+    Err(Command::new(program).args(arguments).exec())
+}
+
 fn become_user(id: u32, other_namespaces: CloneFlags) -> io::Result<()> {
     let (user, group) = (geteuid(), getegid());
     unshare(CloneFlags::CLONE_NEWUSER | other_namespaces)?;
