@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::OsString,
     fmt::Write,
+    io::ErrorKind,
     net::{Ipv4Addr, Ipv6Addr, TcpListener},
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
@@ -144,9 +145,13 @@ fn attach(sandbox: &Sandbox, sockets: Sockets) -> Result<(), tollkeep_gateway::E
 
 fn publish(sandbox: &Sandbox, fence: &Fence, port: u16) -> Result<(), Failure> {
     let taken = |error| format!("cannot publish port {port}: {error}. Free it on the host, or choose another.");
-    let required = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(taken)?;
-    // Browsers try ::1 first for localhost, but a machine may have no IPv6.
-    for listener in [required].into_iter().chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))) {
+    let ipv4 = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(taken)?;
+    // Browsers try ::1 first for localhost, so it must not be another program's. A machine may have no IPv6 at all.
+    let ipv6 = match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(taken(error).into()),
+        bound => bound.ok(),
+    };
+    for listener in [ipv4].into_iter().chain(ipv6) {
         let inside = fence.loopback();
         sandbox.publish(listener, move || inside.connect(port))?;
     }

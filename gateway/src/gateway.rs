@@ -16,7 +16,7 @@ use crate::{
     policy::{Policy, Terms},
     redact::Screen,
     settings::Settings,
-    tls::Authority,
+    tls::{self, Authority},
 };
 
 /// A running gateway. It needs a tokio runtime, and serves nothing until a [`Sandbox`] has sockets attached.
@@ -36,7 +36,7 @@ impl Gateway {
     /// Loads or makes the CA, reads the secrets, and opens `audit_file` for appending.
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
         let authority = Authority::load_or_create(state)?.into();
-        let system_roots = rustls_native_certs::load_native_certs().certs;
+        let system_roots = tls::system_roots();
         let settings = Settings::load(config, &system_roots, None).await?.into();
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file)?)?;
         let (draining, closing, tasks) = Default::default();

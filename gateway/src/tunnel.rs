@@ -137,30 +137,45 @@ async fn splice(
     let copying = async {
         let (from_inside, to_inside) = tokio::io::split(&mut *inside);
         let (from_outside, to_outside) = tokio::io::split(&mut *outside);
-        tokio::try_join!(
-            copy(from_inside, to_outside, |bytes| progress.add_sent(bytes)),
-            copy(from_outside, to_inside, |bytes| progress.add_received(bytes)),
-        )
+        let out = async {
+            copy(from_inside, to_outside, |bytes| progress.add_sent(bytes)).await.map_err(|end| end == End::From)
+        };
+        let back = async {
+            copy(from_outside, to_inside, |bytes| progress.add_received(bytes)).await.map_err(|end| end == End::To)
+        };
+        tokio::try_join!(out, back).err()
     };
+    let mut is_clean = false;
     record.cut_short = tokio::select! {
-        outcome = copying => outcome.err().map(|_| "One side reset the tunnel."),
+        reset_inside = copying => {
+            is_clean = reset_inside.is_none();
+            // Many a client leaves with the server's last words unread, which is a reset and no failure.
+            (reset_inside == Some(false)).then_some("The far side reset the tunnel.")
+        }
         () = progress.stalled(stall) => Some("The tunnel was silent for longer than limits.stall."),
         () = withdrawn => Some("The grant expired, or no longer allows the tunnel."),
     };
-    if record.cut_short.is_some() {
+    if !is_clean {
         inside.abort();
         outside.abort();
     }
+}
+
+/// The end of a copy that failed.
+#[derive(PartialEq, Eq)]
+enum End {
+    From,
+    To,
 }
 
 async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     count: impl Fn(usize),
-) -> io::Result<()> {
+) -> Result<(), End> {
     let mut buffer = Vec::with_capacity(*BUFFER_BYTES.start());
-    while from.read_buf(&mut buffer).await? > 0 {
-        to.write_all(&buffer).await?;
+    while from.read_buf(&mut buffer).await.map_err(|_| End::From)? > 0 {
+        to.write_all(&buffer).await.map_err(|_| End::To)?;
         count(buffer.len());
         let wanted = (buffer.len() * 2).min(*BUFFER_BYTES.end());
         buffer.clear();

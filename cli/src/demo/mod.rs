@@ -63,9 +63,9 @@ fn direct(api: &Api, secret: &str) -> Result<(), Failure> {
 
     println!("\nWhat reached the API:\n");
     api.requests().iter().for_each(|request| println!("    {request}"));
-    println!("\nThe audit trail, one OCSF event a line, shortened here:\n");
+    println!("\nThe audit trail, one OCSF event a line, shortened and without its DNS events:\n");
     for line in fs::read_to_string(stage.folder.join("audit.jsonl"))?.lines() {
-        println!("    {}", shortened(&serde_json::from_str(line)?));
+        shortened(&serde_json::from_str(line)?).iter().for_each(|event| println!("    {event}"));
     }
     println!("\nNow guard a command of your own:\n");
     println!("    tollkeep run --allow 'GET api.github.com/user' --secret GH_TOKEN@api.github.com -- gh api user");
@@ -134,17 +134,16 @@ impl Stage<'_> {
     }
 }
 
-fn shortened(event: &Value) -> String {
+/// `None` for an event that is neither a request nor a finding.
+fn shortened(event: &Value) -> Option<String> {
     let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let outcome = if text("/status_code").is_empty() { "allowed" } else { text("/status_code") };
     if event.get("finding_info").is_some() {
-        format!("{:<20}{}", "FINDING", text("/finding_info/title"))
-    } else if event.get("query").is_some() {
-        format!("{outcome:<20}DNS {} {}", text("/query/type"), text("/query/hostname"))
-    } else {
-        let target = [text("/dst_endpoint/hostname"), text("/http_request/url/path")].concat();
-        let secret = Some(text("/unmapped/secrets/0")).filter(|name| !name.is_empty());
-        let secret = secret.map(|name| format!(", with the secret {name}")).unwrap_or_default();
-        format!("{outcome:<20}{} {target}{secret}", text("/http_request/http_method"))
+        return Some(format!("{:<20}{}", "FINDING", text("/finding_info/title")));
     }
+    let method = event.pointer("/http_request/http_method")?.as_str()?;
+    let target = [text("/dst_endpoint/hostname"), text("/http_request/url/path")].concat();
+    let secret = Some(text("/unmapped/secrets/0")).filter(|name| !name.is_empty());
+    let secret = secret.map(|name| format!(", with the secret {name}")).unwrap_or_default();
+    Some(format!("{outcome:<20}{method} {target}{secret}"))
 }

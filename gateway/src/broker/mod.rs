@@ -114,13 +114,17 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// A session cookie is as good as the secret that earned it, and would work from anywhere.
     pub(crate) fn withhold_session(&self, reply: &mut HeaderMap) {
         if !self.uses.is_empty() {
-            reply.remove(names::SET_COOKIE);
-            reply.remove("set-cookie2");
+            remove_session(reply);
         }
     }
+}
+
+/// A session cookie is as good as the secret that earned it, and would work from anywhere.
+pub(crate) fn remove_session(fields: &mut HeaderMap) {
+    fields.remove(names::SET_COOKIE);
+    fields.remove("set-cookie2");
 }
 
 impl Use<'_> {

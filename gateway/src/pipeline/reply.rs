@@ -14,6 +14,7 @@ use tollkeep_matchers::Denial;
 use super::refusal::DENIAL_HEADER;
 use crate::{
     audit::{Activity, Record},
+    broker,
     redact::Redacted,
     transport::{Broken, Progress},
 };
@@ -110,14 +111,20 @@ impl Body for Reply {
     type Error = Broken;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
-        let next = match &mut self.source {
+        let mut next = match &mut self.source {
             Source::Local(text) => Some(std::mem::take(text)).filter(|text| !text.is_empty()).map(Frame::data).map(Ok),
             Source::Relayed(body) => ready!(Pin::new(&mut **body).poll_frame(cx)),
             Source::Broken(broken) => return Poll::Ready(Some(Err(*broken))),
         };
-        match &next {
+        match &mut next {
             Some(Ok(frame)) if frame.is_data() => self.progress.add_received(frame.data_ref().map_or(0, Bytes::len)),
-            Some(Ok(_)) | None => self.record.cut_short = None,
+            Some(Ok(frame)) => {
+                if let Some(trailers) = frame.trailers_mut().filter(|_| !self.record.secrets.is_empty()) {
+                    broker::remove_session(trailers);
+                }
+                self.record.cut_short = None;
+            }
+            None => self.record.cut_short = None,
             Some(Err(broken)) => {
                 self.note_masking();
                 self.record.cut_short = Some(broken.as_sentence());

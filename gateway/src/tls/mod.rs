@@ -2,6 +2,7 @@
 
 mod authority;
 mod leaves;
+mod roots;
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,7 +13,7 @@ use rustls::{
     pki_types::CertificateDer,
 };
 
-pub(crate) use self::{authority::Authority, leaves::Leaves};
+pub(crate) use self::{authority::Authority, leaves::Leaves, roots::system_roots};
 use crate::Error;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {

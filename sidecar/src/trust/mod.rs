@@ -88,7 +88,7 @@ pub(crate) fn variables(folder: &str) -> Vec<(String, String)> {
     // The JVM splits its options at white space, outside either kind of quote.
     let store =
         if store.contains([' ', '\t', '\'', '"']) { format!("\"{}\"", store.replace('"', "\"'\"'\"")) } else { store };
-    let java = format!("-Djavax.net.ssl.trustStore={store} -Djavax.net.ssl.trustStoreType=PKCS12");
+    let java = format!("-Djavax.net.ssl.trustStore={store}");
     let bundles = BUNDLE_VARIABLES.iter().map(|&name| (name.to_owned(), format!("{folder}/{BUNDLE}")));
     bundles.chain([(JAVA_OPTIONS.to_owned(), java)]).collect()
 }
@@ -120,7 +120,7 @@ mod tests {
 
         let bundle = fs::read_to_string(value("SSL_CERT_FILE")).unwrap();
         assert_eq!(bundle.lines().filter(|line| !line.starts_with('-')).collect::<Vec<_>>(), ["Y2E=", "cm9vdA=="]);
-        assert!(value(JAVA_OPTIONS).contains(&format!("=\"{}/truststore.p12\" ", folder.display())));
+        assert!(value(JAVA_OPTIONS).contains(&format!("=\"{}/truststore.p12\"", folder.display())));
         let modes = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap().permissions().mode());
         assert_eq!(modes.collect::<Vec<_>>(), [0o100_644; 3]);
     }
