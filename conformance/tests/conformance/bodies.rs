@@ -95,7 +95,9 @@ fn b1_a_body_that_is_too_large_or_cut_short_never_leaves() {
             cut.write(GOOD);
             cut.abort();
         }
-        tollkeep_conformance::eventually("six records", || (gateway.audit.matching(&[("class_uid", "4002")]).len() == 6).then_some(()));
+        tollkeep_conformance::eventually("six records", || {
+            (gateway.audit.matching(&[("class_uid", "4002")]).len() == 6).then_some(())
+        });
         world.upstream.assert_untouched();
         send(&gateway.sandbox(), post("api.example.com/messages"), padded(100_000).as_bytes()).ok();
         send(&gateway.sandbox(), post("api.example.com/files"), padded(300_000).as_bytes()).ok();

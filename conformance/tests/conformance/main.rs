@@ -12,8 +12,10 @@
 mod addresses;
 mod audit;
 mod bodies;
+mod codings;
 mod commands;
 mod common;
+mod connections;
 mod denials;
 mod destination;
 mod dns;
@@ -27,4 +29,5 @@ mod redaction;
 mod sandboxed;
 mod secrets;
 mod serve;
+mod slots;
 mod tunnels;
