@@ -1,4 +1,4 @@
-//! `tollkeep check`: validates grants and configurations.
+//! `tollkeep check`: validates grants, configurations and presets.
 
 use std::{
     io::{self, Write},
@@ -15,7 +15,7 @@ const MAX_PATH_SHOWN: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Grants or configurations, in YAML or JSON
+    /// Grants, configurations or presets, in YAML or JSON
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -32,7 +32,7 @@ fn check(path: &Path) -> u8 {
             for warning in &checked.warnings {
                 let _ = writeln!(io::stderr(), "{warning}\n");
             }
-            let kind = if checked.grant.is_some() { "grant" } else { "configuration" };
+            let kind = checked.kind;
             let caveat = if checked.warnings.is_empty() { "" } else { ", with warnings" };
             let _ =
                 writeln!(io::stdout(), "{}: valid {kind}{caveat}", inert(path.as_os_str().as_bytes(), MAX_PATH_SHOWN));

@@ -61,7 +61,7 @@ pub(crate) fn main(args: &Args) -> ExitCode {
 
 fn load(args: &Args) -> Result<Grant, String> {
     let checked = config::check(&args.grant).map_err(|error| error.to_string())?;
-    checked.grant.ok_or_else(|| "error: --grant needs a grant, and this file is a configuration".into())
+    checked.grant.ok_or_else(|| format!("error: --grant needs a grant, and this file is a {}", checked.kind))
 }
 
 struct Question<'a> {

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod doctor;
 mod explain;
+mod presets;
 mod run;
 mod sandbox;
 mod schema;
@@ -34,10 +35,12 @@ enum Command {
     Serve(serve::Args),
     /// Work with the sandboxes of a running gateway
     Sandbox(sandbox::Args),
-    /// Validate grants and configurations
+    /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
     Explain(explain::Args),
+    /// List the presets, or print what one expands to
+    Presets(presets::Args),
     /// Print the JSON Schema of a grant or a configuration
     Schema(schema::Args),
     /// Check that this machine can run sandboxes, and say what to change if not
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Sandbox(args) => sandbox::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
+        Command::Presets(args) => presets::main(&args),
         Command::Schema(args) => schema::main(&args),
         Command::Doctor(args) => doctor::main(&args),
     }

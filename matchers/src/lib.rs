@@ -23,6 +23,7 @@ mod grant;
 mod host;
 mod json;
 mod path;
+mod preset;
 mod protocol;
 mod request;
 mod sequence;
@@ -38,6 +39,7 @@ pub use grant::{
     suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
+pub use preset::{OpenPreset, Preset};
 pub use protocol::{Body, Extent, Voice};
 pub use request::{Arrival, KeptRequest, Request, is_connection_header};
 pub use text::inert;

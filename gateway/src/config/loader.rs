@@ -107,7 +107,7 @@ impl Loader {
         let help = "it belongs in a configuration, which is given with --config";
         let Some(fields) = self.top_level(file, "a grant", &keys, help) else { return Draft::default() };
         self.shared_sections(fields, file);
-        Draft::read(fields, &mut self.report)
+        self.draft(fields, file)
     }
 
     /// `misplaced` is the help for a key that belongs in the other kind of file.

@@ -6,6 +6,7 @@ mod flags;
 mod loader;
 mod model;
 mod network;
+mod presets;
 mod sandboxes;
 mod schema;
 mod secrets;
@@ -18,9 +19,10 @@ use std::path::Path;
 use loader::Loader;
 pub use model::Config;
 pub(crate) use model::*;
+pub use presets::{list_presets, show_preset};
 pub use schema::{config_schema, grant_schema};
 use thiserror::Error;
-use tollkeep_matchers::{Draft, Grant};
+use tollkeep_matchers::{Draft, Grant, Preset};
 
 /// Why a configuration or a grant was refused. `Display` gives each error with its place, snippet and likely fix.
 #[derive(Debug, Clone, Error)]
@@ -82,20 +84,26 @@ impl Config {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Checked {
-    /// The grant, unless the file is a configuration.
+    /// The grant, if the file is one.
     pub grant: Option<Grant>,
+    /// What the file is: `grant`, `configuration` or `preset`.
+    pub kind: &'static str,
     /// Each is worded for a terminal, and starts with `warning: `.
     pub warnings: Vec<String>,
 }
 
-/// Validates a grant or a configuration, telling them apart by their keys.
+/// Validates a grant, a configuration or a preset, telling them apart by their keys.
 ///
 /// The secrets that a grant names are checked only if it defines some itself.
 pub fn check(path: &Path) -> Result<Checked, Error> {
     let mut loader = Loader::default();
+    let mut other_kind = "configuration";
     let grant = loader.open(path).and_then(|file| {
         let has_any = |keys: &[&str]| keys.iter().any(|&key| key != "version" && file.root.get(key).is_some());
-        if has_any(&Draft::KEYS) {
+        if has_any(&["preset", "parameters"]) {
+            other_kind = "preset";
+            loader.report.keep(Preset::read(&file.root)).map(|_| None)
+        } else if has_any(&Draft::KEYS) {
             let draft = loader.operators_grant(&file);
             let grant = if has_any(&["secrets"]) { loader.compile(draft) } else { draft.finish(&mut loader.report) };
             grant.map(Some)
@@ -105,8 +113,9 @@ pub fn check(path: &Path) -> Result<Checked, Error> {
         } else {
             let keys = [&Draft::KEYS[..], loader::KEYS.split_at(1).1].concat();
             let fields = loader.report.keep(file.root.fields("a grant or a configuration", &keys))?;
-            Draft::read(fields, &mut loader.report).finish(&mut loader.report).map(Some)
+            loader.draft(fields, &file).finish(&mut loader.report).map(Some)
         }
     });
-    loader.finish(grant).map(|(config, grant)| Checked { grant, warnings: config.warnings })
+    let (config, grant) = loader.finish(grant)?;
+    Ok(Checked { kind: if grant.is_some() { "grant" } else { other_kind }, grant, warnings: config.warnings })
 }

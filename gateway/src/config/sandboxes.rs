@@ -56,7 +56,7 @@ impl Loader {
 
     fn sandbox_grant(&mut self, file: &File) -> Option<Grant> {
         let fields = self.top_level(file, "a sandbox's grant", &Draft::KEYS, "move it into the configuration")?;
-        let draft = Draft::read(fields, &mut self.report);
+        let draft = self.draft(fields, file);
         self.compile(draft)
     }
 

@@ -3,6 +3,7 @@
 //! Grants and the operator's configuration are both read through this. It serves Tollkeep's own crates, and is not a
 //! stable interface.
 
+mod build;
 mod conceal;
 mod duration;
 mod node;

@@ -47,6 +47,10 @@ impl Node {
         self.place.problem(message)
     }
 
+    pub(crate) fn file_name(&self) -> &str {
+        &self.place.source.name
+    }
+
     pub(crate) fn flawed(&self, flaw: Flaw) -> Problem {
         self.problem(flaw.cause).help(flaw.remedy)
     }

@@ -44,6 +44,11 @@ impl Problem {
         self.place.span.as_ref().map_or(0, |span| span.start)
     }
 
+    fn repeats(&self, other: &Self) -> bool {
+        std::rc::Rc::ptr_eq(&self.place.source, &other.place.source)
+            && (&self.place.span, &self.message) == (&other.place.span, &other.message)
+    }
+
     fn render(&self, level: Level<'static>) -> String {
         let name = visible(&self.place.source.name, &[]);
         let mut group = Group::with_title(level.primary_title(safe(&self.message)));
@@ -132,7 +137,10 @@ pub struct Report {
 impl Report {
     /// Records an error.
     pub fn error(&mut self, problem: Problem) {
-        self.errors.push(problem);
+        // The rules of one preset share their place, and often their fault.
+        if !self.errors.last().is_some_and(|last| last.repeats(&problem)) {
+            self.errors.push(problem);
+        }
     }
 
     /// Records something that is legal but probably not meant.

@@ -9,8 +9,9 @@ use super::{
     rule::{Effect, Rule},
 };
 use crate::{
-    HostPattern, RuleName,
+    HostPattern, OpenPreset, RuleName,
     document::{Fields, Node, Problem, Report, closest},
+    preset::Uses,
     text::is_stray,
     value::RegexBudget,
 };
@@ -27,6 +28,7 @@ pub struct Draft {
     allow: Vec<Rule>,
     deny: Vec<Rule>,
     places: Places,
+    from_presets: Vec<RuleName>,
 }
 
 pub(super) type Places = HashMap<RuleName, Node>;
@@ -51,24 +53,42 @@ impl Draft {
     pub const KEYS: [&str; 5] = ["version", "name", "ttl", "allow", "deny"];
 
     /// Reads a grant's keys, and reports the first error of each rule.
-    pub fn read(fields: Fields<'_>, report: &mut Report) -> Self {
+    pub fn read(fields: Fields<'_>, open: OpenPreset<'_>, report: &mut Report) -> Self {
         report.keep(fields.check_version());
         let mut draft = Self {
             name: report.keep(fields.read("name", grant_name)).flatten(),
             ttl: report.keep(fields.read("ttl", Node::duration)).flatten(),
             ..Self::default()
         };
-        let mut budget = RegexBudget::default();
+        let (mut budget, mut presets) = (RegexBudget::default(), Uses::new(open));
         for (key, effect) in [("allow", Effect::Allow), ("deny", Effect::Deny)] {
             for (index, node) in fields.get(key).map(Node::items).unwrap_or_default().iter().enumerate() {
                 if report.is_full() {
                     break;
+                }
+                if node.get("preset").is_some() {
+                    let added = presets.expand(node, effect).and_then(|rules| draft.add_preset(&rules, &mut budget));
+                    report.keep(added);
+                    continue;
                 }
                 let rule = read::rule(node, RuleName(format!("{key}[{index}]").into()), effect, &mut budget);
                 report.keep(rule.and_then(|rule| draft.add(rule, node)));
             }
         }
         draft
+    }
+
+    /// Finds the first error in the rules that a preset expands to.
+    pub(crate) fn check_rules(rules: &[(Effect, Node)]) -> Result<(), Problem> {
+        Self::default().add_preset(rules, &mut RegexBudget::default())
+    }
+
+    fn add_preset(&mut self, rules: &[(Effect, Node)], budget: &mut RegexBudget) -> Result<(), Problem> {
+        rules.iter().try_for_each(|(effect, node)| {
+            let rule = read::rule(node, RuleName("preset".into()), *effect, budget)?;
+            self.from_presets.push(rule.name.clone());
+            self.add(rule, node)
+        })
     }
 
     /// Adds the rule of an `--allow` flag. Unless it is a tunnel, it names each of `secrets` that is bound to its host.
@@ -122,13 +142,17 @@ impl Draft {
     }
 
     /// Compiles the grant. There is none if `report` holds any error, from here or from before.
-    pub fn finish(self, report: &mut Report) -> Option<Grant> {
+    pub fn finish(mut self, report: &mut Report) -> Option<Grant> {
         let claims = Claims::of(&self.allow);
         let (allow, deny) = (RuleSet::new(self.allow), RuleSet::new(self.deny));
         let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {
             return None;
+        }
+        // Nobody can act on a warning about a rule that they did not write.
+        for name in &self.from_presets {
+            self.places.remove(name);
         }
         lint::warn(&grant, &self.places, report);
         Some(grant)

@@ -28,7 +28,7 @@ pub use rule::Tunnel;
 use thiserror::Error;
 
 use crate::{
-    Endpoint, Host, RuleName,
+    Endpoint, Host, Preset, RuleName,
     document::{Node, Report},
 };
 
@@ -64,7 +64,8 @@ impl Grant {
         let mut report = Report::default();
         let root = report.keep(Node::parse(name, bytes));
         let fields = root.as_ref().and_then(|root| report.keep(root.fields("a grant", &Draft::KEYS)));
-        let grant = fields.and_then(|fields| Draft::read(fields, &mut report).finish(&mut report));
+        let draft = fields.map(|fields| Draft::read(fields, &mut Preset::no_files, &mut report));
+        let grant = draft.and_then(|draft| draft.finish(&mut report));
         grant.ok_or_else(|| InvalidGrant(report.to_string()))
     }
 

@@ -17,7 +17,7 @@ impl Draft {
             ("deny", "Any one of these rules refuses a request.", items(json!({"$ref": "#/$defs/deny"}))),
         ];
         let definitions = json!({
-            "allow": fields(&["host"], selectors().chain(permissions())),
+            "allow": {"anyOf": [fields(&["host"], selectors().chain(permissions())), preset()]},
             "deny": fields(&[], selectors()),
             "condition": condition(),
         });
@@ -70,6 +70,17 @@ fn permissions() -> [(&'static str, &'static str, Value); 5] {
         ),
         ("ranges", "Keep Range on a request that carries a secret.", word(&["allow", "deny"])),
     ]
+}
+
+fn preset() -> Value {
+    let names: Vec<_> = crate::Preset::names().collect();
+    let keys = [
+        ("preset", "A built-in preset, or the path of a preset's file.", json!({"type": "string", "examples": names})),
+        ("with", "The preset's arguments. `tollkeep presets` lists its parameters.", entries(choices(text()))),
+        ("secret", "The secret for those of its rules that take one.", choices(name())),
+        ("id", "Starts the ids of its rules. By default the preset's name.", name()),
+    ];
+    fields(&["preset"], keys)
 }
 
 fn condition() -> Value {

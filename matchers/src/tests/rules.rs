@@ -204,7 +204,9 @@ fn rules_that_do_nothing_earn_a_warning() {
     ] {
         let root = Node::parse("grant.yaml", format!("allow: [{allow}]\ndeny: [{deny}]").as_bytes()).unwrap();
         let mut report = Report::default();
-        Draft::read(root.fields("a grant", &Draft::KEYS).unwrap(), &mut report).finish(&mut report).unwrap();
+        Draft::read(root.fields("a grant", &Draft::KEYS).unwrap(), &mut crate::Preset::no_files, &mut report)
+            .finish(&mut report)
+            .unwrap();
         let warnings = report.warnings();
         assert_eq!(warnings.len(), wanted.iter().len(), "{allow} {warnings:?}");
         assert!(wanted.iter().zip(&warnings).all(|(wanted, warning)| warning.contains(wanted)), "{warnings:?}");

@@ -1,0 +1,66 @@
+//! Trees that no file spells out, such as a preset's rules, and their spelling as YAML.
+
+use super::{Node, node::Value};
+
+impl Node {
+    /// Text that stands at this value's place. It is never taken for a number, a Boolean or more YAML.
+    pub(crate) fn with_text(&self, text: &str) -> Self {
+        self.with(Value::Scalar { text: text.into(), is_plain: false })
+    }
+
+    /// Like [`Self::with_text`], as if written without quotes.
+    pub(crate) fn with_unquoted(&self, text: &str) -> Self {
+        self.with(Value::Scalar { text: text.into(), is_plain: true })
+    }
+
+    pub(crate) fn with_items(&self, items: Vec<Self>) -> Self {
+        self.with(Value::List(items.into()))
+    }
+
+    pub(crate) fn with_entries(&self, entries: Vec<(Self, Self)>) -> Self {
+        self.with(Value::Mapping(entries.into()))
+    }
+
+    /// `other`'s value at this one's place.
+    pub(crate) fn with_value_of(&self, other: &Self) -> Self {
+        self.with(other.value.clone())
+    }
+
+    fn with(&self, value: Value) -> Self {
+        Self { place: self.place.clone(), value }
+    }
+
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
+    }
+
+    /// One line of YAML that reads back as the same tree.
+    pub(crate) fn to_yaml(&self) -> String {
+        match &self.value {
+            Value::Null => "null".into(),
+            Value::Scalar { text, is_plain } if needs_no_quotes(text, *is_plain) => text.to_string(),
+            Value::Scalar { text, .. } => quoted(text),
+            Value::List(items) => format!("[{}]", items.iter().map(Self::to_yaml).collect::<Vec<_>>().join(", ")),
+            Value::Mapping(entries) => {
+                let entries = entries.iter().map(|(key, value)| format!("{}: {}", key.to_yaml(), value.to_yaml()));
+                format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
+fn needs_no_quotes(text: &str, was_unquoted: bool) -> bool {
+    let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || matches!(c, '/' | '$'))
+        && !["true", "false", "null"].iter().any(|word| word.eq_ignore_ascii_case(text));
+    let is_typed = was_unquoted && !text.starts_with(['*', '%']) && text != "-";
+    (is_word || is_typed) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-+/*%$".contains(&b))
+}
+
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|c| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.into(),
+        _ => format!("\\U{:08X}", u32::from(c)),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}

@@ -1,0 +1,29 @@
+//! The presets that are part of the binary.
+
+use super::Preset;
+use crate::document::{Node, Problem, closest};
+
+macro_rules! files {
+    ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../../presets/", $name, ".yaml")))),*] };
+}
+
+/// Each file of `presets/`, by name.
+const FILES: &[(&str, &str)] = files!["apt", "cargo", "npm", "pip",];
+
+impl Preset {
+    /// The names of the built-in presets.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        FILES.iter().map(|(name, _)| *name)
+    }
+}
+
+pub(super) fn named(node: &Node) -> Result<Preset, Problem> {
+    let wanted = node.text()?.trim();
+    let (name, text) = FILES.iter().find(|(name, _)| *name == wanted).ok_or_else(|| {
+        node.problem("no built-in preset has this name").help(match closest(wanted, Preset::names()) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "`tollkeep presets` lists them; for one of your own, give its path, as in ./wiki.yaml".into(),
+        })
+    })?;
+    Preset::read(&Node::parse(name, text.as_bytes())?)
+}
