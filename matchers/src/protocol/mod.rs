@@ -157,7 +157,7 @@ impl Selector {
 
     pub(crate) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> Result<bool, Denial> {
         match (self, call) {
-            (Self::Git(selector), Call::Git(call)) => selector.matches(call, trial),
+            (Self::Git(selector), Call::Git(call)) => Ok(selector.matches(call, trial)),
             (Self::Graphql(selector), Call::Graphql(call)) => selector.matches(call, trial),
             (Self::Grpc(selector), Call::Grpc(call)) => Ok(selector.matches(call, trial)),
             (Self::JsonRpc(selector), Call::JsonRpc(call)) => selector.matches(call, trial),
