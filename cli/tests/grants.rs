@@ -140,7 +140,7 @@ fn explain_and_schema_print_json() {
     let explain = |url| json(&["explain", "--grant", "grant", "--json", "GET", url, "-H", "X-Team: a"]);
     assert_eq!(
         explain("bücher.test"),
-        json!({"allowed": true, "rule": "read", "destination": "xn--bcher-kva.test:443", "tunnel": null, "secrets": ["key"]})
+        json!({"allowed": true, "actions": [], "rule": "read", "destination": "xn--bcher-kva.test:443", "tunnel": null, "secrets": ["key"]})
     );
     let denied = explain("bücher.test/admin");
     assert_eq!(

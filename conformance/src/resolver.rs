@@ -25,6 +25,7 @@ struct State {
     /// Each name's coming answers. The last one stays.
     answers: HashMap<String, Vec<Vec<IpAddr>>>,
     asked: Vec<String>,
+    drops_ipv6: bool,
 }
 
 impl Resolver {
@@ -34,8 +35,10 @@ impl Resolver {
         thread::spawn(move || {
             let mut packet = [0; 4096];
             while let Ok((length, peer)) = socket.recv_from(&mut packet) {
-                let answer = state.lock().unwrap().answer(&Message::from_vec(&packet[..length]).unwrap());
-                socket.send_to(&answer.to_vec().unwrap(), peer).unwrap();
+                let (query, mut state) = (Message::from_vec(&packet[..length]).unwrap(), state.lock().unwrap());
+                if !(state.drops_ipv6 && query.queries[0].query_type == RecordType::AAAA) {
+                    socket.send_to(&state.answer(&query).to_vec().unwrap(), peer).unwrap();
+                }
             }
         });
         resolver
@@ -50,6 +53,11 @@ impl Resolver {
     pub fn set_in_turn(&self, name: &str, answers: &[&[&str]]) {
         let parse = |addresses: &&[&str]| addresses.iter().map(|address| address.parse().unwrap()).collect();
         self.0.lock().unwrap().answers.insert(name.into(), answers.iter().map(parse).collect());
+    }
+
+    /// From now on, AAAA questions get no answer at all.
+    pub fn drop_ipv6_questions(&self) {
+        self.0.lock().unwrap().drops_ipv6 = true;
     }
 
     /// The name in each question so far.

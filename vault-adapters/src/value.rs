@@ -20,7 +20,7 @@ impl Value {
             Err(FetchError::TooLong)
         } else if bytes.iter().any(u8::is_ascii_control) {
             Err(FetchError::ControlCharacter)
-        } else if bytes.len() < Self::MIN_BYTES {
+        } else if bytes.trim_ascii().len() < Self::MIN_BYTES {
             Err(FetchError::TooShort)
         } else {
             Ok(Self(bytes.to_vec().into()))
@@ -52,6 +52,7 @@ mod tests {
         let long = vec![b'a'; Value::MAX_BYTES + 1];
         for (bytes, error) in [
             (&b"seven77"[..], FetchError::TooShort),
+            (b"  short  ", FetchError::TooShort),
             (b"first line\nsecond", FetchError::ControlCharacter),
             (b"carriage\rreturn", FetchError::ControlCharacter),
             (b"nul\0in the middle", FetchError::ControlCharacter),

@@ -197,3 +197,22 @@ fn each_string(value: &serde_json::Value, check: &impl Fn(&str)) {
         _ => {}
     }
 }
+
+#[test]
+fn a1_a_request_that_was_spoilt_on_its_way_is_not_recorded_as_blocked() {
+    isolated(|world| {
+        let arrived = tollkeep_conformance::Gate::default();
+        let gate = arrived.clone();
+        world.upstream.on("/act", move |exchange| {
+            gate.open();
+            exchange.read_body();
+        });
+        let gateway = world.serve(BROKERED);
+        let wire = gateway.sandbox().wire("api.example.com");
+        wire.send("DELETE /act HTTP/1.1\r\nhost: api.example.com\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n");
+        arrived.pass();
+        wire.send("zz\r\n");
+        wire.reply().denied("ambiguous_request");
+        gateway.audit.find(&[("http_request.url.path", "/act")]).has(&[("action_id", "1"), ("status_id", "2")]);
+    });
+}

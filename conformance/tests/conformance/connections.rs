@@ -156,3 +156,45 @@ fn many_http2_streams_run_at_once_and_get_their_own_replies() {
         }
     });
 }
+
+#[test]
+fn a_get_that_meets_a_closing_connection_is_asked_again() {
+    isolated(|world| {
+        world.upstream.on("/racing", |exchange| match exchange.request.connection {
+            0 => exchange.hang_up(),
+            _ => exchange.reply(200, &[], "again"),
+        });
+        let gateway = world.serve(OPEN);
+        gateway.sandbox().send("GET https://api.example.com/").ok();
+        assert_eq!(gateway.sandbox().send("GET https://api.example.com/racing").ok().text(), "again");
+        assert_eq!(world.upstream.dials().len(), 2);
+    });
+}
+
+#[test]
+fn an_http2_connection_that_left_a_request_unanswered_gets_no_more() {
+    isolated(|world| {
+        let arrived = Gate::default();
+        let gate = arrived.clone();
+        world.upstream.on("/mute", move |_| {
+            gate.open();
+            Gate::default().pass_whenever();
+        });
+        let gateway = world.serve(OPEN);
+        let sandbox = gateway.sandbox().speaking(Version::Http2);
+        let mut call = sandbox.start(request("POST https://h2.example.com/mute").streamed());
+        arrived.pass();
+        call.abort();
+        gateway.audit.find(&[("http_request.url.path", "/mute")]);
+        sandbox.send("GET https://h2.example.com/").ok();
+        assert_eq!(world.upstream.last().connection, 1);
+    });
+}
+
+#[test]
+fn a_resolver_that_never_answers_for_ipv6_is_no_obstacle() {
+    isolated(|world| {
+        world.resolver.drop_ipv6_questions();
+        world.serve(grant(OPEN).limits("connect: 4s")).sandbox().send("GET https://api.example.com/").ok();
+    });
+}

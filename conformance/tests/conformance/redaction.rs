@@ -373,3 +373,41 @@ fn x8_a_right_and_a_wrong_guess_are_released_alike() {
         }
     });
 }
+
+#[test]
+fn x1_a_secret_that_was_saved_with_a_blank_is_masked_without_it() {
+    isolated(|world| {
+        world.write("secrets/github", format!("{SECRET} \n"));
+        world.upstream.on("/", |exchange| exchange.reply(200, &[], format!("[{SECRET}]")));
+        let reply = world.serve(BROKERED).sandbox().send(request("GET api.example.com/").with_token());
+        assert_eq!(reply.ok().text(), format!("[{}]", mask(SECRET)));
+    });
+}
+
+#[test]
+fn x3_a_url_with_the_secret_is_masked_inside_another_url() {
+    isolated(|world| {
+        world.upstream.on("/login", |exchange| {
+            let location = format!("location: /signin?next={}", exchange.request.target.replace('%', "%25"));
+            exchange.reply(302, &[&location], "");
+        });
+        let gateway = world.serve(tollkeep_conformance::grant(BROKERED).github("slots: ['query:key']"));
+        let reply = gateway.sandbox().send("GET api.example.com/login?key=$GH_TOKEN");
+        let masked = reply.headers.get("location").unwrap().strip_prefix("/signin?next=/login?key=REDACTED").unwrap();
+        assert_eq!(masked.trim_matches('x'), "");
+    });
+}
+
+#[test]
+fn x7_a_reply_that_tls_never_closed_is_aborted_with_its_tail_held() {
+    isolated(|world| {
+        world.upstream.on("/", |exchange| {
+            exchange.wire().send(format!("HTTP/1.0 200 OK\r\n\r\nstart {}", &SECRET[..SECRET.len() - 1]));
+            exchange.hang_up();
+        });
+        let gateway = world.serve(BROKERED);
+        let mut call = gateway.sandbox().start("GET api.example.com/");
+        call.head();
+        assert_eq!(call.rest(), (b"start ".to_vec(), None));
+    });
+}

@@ -295,3 +295,17 @@ fn s9_a_foreign_credential_is_refused_on_a_brokered_host() {
         world.run_audit().find(&[("class_uid", "2004"), ("finding_info.types.0", "foreign_credential")]);
     });
 }
+
+#[test]
+fn s9_a_trailer_cannot_carry_a_credential_under_a_custom_name() {
+    isolated(|world| {
+        let setup = grant(BROKERED).github("slots: ['header:x-acme-key']").network("credential_headers: [x-other-key]");
+        let gateway = world.serve(setup);
+        let head = request("POST api.example.com/").header("trailer: x-acme-key, x-other-key, x-sum");
+        let mut call = gateway.sandbox().start(head.streamed());
+        call.write("body");
+        call.finish(&["x-acme-key: foreign", "x-other-key: foreign", "x-sum: 7"]);
+        call.reply().ok();
+        assert_eq!(world.upstream.last().trailers, Some(tollkeep_conformance::Fields::parse(["x-sum: 7"])));
+    });
+}

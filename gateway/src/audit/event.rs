@@ -116,9 +116,15 @@ impl Event {
         (self.denial, self.cut_short) = (Some(denial), None);
     }
 
-    /// Refused by Tollkeep, as opposed to allowed and then failed beyond it.
+    /// Whether an upstream may have seen any of it.
+    pub(super) fn has_left(&self) -> bool {
+        self.pinned.is_some()
+    }
+
+    /// Refused by Tollkeep, as opposed to allowed and then failed. Spoiling a request once it is on its way must not
+    /// make it look blocked.
     pub(super) fn is_refusal(&self) -> bool {
-        self.denial.as_ref().is_some_and(|denial| !denial.status().is_server_error())
+        !self.has_left() && self.denial.as_ref().is_some_and(|denial| !denial.status().is_server_error())
     }
 }
 

@@ -36,7 +36,7 @@ const BATCH_BYTES: usize = 64 * 1024;
 const RETRY: Duration = Duration::from_millis(250);
 /// With this many events waiting, requests are denied. That leaves room for the records of those in flight.
 const DENY_AT_BACKLOG: usize = 32 * 1024;
-/// Beyond this many, events are only counted.
+/// Beyond this many, events are only counted, unless something left. Those are few, as nothing new leaves by then.
 const MAX_BACKLOG: usize = 2 * DENY_AT_BACKLOG;
 
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Audit {
     }
 
     fn submit(&self, subject: Arc<Subject>, event: Box<Event>) {
-        if self.health.backlog.load(Relaxed) >= MAX_BACKLOG {
+        if self.health.backlog.load(Relaxed) >= MAX_BACKLOG && !event.has_left() {
             self.health.lost.fetch_add(1, Relaxed);
         } else {
             self.health.backlog.fetch_add(1, Relaxed);

@@ -4,6 +4,7 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 use tollkeep_matchers::{Denial, Host, inert};
 
 use super::event::{Activity, Event};
+use crate::upstream;
 
 /// More than anyone reads on a terminal. The log has the rest.
 const MAX_ENTRIES: usize = 50;
@@ -80,6 +81,10 @@ impl Tally {
 }
 
 fn remedy(event: &Event, denial: &Denial) -> Remedy {
+    if event.suggestion.is_some() && matches!(event.host, Some(Host::Address(address)) if !upstream::is_public(address))
+    {
+        return Remedy::Hint("The address is not public, so it needs a rule and an entry in network.private.".into());
+    }
     // A rule that had to be altered for printing would no longer be the right one.
     match event.suggestion.clone().filter(|rule| printable(rule) == *rule) {
         Some(rule) => Remedy::Allow(rule),

@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use tollkeep_matchers::Grant;
 
 use super::{Brokered, header::Template};
-use crate::{Error, config::Slot};
+use crate::Error;
 
 /// Placeholders by the secret's name.
 pub(crate) type Placeholders = BTreeMap<String, String>;
@@ -77,17 +77,9 @@ impl Binding {
         self.finder.needle()
     }
 
-    /// The headers in which the secret may travel.
-    pub(super) fn slot_headers(&self) -> impl Iterator<Item = &HeaderName> {
-        let config = &self.secret.config;
-        let slots =
-            config.slots.iter().filter_map(|slot| if let Slot::Header(name) = slot { Some(name) } else { None });
-        slots.chain(config.inject.iter().map(|inject| &inject.header))
-    }
-
     /// How to swap the placeholder in this header, if it is the whole credential in one of its slots.
     pub(super) fn template(&self, name: &HeaderName, value: &[u8]) -> Option<Template> {
-        self.slot_headers().find(|slot| *slot == name)?;
+        self.secret.slot_headers().find(|slot| *slot == name)?;
         Template::of(value, self.placeholder()).or_else(|| {
             let (header, template) = self.injection()?;
             (header == name && template.fill(self.placeholder())? == value).then_some(template)

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName};
 
-use crate::config::Network;
+use crate::{config::Network, settings::Settings};
 
 const HEADERS: [&str; 20] = [
     "api-key",
@@ -53,7 +53,7 @@ const QUERY_KEYS: [&str; 21] = [
 
 /// Trailers arrive after the decision, and some servers merge them into the headers. So those that could choose an
 /// account, a host or a method are dropped.
-pub(crate) fn strip_trailers(trailers: &mut HeaderMap) {
+pub(crate) fn strip_trailers(trailers: &mut HeaderMap, settings: &Settings) {
     const ROUTING: [&str; 9] = [
         "cookie",
         "host",
@@ -65,7 +65,11 @@ pub(crate) fn strip_trailers(trailers: &mut HeaderMap) {
         "x-original-url",
         "x-rewrite-url",
     ];
-    let is_barred = |name: &&HeaderName| HEADERS.iter().chain(&ROUTING).any(|known| same_name(known, name.as_ref()));
+    let is_barred = |name: &&HeaderName| {
+        let slots = settings.secrets.iter().flat_map(|secret| secret.slot_headers()).map(HeaderName::as_str);
+        is_credential_header(name, &settings.network)
+            || slots.chain(ROUTING).any(|known| same_name(known, name.as_ref()))
+    };
     for name in trailers.keys().filter(is_barred).cloned().collect::<Vec<_>>() {
         trailers.remove(name);
     }

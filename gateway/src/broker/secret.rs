@@ -6,15 +6,18 @@ use std::{
 };
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use http::HeaderName;
 use parking_lot::Mutex;
+use percent_encoding::percent_encode;
 use secrecy::ExposeSecret;
 use tollkeep_matchers::{Denial, Host};
 use tollkeep_vault_adapters::{FetchError, Location, Secret, Value, Versions};
+use zeroize::Zeroizing;
 
-use super::placeholder;
+use super::{PATH_ESCAPES, QUERY_ESCAPES, placeholder};
 use crate::{
     Error,
-    config::SecretConfig,
+    config::{SecretConfig, Slot},
     redact::{Scanner, Screen},
 };
 
@@ -56,6 +59,13 @@ impl Brokered {
         self.config.hosts.iter().any(|pattern| pattern.matches(host))
     }
 
+    /// The headers in which the secret may travel.
+    pub(super) fn slot_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        let slots =
+            self.config.slots.iter().filter_map(|slot| if let Slot::Header(name) = slot { Some(name) } else { None });
+        slots.chain(self.config.inject.iter().map(|inject| &inject.header))
+    }
+
     /// Reads the source now.
     pub(crate) async fn refresh(&self) -> Result<(), FetchError> {
         let outcome = self.store.secret.refresh().await;
@@ -89,12 +99,27 @@ impl Store {
         if unscanned().is_some() {
             let _rebuilding = self.rebuilding.lock();
             if let Some(known) = unscanned() {
-                self.scanner.store(Arc::new(Scanner::new(&known.all().map(expose).collect::<Vec<_>>()).ok()?));
+                self.scanner.store(Arc::new(scanner_for(&known)?));
                 self.scanned.store(Some(known));
             }
         }
         Some(())
     }
+}
+
+/// Looks for each value as an upstream gets it: a header loses its outer blanks, and a URL is percent-encoded. Either
+/// may then be encoded once more on its way back.
+fn scanner_for(versions: &Versions) -> Option<Scanner> {
+    let mut forms = Vec::new();
+    for value in versions.all().map(|value| expose(value).trim_ascii()) {
+        forms.push(Zeroizing::new(value.to_vec()));
+        forms.extend(
+            [QUERY_ESCAPES, PATH_ESCAPES].map(|set| percent_encode(value, set).to_string().into_bytes().into()),
+        );
+    }
+    forms.sort_by(|a, b| a.cmp(b));
+    forms.dedup();
+    Scanner::new(&forms.iter().map(|form| form.as_slice()).collect::<Vec<_>>()).ok()
 }
 
 async fn poll(store: Weak<Store>) {

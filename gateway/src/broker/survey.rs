@@ -127,7 +127,7 @@ impl<'a> Survey<'a> {
     }
 
     fn carries_credentials(&self, name: &HeaderName, network: &Network) -> bool {
-        let mut slots = self.bound.iter().flat_map(|binding| binding.slot_headers());
+        let mut slots = self.bound.iter().flat_map(|binding| binding.secret.slot_headers());
         is_credential_header(name, network) || slots.any(|slot| same_name(slot.as_str(), name.as_str().as_bytes()))
     }
 

@@ -73,7 +73,7 @@ impl Exchange<'_> {
     async fn run(&mut self, mut head: Parts, body: Inbound) -> Result<Answer, Denial> {
         let Self { link, policy, .. } = *self;
         let progress = self.record.progress().clone();
-        let body = Upload::new(body, progress.clone(), expects_continue(&head));
+        let body = Upload::new(body, progress.clone(), expects_continue(&head)).with_trailers(&policy.settings);
         let request = Request::canonicalise(&mut head, link.arrival())?;
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {

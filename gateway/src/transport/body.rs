@@ -31,6 +31,7 @@ impl Broken {
 }
 
 pub(crate) enum Inbound {
+    Empty,
     Http1(hyper::body::Incoming),
     Http2(h2::RecvStream),
 }
@@ -41,6 +42,7 @@ impl Body for Inbound {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         match self.get_mut() {
+            Self::Empty => Poll::Ready(None),
             Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(|_| Broken::Sender),
             Self::Http2(stream) => {
                 let frame = match ready!(stream.poll_data(cx)) {
@@ -58,6 +60,7 @@ impl Body for Inbound {
 
     fn is_end_stream(&self) -> bool {
         match self {
+            Self::Empty => true,
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(stream) => stream.is_end_stream(),
         }

@@ -15,6 +15,11 @@ use tokio::{
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
     /// Makes the peer see a failure, not a clean end, when this is dropped.
     fn abort(&self);
+
+    /// Whether an end without TLS's closing alert counts as clean.
+    fn may_close_bare(&self) -> bool {
+        false
+    }
 }
 
 impl Duplex for TcpStream {
@@ -25,6 +30,11 @@ impl Duplex for TcpStream {
 }
 
 impl Duplex for tokio_rustls::server::TlsStream<Stream> {
+    /// Many clients leave it out, and a request's own framing shows if it was cut short. A reply's may not.
+    fn may_close_bare(&self) -> bool {
+        true
+    }
+
     fn abort(&self) {
         self.get_ref().0.abort();
     }
@@ -70,9 +80,9 @@ impl AsyncRead for Stream {
             buf.put_slice(&self.unread.split_to(count));
             return Poll::Ready(Ok(()));
         }
-        // Many peers close without TLS's closing alert. HTTP's own framing still shows a message that was cut short.
+        let forgives = self.inner.may_close_bare();
         Pin::new(&mut self.inner).poll_read(cx, buf).map(|result| match result {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            Err(error) if forgives && error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             result => result,
         })
     }

@@ -89,6 +89,10 @@ pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
     }
 }
 
+pub(crate) fn is_public(address: IpAddr) -> bool {
+    classify(address) == Class::Public
+}
+
 pub(super) fn classify(address: IpAddr) -> Class {
     let class = match unwrapped(address) {
         IpAddr::V4(address) => V4.iter().find(|(range, _)| range.contains(&address)).map(|(_, class)| *class),

@@ -13,13 +13,15 @@ use tollkeep_matchers::{Denial, Endpoint, Host, Scheme};
 use super::{Pinned, Upload, failed};
 use crate::{
     settings::Settings,
-    transport::{CONNECTION_WINDOW, MAX_FIELDS, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream},
+    transport::{MAX_FIELDS, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream},
 };
 
 /// The head of one reply.
 const MAX_HEAD_BYTES: u32 = 256 * 1024;
 /// What a server is assumed to take until its settings arrive. RFC 9113 advises no fewer.
 const ASSUMED_STREAMS: usize = 100;
+/// The most that share a connection. Its window has room for all of theirs, so unread replies block no others.
+pub(super) const MAX_STREAMS: usize = 128;
 
 pub(super) enum Sender {
     Http1(http1::SendRequest<Upload>),
@@ -82,7 +84,7 @@ async fn start_http2(stream: Stream) -> Option<Sender> {
     builder
         .enable_push(false)
         .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
         .initial_max_send_streams(ASSUMED_STREAMS)
         .max_header_list_size(MAX_HEAD_BYTES)
         .max_send_buffer_size(SEND_BUFFER_BYTES);

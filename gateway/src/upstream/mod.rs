@@ -17,6 +17,7 @@ use std::{fmt::Display, time::Duration};
 use tollkeep_matchers::{Denial, Endpoint};
 
 pub(crate) use self::{
+    address::is_public,
     download::Download,
     pin::Pinned,
     pool::{Pool, Verified},

@@ -6,7 +6,7 @@ use std::{
     net::SocketAddr,
     sync::{Arc, Weak},
     task::{Context, Waker},
-    time::{Duration, Instant},
+    time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use tollkeep_matchers::{Denial, Endpoint, Permit, Scheme};
 
 use super::{
     Pinned,
-    connect::{Sender, connect},
+    connect::{MAX_STREAMS, Sender, connect},
 };
 use crate::settings::Settings;
 
@@ -36,7 +36,8 @@ pub(super) struct Origin {
 struct Open {
     sender: Sender,
     address: SocketAddr,
-    used: Instant,
+    /// By the wall clock, since no connection survives a laptop's sleep.
+    used: SystemTime,
 }
 
 /// A connection to a vetted address of the permit's host, whose certificate verified if the scheme is https.
@@ -46,6 +47,7 @@ pub(crate) struct Verified<'p> {
     pub(super) sender: Sender,
     pub(super) origin: Arc<Origin>,
     pub(super) address: SocketAddr,
+    pub(super) is_reused: bool,
 }
 
 impl<'p> Verified<'p> {
@@ -67,11 +69,13 @@ impl Pool {
     ) -> Result<Verified<'p>, Denial> {
         let permit = pinned.permit();
         let origin = self.origin(scheme, permit.endpoint());
-        let (sender, address) = match origin.reuse(pinned).await {
+        let reused = origin.reuse(pinned).await;
+        let is_reused = reused.is_some();
+        let (sender, address) = match reused {
             Some(reused) => reused,
             None => Box::pin(origin.open(pinned, scheme, settings)).await?,
         };
-        Ok(Verified { permit, scheme, sender, origin, address })
+        Ok(Verified { permit, scheme, sender, origin, address, is_reused })
     }
 
     fn origin(self: &Arc<Self>, scheme: Scheme, to: &Endpoint) -> Arc<Origin> {
@@ -118,14 +122,20 @@ impl Origin {
 
     fn take(&self, pinned: &Pinned<'_>) -> Option<(Sender, SocketAddr)> {
         let mut open = self.open.lock();
-        let index = open.iter_mut().rposition(|open| pinned.includes(open.address) && open.has_room())?;
+        let index =
+            open.iter_mut().rposition(|open| pinned.includes(open.address) && open.is_recent() && open.has_room())?;
         let found = open.get_mut(index)?;
         if let Sender::Http2(shared, streams) = &found.sender {
-            found.used = Instant::now();
+            found.used = SystemTime::now();
             return Some((Sender::Http2(shared.clone(), streams.clone()), found.address));
         }
         let Open { sender, address, .. } = open.remove(index);
         Some((sender, address))
+    }
+
+    /// Gives no more requests to an HTTP/2 connection. Those that it has run on.
+    pub(super) fn retire(&self, streams: &Arc<()>) {
+        self.open.lock().retain(|open| !matches!(&open.sender, Sender::Http2(_, own) if Arc::ptr_eq(own, streams)));
     }
 
     pub(super) fn keep(&self, sender: Sender, address: SocketAddr) {
@@ -133,11 +143,15 @@ impl Origin {
         if open.len() >= MAX_IDLE_PER_ORIGIN {
             open.remove(0);
         }
-        open.push(Open { sender, address, used: Instant::now() });
+        open.push(Open { sender, address, used: SystemTime::now() });
     }
 }
 
 impl Open {
+    fn is_recent(&self) -> bool {
+        self.used.elapsed().is_ok_and(|idle| idle < IDLE_FOR)
+    }
+
     fn has_room(&mut self) -> bool {
         match &mut self.sender {
             Sender::Http1(sender) => !sender.is_closed(),
@@ -146,7 +160,7 @@ impl Open {
                     sender.poll_ready(&mut Context::from_waker(Waker::noop())),
                     std::task::Poll::Ready(Ok(()))
                 );
-                is_alive && Arc::strong_count(streams) <= sender.current_max_send_streams()
+                is_alive && Arc::strong_count(streams) <= sender.current_max_send_streams().min(MAX_STREAMS)
             }
         }
     }
@@ -160,7 +174,7 @@ async fn sweep(pool: Weak<Pool>) {
         let mut origins = pool.0.lock();
         origins.retain(|_, origin| {
             let mut open = origin.open.lock();
-            open.retain(|open| open.used.elapsed() < IDLE_FOR);
+            open.retain(Open::is_recent);
             !open.is_empty() || Arc::strong_count(origin) > 1
         });
         if origins.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::OnceLock,
     time::Duration,
 };
@@ -9,14 +10,17 @@ use std::{
 use hickory_proto::rr::{Name, RecordType};
 use hickory_resolver::{
     TokioResolver,
-    config::{LookupIpStrategy, NameServerConfig, ResolverConfig},
+    config::{NameServerConfig, ResolverConfig},
     net::runtime::TokioRuntimeProvider,
 };
+use tokio::time::timeout;
 use tollkeep_matchers::HostName;
 
 /// The longest that an answer is reused, whatever its TTL.
 const MAX_TTL: Duration = Duration::from_mins(1);
 const MAX_NEGATIVE_TTL: Duration = Duration::from_secs(2);
+/// Once one family has answered, how long the other has. Some resolvers never answer AAAA.
+const OTHER_FAMILY_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Resolver {
     servers: Vec<SocketAddr>,
@@ -32,10 +36,25 @@ impl Resolver {
 
     pub(super) async fn lookup(&self, name: &HostName) -> Result<Vec<IpAddr>, &'static str> {
         let client = self.client().ok_or("no resolver is configured; set network.resolvers")?;
-        match client.lookup_ip(absolute(name).ok_or("its name cannot be looked up")?).await {
-            Ok(answer) => Ok(answer.iter().collect()),
-            Err(error) if error.is_no_records_found() => Err("its name has no address"),
+        let name = absolute(name).ok_or("its name cannot be looked up")?;
+        let ask = async |kind| match client.lookup(name.clone(), kind).await {
+            Ok(found) => Ok(found.answers().iter().filter_map(|record| record.data.ip_addr()).collect::<Vec<_>>()),
+            Err(error) if error.is_no_records_found() => Ok(Vec::new()),
             Err(_) => Err("the lookup of its name got no answer"),
+        };
+        let (mut v4, mut v6) = (pin!(ask(RecordType::A)), pin!(ask(RecordType::AAAA)));
+        let (first, other) = tokio::select! {
+            biased;
+            first = &mut v4 => (first, v6),
+            first = &mut v6 => (first, v4),
+        };
+        match first {
+            Ok(mut addresses) if !addresses.is_empty() => {
+                addresses.extend(timeout(OTHER_FAMILY_WAIT, other).await.into_iter().flatten().flatten());
+                Ok(addresses)
+            }
+            Ok(_) => other.await,
+            Err(cause) => other.await.ok().filter(|addresses| !addresses.is_empty()).ok_or(cause),
         }
     }
 
@@ -55,7 +74,6 @@ impl Resolver {
                 TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
             };
             let options = builder.options_mut();
-            options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
             options.positive_max_ttl = Some(MAX_TTL);
             options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
             builder.build().ok()

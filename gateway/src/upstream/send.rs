@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tollkeep_matchers::Scheme;
 
-use super::{Download, Upload, Verified, connect::Sender, download::Lease};
+use super::{Download, Upload, Verified, connect::Sender, download::Lease, pool::Origin};
 use crate::transport::{Inbound, Pipe};
 
 /// Interim responses that are relayed for one request. Later ones are dropped.
@@ -30,7 +30,7 @@ const MALFORMED: &str = "its reply is not valid HTTP";
 pub(crate) type OnInterim<'a> = &'a (dyn Fn(Response<()>) + Sync);
 
 pub(crate) enum Unsent {
-    /// The upstream has not acted on the request, so it may go on another connection.
+    /// The upstream has not acted on the request, or it only reads. So it may go on another connection.
     Untouched(Box<(Parts, Upload)>),
     Failed(&'static str),
 }
@@ -44,7 +44,7 @@ impl Verified<'_> {
         stall: Duration,
         on_interim: OnInterim<'_>,
     ) -> Result<Response<Download>, Unsent> {
-        let Self { mut sender, origin, address, scheme, .. } = self;
+        let Self { mut sender, origin, address, scheme, is_reused, .. } = self;
         let (progress, go_ahead) = (body.progress.clone(), body.go_ahead());
         let wants_body = || go_ahead.iter().for_each(|go_ahead| go_ahead.notify_one());
         let mut relayed = 0;
@@ -58,9 +58,20 @@ impl Verified<'_> {
             }
         };
         let (reply, uploading) = match &mut sender {
-            Sender::Http1(sender) => (send_http1(sender, head, body, on_interim).await?, None),
-            Sender::Http2(sender, _) => {
+            Sender::Http1(sender) => {
+                // A server may close an idle connection just as it is reused. Clients then ask again if that is harmless.
+                let again = (is_reused && head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+                match (send_http1(sender, head, body, on_interim).await, again) {
+                    (Err(Unsent::Failed(CLOSED)), Some(head)) => {
+                        return Err(Unsent::Untouched(Box::new((head, Upload::new(Inbound::Empty, progress, false)))));
+                    }
+                    (outcome, _) => (outcome?, None),
+                }
+            }
+            Sender::Http2(sender, streams) => {
+                let mut unanswered = Unanswered(Some((&origin, streams)));
                 let (reply, pipe) = send_http2(sender, scheme, head, body, on_interim).await?;
+                unanswered.0 = None;
                 (reply, pipe.map(|pipe| keep_uploading(pipe, stall)))
             }
         };
@@ -68,6 +79,17 @@ impl Verified<'_> {
             wants_body();
         }
         Ok(reply.map(|body| Download::new(body, Lease { sender, origin, address, progress, uploading })))
+    }
+}
+
+/// A request that is given up before its reply may have met a dead connection, which no later one should share.
+struct Unanswered<'a>(Option<(&'a Origin, &'a Arc<()>)>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some((origin, streams)) = self.0 {
+            origin.retire(streams);
+        }
     }
 }
 

@@ -18,6 +18,7 @@ use tokio::{
 
 use crate::{
     broker,
+    settings::Settings,
     transport::{Broken, Inbound, Progress, Sending},
 };
 
@@ -35,6 +36,8 @@ pub(crate) struct Upload {
     sent: Option<(Vec<Bytes>, usize)>,
     /// `body` has said that it has no more.
     has_ended: bool,
+    /// Without these, no trailer is sent.
+    trailer_rules: Option<Arc<Settings>>,
     go_ahead: Option<Arc<Notify>>,
     waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
 }
@@ -46,7 +49,21 @@ impl Upload {
             progress.set_sending(Sending::Done);
         }
         let go_ahead = expects_continue.then(Arc::default);
-        Self { body, progress, queued: VecDeque::new(), sent: None, has_ended: false, go_ahead, waiting: None }
+        Self {
+            body,
+            progress,
+            queued: VecDeque::new(),
+            sent: None,
+            has_ended: false,
+            trailer_rules: None,
+            go_ahead,
+            waiting: None,
+        }
+    }
+
+    /// Lets through the trailers that `settings` give no reason to drop.
+    pub(crate) fn with_trailers(self, settings: &Arc<Settings>) -> Self {
+        Self { trailer_rules: (!self.is_end_stream()).then(|| settings.clone()), ..self }
     }
 
     /// Reads the chunks that have arrived already, so that a request that is malformed from the start never leaves.
@@ -136,8 +153,10 @@ impl Upload {
     }
 
     fn note(&mut self, frame: &mut Frame<Bytes>) {
-        if let Some(trailers) = frame.trailers_mut() {
-            broker::strip_trailers(trailers);
+        match (frame.trailers_mut(), &self.trailer_rules) {
+            (Some(trailers), Some(settings)) => broker::strip_trailers(trailers, settings),
+            (Some(trailers), None) => trailers.clear(),
+            (None, _) => {}
         }
         self.progress.add_sent(frame.data_ref().map_or(0, Bytes::len));
         self.sent = self.sent.take().zip(frame.data_ref()).and_then(|((mut sent, bytes), data)| {
