@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod doctor;
 mod explain;
+mod git;
 mod presets;
 mod run;
 mod sandbox;

@@ -122,7 +122,8 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
 
 /// Our own environment, with placeholders in place of anything that holds a secret.
 fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)> {
-    let placeholders = sandbox.variables();
+    let mut placeholders = sandbox.variables();
+    crate::git::number_after_ours(&mut placeholders);
     let is_source = |name: &OsString| {
         gateway.secret_locations().any(|from| matches!(from, Location::Env(source) if name == source.as_str()))
     };
@@ -130,6 +131,7 @@ fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)
     let mut kept: Vec<_> = env::vars_os().filter(|(name, _)| !is_source(name) && !is_replaced(name)).collect();
     kept.retain(|(name, value)| !gateway.holds_secret(name) && !gateway.holds_secret(value));
     kept.extend(placeholders.into_iter().map(|(name, value)| (name.into(), value.into())));
+    crate::git::fill_gaps(&mut kept);
     kept
 }
 

@@ -48,6 +48,7 @@ fn print_environment(name: &str, config: Option<&Path>, state: &StateArgs) -> Re
         gateway.provision(&config, name, &setup::write_trust(&gateway, &state)?)?;
     }
     let mut variables = state.environment(name)?;
+    crate::git::number_after_ours(&mut variables);
     add_java_proxy(&mut variables, &state)?;
     let lines: String = variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
     Ok(io::stdout().write_all(lines.as_bytes())?)

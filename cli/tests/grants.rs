@@ -48,6 +48,8 @@ fn the_examples_do_what_they_say() {
         ("model-api", "POST", "api.anthropic.com/v1/files", 1),
         ("model-api", "GET", "registry.example.com/@scope%2fname", 0),
         ("model-api", "PUT", "registry.example.com/@scope%2fname", 1),
+        ("git-agent-branches", "GET", "github.com/acme/app.git/info/refs?service=git-receive-pack", 0),
+        ("git-agent-branches", "GET", "github.com/acme/other.git/info/refs?service=git-upload-pack", 1),
         ("database", "CONNECT", "db.corp.example:5432", 0),
         ("database", "CONNECT", "db.corp.example:22", 1),
     ] {

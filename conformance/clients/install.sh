@@ -8,6 +8,7 @@ from_apt chromium chromium
 from_apt curl curl
 from_apt dig bind9-dnsutils
 from_apt git git
+from_apt git-lfs git-lfs
 from_apt ip iproute2
 from_apt javac default-jdk-headless
 from_apt nft nftables

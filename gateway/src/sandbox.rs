@@ -67,9 +67,10 @@ impl Sandbox {
         }))
     }
 
-    /// The variables that hold the sandbox's placeholders.
+    /// The variables that hold the sandbox's placeholders, and its git settings, which are numbered from 0.
     pub fn variables(&self) -> BTreeMap<String, String> {
-        self.0.policy().bindings.variables()
+        let policy = self.0.policy();
+        policy.bindings.variables(&policy.grant)
     }
 
     /// Serves connections that were redirected to `listener`. Those for port 53 are DNS.

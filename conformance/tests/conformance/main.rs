@@ -21,6 +21,7 @@ mod destination;
 mod dns;
 mod fidelity;
 mod framing;
+mod git;
 mod harness;
 mod identity;
 mod limits;

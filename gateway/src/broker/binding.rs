@@ -45,12 +45,12 @@ impl Bindings {
     }
 
     /// The sandbox's variables. Where secrets share a variable, one that the grant names has it.
-    pub(crate) fn variables(&self) -> BTreeMap<String, String> {
+    pub(crate) fn variables(&self, grant: &Grant) -> BTreeMap<String, String> {
         let in_order = self.iter().filter(|binding| !binding.granted).chain(self.iter().filter(|b| b.granted));
         let variable = |binding: &Binding| {
             Some((binding.secret.config.env.clone()?, String::from_utf8_lossy(binding.placeholder()).into_owned()))
         };
-        in_order.filter_map(variable).collect()
+        in_order.filter_map(variable).chain(self.git_variables(grant)).collect()
     }
 
     /// The variable of each secret that the grant names.

@@ -5,6 +5,7 @@
 
 mod binding;
 mod foreign;
+mod git;
 mod header;
 mod placeholder;
 mod secret;

@@ -180,7 +180,7 @@ fn provision(
     Bindings::issue(&mut stored.placeholders, granted)?;
     let mut issued = settings.secrets.clone();
     issued.retain(|secret| stored.placeholders.contains_key(&secret.config.name));
-    stored.variables = Bindings::new(&issued, &stored.placeholders, &wanted.grant).variables();
+    stored.variables = Bindings::new(&issued, &stored.placeholders, &wanted.grant).variables(&wanted.grant);
     stored.variables.extend(common_variables.iter().cloned());
     stored.proxy = match wanted.attach {
         Attach::Proxy(address) if address.port() == 0 => stored.proxy.or(Some(address)),

@@ -11,6 +11,7 @@ mod hint;
 mod index;
 mod lint;
 mod read;
+mod remotes;
 mod rule;
 mod schema;
 
@@ -22,6 +23,7 @@ pub use describe::Description;
 pub use draft::{Binding, Draft};
 pub use flag::{suggest_request, suggest_tunnel};
 use index::RuleSet;
+pub use remotes::GitRemote;
 pub(crate) use rule::Effect;
 use rule::Rule;
 pub use rule::Tunnel;

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod documents;
+mod git;
 mod hosts;
 mod jsonrpc;
 mod paths;

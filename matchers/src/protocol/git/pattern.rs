@@ -92,6 +92,14 @@ impl Pattern {
         matches!(&*self.text, "**" | "refs/**")
     }
 
+    /// The paths that every matching repository is at or under.
+    pub(super) fn paths(&self) -> Vec<String> {
+        match self.text.split_once('*') {
+            Some((start, _)) => vec![start.rsplit_once('/').map_or("", |(folder, _)| folder).into()],
+            None => vec![self.text.to_string(), format!("{}.git", self.text)],
+        }
+    }
+
     fn matches(&self, name: &str) -> bool {
         sequence::matches(&self.steps, name.split('/'), |glob, segment| glob.matches(segment.as_bytes()))
     }

@@ -79,7 +79,7 @@ impl Selector {
             // Whoever guards a branch from pushes does not mean to leave it open to deletion.
             (Act::Delete(name), Effect::Deny) => delete.have(name, effect) || push.have(name, effect),
             // These belong to no ref, so they go with any push that could be allowed.
-            (Act::PushDiscovery, Effect::Allow) => !push.is_none() || !delete.is_none(),
+            (Act::PushDiscovery, Effect::Allow) => self.writes(),
             (Act::LfsUpload | Act::LfsLock, Effect::Allow) => !push.is_none(),
             (Act::PushDiscovery | Act::LfsUpload | Act::LfsLock, Effect::Deny) => push.is_any(),
             (Act::LfsBreakLock, Effect::Allow) => delete.is_any(),
@@ -90,6 +90,15 @@ impl Selector {
 
     pub(in crate::protocol) fn is_near(&self, call: &Call<'_>) -> bool {
         self.has_repository(call, Effect::Allow)
+    }
+
+    /// The paths that its repositories are at or under.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.repositories.iter().flat_map(Pattern::paths).collect()
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        !self.push.is_none() || !self.delete.is_none()
     }
 
     fn has_repository(&self, call: &Call<'_>, effect: Effect) -> bool {

@@ -1,7 +1,8 @@
 //! Denials that git and git-lfs print. git shows the body of an error status only for its first request, so the later
 //! ones are refused inside the protocol.
 
-use http::Response;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::json;
 
 use super::push::Push;
@@ -23,10 +24,32 @@ pub(in crate::protocol) fn voice_by_head(request: &Request<'_>) -> Option<Voice>
     let path = request.path();
     if path.ends_with("/git-upload-pack") && request.method() == http::Method::POST {
         Some(Voice::new(Fetch))
+    } else if path.ends_with("/info/refs") && lacks_password(request) {
+        Some(Voice::new(Challenge))
     } else if ["/info/refs", "/git-receive-pack", "/git-upload-archive"].iter().any(|end| path.ends_with(end)) {
         Some(Voice::new(Text))
     } else {
         (path.contains("/info/lfs/") || path.contains("/gitlab-lfs/")).then(|| Voice::new(Lfs))
+    }
+}
+
+fn lacks_password(request: &Request<'_>) -> bool {
+    let coded = request.headers().get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Basic "));
+    coded.and_then(|coded| BASE64_STANDARD.decode(coded).ok()).is_some_and(|pair| pair.ends_with(b":"))
+}
+
+/// For a remote such as `https://me@host/`, git tries the name alone, and asks its helper only after a 401.
+#[derive(Debug)]
+struct Challenge;
+
+impl Wording for Challenge {
+    fn reply(&self, notice: &Notice<'_>) -> Option<Response<Vec<u8>>> {
+        let mut reply = Text.reply(notice)?;
+        if notice.code == "foreign_credential" {
+            *reply.status_mut() = StatusCode::UNAUTHORIZED;
+            reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Tollkeep\""));
+        }
+        Some(reply)
     }
 }
 
