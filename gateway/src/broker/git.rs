@@ -66,7 +66,7 @@ impl Binding {
     fn serves(&self, remote: &GitRemote<'_>) -> bool {
         remote.secrets.iter().any(|name| **name == *self.name())
             && remote.host.exact().is_none_or(|host| self.secret.is_bound_to(&host))
-            && self.slot_headers().any(|slot| slot == AUTHORIZATION)
+            && self.secret.slot_headers().any(|slot| slot == AUTHORIZATION)
     }
 }
 
