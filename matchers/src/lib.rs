@@ -41,5 +41,5 @@ pub use grant::{
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use preset::{OpenPreset, Preset};
 pub use protocol::{Body, Extent, Voice};
-pub use request::{Arrival, KeptRequest, Request, is_connection_header};
+pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;

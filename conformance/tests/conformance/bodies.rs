@@ -240,3 +240,23 @@ fn b4_one_refused_member_refuses_a_whole_batch() {
         assert!(!gateway.audit.text().contains("private"));
     });
 }
+
+#[test]
+fn r8_a_form_cannot_override_the_method_that_was_judged() {
+    let keys = "allow: [{host: [api.example.com, h2.example.com], methods: [POST]}, {host: other.example.com}]";
+    let form = |host: &str| request(&format!("POST {host}/")).header("content-type: application/x-www-form-urlencoded");
+    isolated(|world| {
+        let gateway = world.serve(keys);
+        let late = format!("text={}&_method=DELETE", "a".repeat(200_000));
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            sandbox.send(form(host).body("a=1&%5Fmethod=DELETE")).denied("ambiguous_request");
+            sandbox.send(request(&format!("POST {host}/")).body("_method=DELETE")).denied("ambiguous_request");
+            send(sandbox, form(host), late.as_bytes()).denied("ambiguous_request");
+        });
+        let requests = world.upstream.requests();
+        assert!(requests.iter().all(|seen| seen.trailers.is_none() && !seen.body.ends_with(b"DELETE")));
+        gateway.sandbox().send(form("api.example.com").body("payment_method=card")).ok();
+        gateway.sandbox().send(post("api.example.com/").body("_method=DELETE")).ok();
+        gateway.sandbox().send(form("other.example.com").body("_method=DELETE")).ok();
+    });
+}

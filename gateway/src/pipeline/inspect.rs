@@ -10,7 +10,7 @@ use http::{HeaderMap, header};
 use tokio::sync::Notify;
 use tollkeep_matchers::{Body, Denial, Extent, Flaw};
 
-use super::BAD_BODY;
+use super::{BAD_BODY, bad_body};
 use crate::{
     config::Limits,
     redact::{Coding, Decoder},
@@ -128,7 +128,7 @@ impl Inspected {
         // Each round parses from the start, so the rounds must be few.
         let wanted = read.bytes.len() * 2;
         while !read.is_whole && (to_the_end || read.bytes.len() <= wanted) {
-            match self.upload.next_chunk().await.map_err(|_| Denial::Ambiguous(BAD_BODY))? {
+            match self.upload.next_chunk().await.map_err(bad_body)? {
                 Some(chunk) => read.add(chunk, limits).await?,
                 None => read.finish()?,
             }

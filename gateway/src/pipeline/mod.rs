@@ -1,6 +1,7 @@
 //! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
 //!
-//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact, with one record.
+//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact, with one
+//! audit record.
 
 mod describe;
 mod inspect;
@@ -11,7 +12,7 @@ mod refusal;
 mod reply;
 
 use http::{Response, Version, header, request::Parts};
-use tollkeep_matchers::{Denial, Endpoint, Flaw, Host, Permit, Request, Scheme, Voice};
+use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Voice};
 
 pub(crate) use self::{
     describe::INTERNAL_HOST, inspect::Budget, link::Link, redirects::Redirects, refusal::refuse_unparsed, reply::Reply,
@@ -22,7 +23,7 @@ use crate::{
     broker::{Plan, Survey},
     policy::Policy,
     redact::{Redacted, Screen, offer_readable_codings, redact, redact_head},
-    transport::{Inbound, Progress, Sending},
+    transport::{Broken, Inbound, Progress, Sending},
     upstream::{self, Download, OnInterim, Pinned, Unsent, Upload},
 };
 
@@ -83,6 +84,7 @@ impl Exchange<'_> {
         policy.subject.audit.check()?;
         let survey = Survey::of(&request, &policy.bindings, &policy.settings.network);
         self.record.finding = survey.misplaced(&request.endpoint().host);
+        let body = body.watched_by(policy.grant.form_watch(&request));
         let (stall, mut body) = (policy.settings.limits.stall, Inspected::new(body));
         let judged = unless_stalled(&progress, stall, request.endpoint(), self.judge(&request, &mut body)).await;
         let permit = match judged {
@@ -133,7 +135,7 @@ impl Exchange<'_> {
         mut body: Upload,
     ) -> Result<(Response<Download>, Screen), Denial> {
         let (Policy { settings, pool, .. }, to) = (self.policy, permit.endpoint());
-        body.check_arrived_chunks().await.map_err(|_| Denial::Ambiguous(BAD_BODY))?;
+        body.check_arrived_chunks().await.map_err(bad_body)?;
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
                 pool.connect(&Pinned::resolve(permit, settings).await?, scheme, settings).await
@@ -163,8 +165,8 @@ impl Exchange<'_> {
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
                 Ok(reply) => return Ok((reply, screen)),
                 Err(Unsent::Untouched(request)) => *request,
-                Err(Unsent::Failed(_)) if progress.sending() == Sending::Failed => {
-                    return Err(Denial::Ambiguous(BAD_BODY));
+                Err(Unsent::Failed(_)) if let Sending::Failed(broken) = progress.sending() => {
+                    return Err(bad_body(broken));
                 }
                 Err(Unsent::Failed(cause)) => return Err(upstream::failed(to, cause)),
             };
@@ -172,6 +174,10 @@ impl Exchange<'_> {
         }
         Err(upstream::failed(to, "it keeps turning the request away"))
     }
+}
+
+fn bad_body(broken: Broken) -> Denial {
+    if broken == Broken::MethodOverride { FormWatch::DENIAL } else { Denial::Ambiguous(BAD_BODY) }
 }
 
 fn expects_continue(head: &Parts) -> bool {

@@ -16,6 +16,7 @@ pub(crate) enum Broken {
     Sender,
     Receiver,
     BadCoding,
+    MethodOverride,
     SecretInStoredObject,
 }
 
@@ -24,6 +25,7 @@ impl Broken {
         match self {
             Self::Sender => "The body was malformed or cut short.",
             Self::Receiver => "The receiver went away.",
+            Self::MethodOverride => "A field of the form overrides the method.",
             Self::BadCoding => "The body's content coding was corrupt.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
         }

@@ -8,6 +8,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::Broken;
+
 /// A deadline is checked this often in its span, so that moving bytes never have to touch a timer.
 const CHECKS: u32 = 4;
 
@@ -27,7 +29,7 @@ pub(crate) enum Sending {
     WaitsForUpstream,
     WaitsForClient,
     Done,
-    Failed,
+    Failed(Broken),
 }
 
 impl Progress {

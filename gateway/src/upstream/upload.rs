@@ -15,6 +15,7 @@ use tokio::{
     sync::Notify,
     time::{Timeout, timeout},
 };
+use tollkeep_matchers::FormWatch;
 
 use crate::{
     broker,
@@ -38,6 +39,7 @@ pub(crate) struct Upload {
     has_ended: bool,
     /// Without these, no trailer is sent.
     trailer_rules: Option<Arc<Settings>>,
+    form_watch: Option<FormWatch>,
     go_ahead: Option<Arc<Notify>>,
     waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
 }
@@ -56,6 +58,7 @@ impl Upload {
             sent: None,
             has_ended: false,
             trailer_rules: None,
+            form_watch: None,
             go_ahead,
             waiting: None,
         }
@@ -66,15 +69,19 @@ impl Upload {
         Self { trailer_rules: (!self.is_end_stream()).then(|| settings.clone()), ..self }
     }
 
-    /// Reads the chunks that have arrived already, so that a request that is malformed from the start never leaves.
+    pub(crate) fn watched_by(self, form_watch: Option<FormWatch>) -> Self {
+        Self { form_watch, ..self }
+    }
+
+    /// Reads the chunks that have arrived already, so that a request that is at fault from the start never leaves.
     pub(crate) async fn check_arrived_chunks(&mut self) -> Result<(), Broken> {
         let is_chunked = matches!(&self.body, Inbound::Http1(body) if body.size_hint().exact().is_none());
-        let mut room = if is_chunked && self.go_ahead.is_none() && !self.has_ended { KEPT_BYTES } else { 0 };
+        let could_fail = (is_chunked || self.form_watch.is_some()) && !self.has_ended && !self.body.is_end_stream();
+        let mut room = if could_fail && self.go_ahead.is_none() { KEPT_BYTES } else { 0 };
         while room > 0 {
             // The connection decodes one frame each time that it runs.
             tokio::task::yield_now().await;
-            let Poll::Ready(Some(frame)) = poll_fn(|cx| Poll::Ready(Pin::new(&mut self.body).poll_frame(cx))).await
-            else {
+            let Poll::Ready(Some(frame)) = poll_fn(|cx| Poll::Ready(self.pull(cx))).await else {
                 break;
             };
             let frame = frame?;
@@ -95,7 +102,7 @@ impl Upload {
             return Ok(None);
         }
         self.progress.set_sending(Sending::WaitsForClient);
-        let frame = poll_fn(|cx| Pin::new(&mut self.body).poll_frame(cx)).await.transpose();
+        let frame = poll_fn(|cx| self.pull(cx)).await.transpose();
         self.progress.set_sending(Sending::WaitsForUpstream);
         self.progress.add_taken();
         match frame.inspect_err(|_| self.has_ended = true)?.map(Frame::into_data) {
@@ -143,6 +150,16 @@ impl Upload {
         Some(self)
     }
 
+    /// The client's next frame. Each passes here once.
+    fn pull(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)?);
+        let watched = self.form_watch.as_mut().zip(frame.as_ref().and_then(Frame::data_ref));
+        if watched.is_some_and(|(watch, data)| watch.finds_override(data)) {
+            return Poll::Ready(Some(Err(Broken::MethodOverride)));
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
     fn poll_go_ahead(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(go_ahead) = &self.go_ahead {
             let wait = || Box::pin(timeout(CONTINUE_WAIT, go_ahead.clone().notified_owned()));
@@ -175,12 +192,12 @@ impl Body for Upload {
         let mut next = match self.queued.pop_front() {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None if self.has_ended => Poll::Ready(None),
-            None => Pin::new(&mut self.body).poll_frame(cx),
+            None => self.pull(cx),
         };
         let state = match &mut next {
             Poll::Pending => Sending::WaitsForClient,
             Poll::Ready(None) => Sending::Done,
-            Poll::Ready(Some(Err(_))) => Sending::Failed,
+            Poll::Ready(Some(Err(broken))) => Sending::Failed(*broken),
             Poll::Ready(Some(Ok(frame))) => {
                 self.note(frame);
                 if frame.is_trailers() || self.is_end_stream() { Sending::Done } else { Sending::WaitsForUpstream }

@@ -30,7 +30,7 @@ pub use rule::Tunnel;
 use thiserror::Error;
 
 use crate::{
-    Endpoint, Host, Preset, RuleName,
+    Endpoint, FormWatch, Host, Preset, Request, RuleName,
     document::{Node, Report},
 };
 
@@ -117,6 +117,13 @@ impl Grant {
             }
         }
         handling
+    }
+
+    /// A watch for the request's body, if it may be a form and some rule for its host tells methods apart.
+    pub fn form_watch(&self, request: &Request<'_>) -> Option<FormWatch> {
+        let host = &request.endpoint().host;
+        let tests_methods = |rules: &RuleSet| rules.for_host(host).any(|(_, rule)| !rule.methods.is_empty());
+        FormWatch::for_request(request).filter(|_| tests_methods(&self.allow) || tests_methods(&self.deny))
     }
 
     /// Whether some allow rule covers the host.

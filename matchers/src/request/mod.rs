@@ -2,11 +2,13 @@
 
 mod destination;
 mod fields;
+mod form_watch;
 mod overrides;
 pub(crate) mod query;
 
 pub use fields::is_connection_header;
 pub(crate) use fields::same_name;
+pub use form_watch::FormWatch;
 use http::{HeaderMap, Method, Uri, request::Parts, uri::PathAndQuery};
 
 use crate::{Denial, Endpoint, Host, Scheme, path};

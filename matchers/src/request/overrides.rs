@@ -6,7 +6,7 @@
 use http::{HeaderName, request::Parts};
 
 use super::{
-    query::{self, Kinship},
+    query::{self, Kinship, Parameter},
     same_name,
 };
 use crate::Denial;
@@ -54,8 +54,7 @@ pub(super) fn neutralise(head: &mut Parts) -> Result<(), Denial> {
         }
     }
     for parameter in query::parameters(head.uri.query().unwrap_or_default()) {
-        let overrides = METHOD_PARAMETERS.iter().any(|key| parameter.kinship(key.as_bytes()) != Kinship::Unrelated);
-        if overrides && changes_method(parameter.raw_value) {
+        if names_method(&parameter) && changes_method(parameter.raw_value) {
             return Err(METHOD_OVERRIDE);
         }
     }
@@ -63,4 +62,13 @@ pub(super) fn neutralise(head: &mut Parts) -> Result<(), Denial> {
         head.headers.remove(name);
     }
     Ok(())
+}
+
+/// `key` is still encoded.
+pub(super) fn is_method_key(key: &[u8]) -> bool {
+    str::from_utf8(key).is_ok_and(|key| query::parameters(key).any(|parameter| names_method(&parameter)))
+}
+
+fn names_method(parameter: &Parameter<'_>) -> bool {
+    METHOD_PARAMETERS.iter().any(|key| parameter.kinship(key.as_bytes()) != Kinship::Unrelated)
 }

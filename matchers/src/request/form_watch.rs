@@ -1,0 +1,84 @@
+//! Rails and PHP take `_method` from a posted form too. Such a body may be huge, so it is watched as it streams. They
+//! act only on a whole body, and the watch stops it before the override's value has left.
+
+use http::{Method, header::CONTENT_TYPE};
+use memchr::memchr2;
+
+use super::{Request, overrides};
+use crate::Denial;
+
+/// Three times the longest override's name, as each byte may be escaped.
+const MAX_KEY_BYTES: usize = 66;
+
+/// Looks for a method override among the keys of a form.
+#[derive(Debug, Clone)]
+pub struct FormWatch {
+    /// The key so far. `None` inside a value, or a key that is too long to be an override.
+    key: Option<Vec<u8>>,
+}
+
+impl FormWatch {
+    /// The denial for a body that [`Self::finds_override`] stopped.
+    pub const DENIAL: Denial = Denial::ambiguous(
+        "its form has a field that overrides the method",
+        "Send the real method without `_method`, or a Content-Type that is not a form's.",
+    );
+
+    /// Rack reads a POST that has no type as a form.
+    pub(crate) fn for_request(request: &Request<'_>) -> Option<Self> {
+        const FORM: &[u8] = b"urlencoded";
+        let types = request.headers().get_all(CONTENT_TYPE);
+        let is_form =
+            |value: &[u8]| value.is_empty() || value.windows(FORM.len()).any(|word| word.eq_ignore_ascii_case(FORM));
+        let could_be = types.iter().next().is_none() || types.iter().any(|value| is_form(value.as_bytes()));
+        (request.method() == Method::POST && could_be).then(|| Self { key: Some(Vec::new()) })
+    }
+
+    /// Takes the body's next bytes.
+    pub fn finds_override(&mut self, mut bytes: &[u8]) -> bool {
+        while let Some((&byte, rest)) = bytes.split_first() {
+            bytes = rest;
+            match (byte, &mut self.key) {
+                (b'&' | b';', key) => key.get_or_insert_default().clear(),
+                (_, None) => bytes = rest.split_at(memchr2(b'&', b';', rest).unwrap_or(rest.len())).1,
+                (b'=', Some(key)) if overrides::is_method_key(key) => return true,
+                (_, Some(key)) if byte == b'=' || key.len() == MAX_KEY_BYTES || !byte.is_ascii() => self.key = None,
+                (_, Some(key)) => {
+                    key.push(byte);
+                    // Servers skip any number of blanks and brackets before a key.
+                    if [&b" "[..], b"+", b"[", b"]", b"%20", b"%5B", b"%5D"]
+                        .iter()
+                        .any(|skip| key.eq_ignore_ascii_case(skip))
+                    {
+                        key.clear();
+                    }
+                }
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn r8_an_override_is_found_at_any_split_and_only_as_a_key() {
+        let padded = format!("a=1&{}_method=put", "%20+".repeat(100));
+        for (body, expected) in [
+            ("_method=DELETE", true),
+            ("a=1&%5f%4dethod=DELETE", true),
+            ("a=1;.method=DELETE", true),
+            ("a&_method[]=DELETE", true),
+            (&padded, true),
+            ("payment_method=card&method=x", false),
+            ("text=_method=DELETE%26_method=DELETE", false),
+        ] {
+            for size in 1..=body.len() {
+                let mut watch = FormWatch { key: Some(Vec::new()) };
+                assert_eq!(body.as_bytes().chunks(size).any(|chunk| watch.finds_override(chunk)), expected, "{body}");
+            }
+        }
+    }
+}
