@@ -37,7 +37,7 @@ impl Gateway {
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
         let authority = Authority::load_or_create(state)?.into();
         let system_roots = tls::system_roots();
-        let settings = Settings::load(config, &system_roots, None).await?.into();
+        let settings = Settings::load(config, state, &system_roots, None).await?.into();
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file)?)?;
         let (draining, closing, tasks) = Default::default();
         Ok(Self {
@@ -87,10 +87,11 @@ impl Gateway {
 
     /// Where the secrets come from. A sandbox must be kept from all of these.
     pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
-        self.settings.secrets.iter().map(|secret| &secret.config.from)
+        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations())
     }
 
-    /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, and completes the audit log.
+    /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, revokes what was minted or
+    /// leased, and completes the audit log.
     pub async fn shut_down(self, grace: Duration) -> Summary {
         self.draining.cancel();
         self.tasks.close();
@@ -98,6 +99,7 @@ impl Gateway {
             self.closing.cancel();
             self.tasks.wait().await;
         }
+        self.settings.releases.finish().await;
         self.stop_audit.flush_and_stop().await
     }
 }

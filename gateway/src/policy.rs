@@ -5,12 +5,13 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use tollkeep_matchers::Grant;
+use tollkeep_matchers::{Grant, Host};
 
 use crate::{
     Error,
     audit::{Audit, Subject},
-    broker::{Bindings, Placeholders},
+    broker::{Bindings, Brokered, Placeholders},
+    redact::Screen,
     settings::Settings,
     upstream::Pool,
 };
@@ -20,6 +21,8 @@ pub(crate) struct Policy {
     /// When the grant took effect, by both clocks.
     since: (Instant, SystemTime),
     pub(crate) settings: Arc<Settings>,
+    /// Those of the settings, with this sandbox's own where each has one.
+    secrets: Vec<Arc<Brokered>>,
     pub(crate) bindings: Bindings,
     pub(crate) subject: Arc<Subject>,
     /// Here and not in the sandbox, so that no connection outlives the roots that verified it.
@@ -46,14 +49,24 @@ impl Policy {
             }
             _ => (before.map_or(1, |before| before.subject.revision + 1), (Instant::now(), SystemTime::now())),
         };
+        let earlier = before.map_or(&[][..], |before| &before.secrets);
+        let secrets: Vec<_> = settings.secrets.iter().map(|secret| secret.for_sandbox(sandbox, earlier)).collect();
         Ok(Self {
-            bindings: Bindings::new(&settings.secrets, placeholders, &grant),
+            bindings: Bindings::new(&secrets, placeholders, &grant),
+            secrets,
             subject: Subject::new((sandbox, generation), (grant.name(), revision), audit.clone())?.into(),
             grant,
             since,
             settings: settings.clone(),
             pool: Arc::default(),
         })
+    }
+
+    /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.
+    pub(crate) fn screen_for(&self, host: &Host) -> Screen {
+        let mut screen = Screen::default();
+        self.secrets.iter().filter(|secret| secret.is_bound_to(host)).for_each(|secret| secret.add_to(&mut screen));
+        screen
     }
 
     /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use rustls::{ClientConfig, pki_types::CertificateDer};
-use tollkeep_matchers::{Grant, Host};
+use tollkeep_matchers::Grant;
+use tollkeep_vault_adapters::Context;
 
 use crate::{
-    Error,
-    broker::Brokered,
+    Error, StateDir,
+    broker::{Brokered, Releases},
     config::{Config, Limits, Network},
-    redact::Screen,
     tls,
     upstream::{Node, Resolver},
 };
@@ -17,7 +17,10 @@ use crate::{
 pub(crate) struct Settings {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
+    /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
+    context: Arc<Context>,
+    pub(crate) releases: Releases,
     /// The name of each secret that could not be read at loading, and a sentence on why.
     unavailable: Vec<(String, String)>,
     pub(crate) resolver: Resolver,
@@ -26,30 +29,41 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Reads every secret once, so that each is masked from the first request on.
+    /// Reads every local secret once, so that each is masked from the first request on.
     pub(crate) async fn load(
         config: &Config,
+        state: &StateDir,
         system_roots: &[CertificateDer<'static>],
         before: Option<&Self>,
     ) -> Result<Self, Error> {
+        let roots = system_roots.iter().chain(&config.network.roots).map(|root| CertificateDer::from(root.as_ref()));
+        let tls = tls::upstream_config(roots)?;
+        let context = match before.filter(|before| before.network == config.network) {
+            Some(before) => before.context.clone(),
+            None => Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets")).into(),
+        };
+        let releases = before.map_or_else(Releases::new, |before| before.releases.clone());
         let (mut secrets, mut unavailable) = (Vec::new(), Vec::new());
         for terms in &config.secrets {
             let earlier = before.and_then(|before| before.secrets.iter().find(|old| old.config.name == terms.name));
-            let secret = Brokered::new(terms.clone(), earlier.map(Arc::as_ref));
-            if let Err(error) = secret.refresh().await {
-                let problem = format!("the secret {} ({}) is unavailable: {error}", terms.name, terms.from);
+            let secret = Brokered::new(terms.clone(), (&context, &releases), None, earlier.map(Arc::as_ref));
+            if terms.origin.is_local()
+                && let Err(error) = secret.refresh().await
+            {
+                let problem = format!("the secret {} ({}) is unavailable: {error}", terms.name, terms.origin);
                 unavailable.push((terms.name.clone(), problem));
             }
             secrets.push(Arc::new(secret));
         }
-        let roots = system_roots.iter().chain(&config.network.roots).map(|root| CertificateDer::from(root.as_ref()));
         Ok(Self {
             network: config.network.clone(),
             limits: config.limits,
             secrets,
             unavailable,
             resolver: Resolver::new(config.network.resolvers.clone()),
-            tls: tls::upstream_config(roots)?.into(),
+            tls: tls.into(),
+            context,
+            releases,
             node: before.map(|before| before.node.clone()).unwrap_or_default(),
         })
     }
@@ -58,12 +72,5 @@ impl Settings {
     pub(crate) fn problems_for<'a>(&'a self, grant: &'a Grant) -> impl Iterator<Item = &'a str> {
         let granted = self.unavailable.iter().filter(|(name, _)| grant.secrets().any(|used| used == name));
         granted.map(|(_, problem)| problem.as_str())
-    }
-
-    /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.
-    pub(crate) fn screen_for(&self, host: &Host) -> Screen {
-        let mut screen = Screen::default();
-        self.secrets.iter().filter(|secret| secret.is_bound_to(host)).for_each(|secret| secret.add_to(&mut screen));
-        screen
     }
 }

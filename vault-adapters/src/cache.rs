@@ -1,6 +1,12 @@
 //! One secret's cache. However many requests wait there is one fetch, and a stale value is never handed out for use.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use arc_swap::ArcSwapOption;
 use tokio::{
@@ -21,6 +27,7 @@ pub struct Secret {
     cached: ArcSwapOption<Cached>,
     /// Held during a fetch. Holds the last fetch's failure.
     fetching: Mutex<Option<(Instant, FetchError)>>,
+    is_released: AtomicBool,
 }
 
 struct Cached {
@@ -43,7 +50,7 @@ impl Versions {
 
     /// The values to mask.
     pub fn all(&self) -> impl Iterator<Item = &Value> {
-        [&self.current].into_iter().chain(&self.previous).map(|value| &**value)
+        [&self.current].into_iter().chain(&self.previous).flat_map(|value| value.with_its_parts())
     }
 }
 
@@ -51,7 +58,12 @@ impl Secret {
     /// Fetches nothing yet. If the secret has moved from another source, `before` is what that one last gave.
     pub fn new(source: Box<dyn Source>, before: Option<Arc<Versions>>) -> Self {
         let cached = before.map(|versions| Cached { versions, stale_at: Some(Instant::now()) });
-        Self { source, cached: ArcSwapOption::from_pointee(cached), fetching: Mutex::default() }
+        Self {
+            source,
+            cached: ArcSwapOption::from_pointee(cached),
+            fetching: Mutex::default(),
+            is_released: false.into(),
+        }
     }
 
     /// A fresh value, fetched if need be.
@@ -72,6 +84,14 @@ impl Secret {
         self.fetch(&mut *self.fetching.lock().await).await
     }
 
+    /// Revokes what the source has minted or leased, once. Nothing is fetched afterwards.
+    pub async fn release(&self) {
+        let _after_any_fetch = self.fetching.lock().await;
+        if !self.is_released.swap(true, SeqCst) {
+            timeout(FETCH_DEADLINE, self.source.release()).await.ok();
+        }
+    }
+
     /// What the source last gave, however long ago. Good for masking, not for attaching.
     pub fn known(&self) -> Option<Arc<Versions>> {
         self.cached.load().as_ref().map(|cached| cached.versions.clone())
@@ -84,6 +104,9 @@ impl Secret {
     }
 
     async fn fetch(&self, failure: &mut Option<(Instant, FetchError)>) -> Result<Arc<Versions>, FetchError> {
+        if self.is_released.load(SeqCst) {
+            return Err(FetchError::Released);
+        }
         let outcome = timeout(FETCH_DEADLINE, self.source.fetch()).await.unwrap_or(Err(FetchError::TimedOut));
         let now = Instant::now();
         *failure = outcome.as_ref().err().map(|error| (now, error.clone()));

@@ -1,14 +1,18 @@
 //! Secret sources behind one trait and one cache.
 //!
-//! A [`Source`] fetches a [`Value`]. A [`Secret`] caches what its source last gave, and remembers the value before it.
+//! An [`Origin`] describes a source. A [`Source`] fetches a [`Value`]. A [`Secret`] caches what its source last gave, and remembers the value before it.
 
 mod cache;
+mod context;
 mod local;
 mod location;
+mod origin;
 mod source;
 mod value;
 
 pub use cache::{Secret, Versions};
+pub use context::Context;
 pub use location::{BadLocation, Location};
+pub use origin::Origin;
 pub use source::{FetchError, Fetched, Fetching, Source};
 pub use value::Value;

@@ -3,38 +3,33 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use zeroize::Zeroizing;
 
-use crate::{FetchError, Fetched, Fetching, Location, Source, Value};
+use crate::{FetchError, location::Material};
 
 /// How soon a changed file takes effect.
 const FILE_FRESH_FOR: Duration = Duration::from_secs(1);
 /// Room for a JSON document around the secret.
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
-impl Source for Location {
-    fn fetch(&self) -> Fetching<'_> {
-        Box::pin(async move {
-            match self.clone() {
-                Self::Env(name) => {
-                    let bytes = Zeroizing::new(std::env::var_os(name).ok_or(FetchError::Unset)?.into_encoded_bytes());
-                    Ok(Fetched::new(Value::new(&bytes)?, None))
-                }
-                Self::File { path, pointer } => {
-                    let reading = tokio::task::spawn_blocking(move || read_file(&path, pointer.as_deref()));
-                    let value = reading.await.map_err(|_| FetchError::Unreadable(io::ErrorKind::Interrupted))??;
-                    Ok(Fetched::new(value, Some(FILE_FRESH_FOR)))
-                }
-            }
-        })
-    }
+pub(crate) fn read_variable(name: &str) -> Result<Material, FetchError> {
+    Ok(Material {
+        bytes: std::env::var_os(name).ok_or(FetchError::Unset)?.into_encoded_bytes().into(),
+        fresh_for: None,
+    })
 }
 
-fn read_file(path: &Path, pointer: Option<&str>) -> Result<Value, FetchError> {
+pub(crate) async fn read_file(path: PathBuf, pointer: Option<String>) -> Result<Material, FetchError> {
+    let reading = tokio::task::spawn_blocking(move || contents(&path, pointer.as_deref()));
+    let bytes = reading.await.map_err(|_| FetchError::Unreadable(io::ErrorKind::Interrupted))??;
+    Ok(Material { bytes, fresh_for: Some(FILE_FRESH_FOR) })
+}
+
+fn contents(path: &Path, pointer: Option<&str>) -> Result<Zeroizing<Vec<u8>>, FetchError> {
     let unreadable = |error: io::Error| FetchError::Unreadable(error.kind());
     // Opening a pipe could block for ever.
     let metadata = fs::metadata(path).map_err(unreadable)?;
@@ -48,11 +43,11 @@ fn read_file(path: &Path, pointer: Option<&str>) -> Result<Value, FetchError> {
 
     let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
     let Some(pointer) = pointer else {
-        return Value::new(text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text));
+        return Ok(text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text).to_vec().into());
     };
     let mut document: serde_json::Value = serde_json::from_slice(text).map_err(|_| FetchError::NoSuchString)?;
     match document.pointer_mut(pointer).map(serde_json::Value::take) {
-        Some(serde_json::Value::String(secret)) => Value::new(Zeroizing::new(secret).as_bytes()),
+        Some(serde_json::Value::String(secret)) => Ok(secret.into_bytes().into()),
         _ => Err(FetchError::NoSuchString),
     }
 }
@@ -76,11 +71,13 @@ mod tests {
             ("token-1234", Some("/a"), Err(FetchError::NoSuchString)),
         ] {
             fs::write(&path, content).unwrap();
-            let read = read_file(&path, pointer).map(|value| value.bytes().to_vec());
+            let read = contents(&path, pointer)
+                .and_then(|bytes| crate::Value::new(&bytes))
+                .map(|value| value.bytes().to_vec());
             assert_eq!(read, expected.map(|text| text.as_bytes().to_vec()), "{content:?}");
         }
-        assert_eq!(read_file(folder.path(), None).unwrap_err(), FetchError::NotAFile);
-        let absent = read_file(&folder.path().join("absent"), None).unwrap_err();
+        assert_eq!(contents(folder.path(), None).unwrap_err(), FetchError::NotAFile);
+        let absent = contents(&folder.path().join("absent"), None).unwrap_err();
         assert_eq!(absent, FetchError::Unreadable(io::ErrorKind::NotFound));
     }
 }

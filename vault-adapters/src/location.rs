@@ -3,9 +3,14 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use thiserror::Error;
+use zeroize::Zeroizing;
+
+use crate::{Context, FetchError, Fetched, Fetching, Source, Value, local};
 
 /// The place that a secret is read from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +45,19 @@ impl Location {
         }
     }
 
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Env(_) | Self::File { .. })
+    }
+
+    /// What is there now. A minter reads its own keys this way, and they need not be fit for a header.
+    pub(crate) async fn read(&self, context: &Context) -> Result<Material, FetchError> {
+        let _ = context;
+        match self {
+            Self::Env(name) => local::read_variable(name),
+            Self::File { path, pointer } => local::read_file(path.clone(), pointer.clone()).await,
+        }
+    }
+
     fn parse_file(text: &str, folder: &Path) -> Result<Self, BadLocation> {
         let (path, pointer) = match text.split_once('#') {
             Some((path, pointer)) if pointer.starts_with('/') => (path, Some(pointer.into())),
@@ -62,5 +80,33 @@ impl fmt::Display for Location {
             Self::File { path, pointer: None } => write!(f, "file:{}", path.display()),
             Self::File { path, pointer: Some(pointer) } => write!(f, "file:{}#{pointer}", path.display()),
         }
+    }
+}
+
+/// What a location holds, unchecked.
+pub(crate) struct Material {
+    pub(crate) bytes: Zeroizing<Vec<u8>>,
+    /// `None` if it never changes.
+    pub(crate) fresh_for: Option<Duration>,
+}
+
+/// A secret that is used just as its location holds it.
+pub(crate) struct Stored {
+    location: Location,
+    context: Arc<Context>,
+}
+
+impl Stored {
+    pub(crate) fn new(location: Location, context: Arc<Context>) -> Self {
+        Self { location, context }
+    }
+}
+
+impl Source for Stored {
+    fn fetch(&self) -> Fetching<'_> {
+        Box::pin(async {
+            let Material { bytes, fresh_for } = self.location.read(&self.context).await?;
+            Ok(Fetched::new(Value::new(&bytes)?, fresh_for))
+        })
     }
 }

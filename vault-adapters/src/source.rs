@@ -10,6 +10,11 @@ use crate::Value;
 pub trait Source: Send + Sync {
     /// Fetches the value as it is now.
     fn fetch(&self) -> Fetching<'_>;
+
+    /// Revokes whatever it has minted or leased that is still valid. Nothing is fetched afterwards.
+    fn release(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(async {})
+    }
 }
 
 /// A fetch in progress.
@@ -48,6 +53,13 @@ pub enum FetchError {
     TooLong,
     #[error("it holds a line break, NUL or other control character")]
     ControlCharacter,
+    #[error("its source cannot be reached")]
+    Unreachable,
+    /// In our own words. What a service says may hold a secret.
+    #[error("{0}")]
+    Refused(String),
+    #[error("its sandbox has ended")]
+    Released,
     #[error("its source did not answer in time")]
     TimedOut,
 }

@@ -6,7 +6,11 @@ use crate::FetchError;
 
 /// A secret that is safe to put in a header and long enough to mask.
 #[derive(Debug)]
-pub struct Value(SecretSlice<u8>);
+pub struct Value {
+    bytes: SecretSlice<u8>,
+    /// The other parts of a credential that has several, by name.
+    parts: Vec<(&'static str, Value)>,
+}
 
 impl Value {
     /// Anything shorter would match ordinary text in replies.
@@ -23,17 +27,32 @@ impl Value {
         } else if bytes.trim_ascii().len() < Self::MIN_BYTES {
             Err(FetchError::TooShort)
         } else {
-            Ok(Self(bytes.to_vec().into()))
+            Ok(Self { bytes: bytes.to_vec().into(), parts: Vec::new() })
         }
     }
 
+    /// Adds a part that goes with this one, such as a session token. Replies are scanned for it too.
+    pub fn with_part(mut self, name: &'static str, part: Self) -> Self {
+        self.parts.push((name, part));
+        self
+    }
+
+    /// One of the other parts.
+    pub fn part(&self, name: &str) -> Option<&Self> {
+        self.parts.iter().find(|(own, _)| *own == name).map(|(_, part)| part)
+    }
+
+    pub(crate) fn with_its_parts(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.parts.iter().map(|(_, part)| part))
+    }
+
     pub(crate) fn same_as(&self, other: &Self) -> bool {
-        self.bytes() == other.bytes()
+        self.with_its_parts().map(Self::bytes).eq(other.with_its_parts().map(Self::bytes))
     }
 
     #[expect(clippy::disallowed_methods, reason = "this type is the secret's container")]
     pub(crate) fn bytes(&self) -> &[u8] {
-        self.0.expose_secret()
+        self.bytes.expose_secret()
     }
 }
 

@@ -8,6 +8,7 @@ mod foreign;
 mod git;
 mod header;
 mod placeholder;
+mod release;
 mod secret;
 mod survey;
 
@@ -26,6 +27,7 @@ use self::{
 pub(crate) use self::{
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
+    release::Releases,
     secret::Brokered,
     survey::Survey,
 };

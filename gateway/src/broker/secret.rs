@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use percent_encoding::percent_encode;
 use secrecy::ExposeSecret;
 use tollkeep_matchers::{Denial, Host};
-use tollkeep_vault_adapters::{FetchError, Location, Secret, Value, Versions};
+use tollkeep_vault_adapters::{Context, FetchError, Location, Origin, Secret, Value, Versions};
 use zeroize::Zeroizing;
 
-use super::{PATH_ESCAPES, QUERY_ESCAPES, placeholder};
+use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, placeholder};
 use crate::{
     Error,
     config::{SecretConfig, Slot},
@@ -27,32 +27,53 @@ const FILE_POLL: Duration = Duration::from_secs(1);
 /// A secret, and the operator's terms for it.
 pub(crate) struct Brokered {
     pub(crate) config: SecretConfig,
-    /// Outlives a reload that leaves `from` as it was.
+    context: Arc<Context>,
+    /// Outlives a reload that changes neither the origin nor the context.
     store: Arc<Store>,
 }
 
 struct Store {
-    secret: Secret,
+    secret: Arc<Secret>,
     scanner: Arc<ArcSwap<Scanner>>,
     /// What `scanner` looks for.
     scanned: ArcSwapOption<Versions>,
     rebuilding: Mutex<()>,
+    releases: Releases,
 }
 
 impl Brokered {
-    /// `before` is the secret of the same name in the configuration that this one replaces.
-    pub(crate) fn new(config: SecretConfig, before: Option<&Self>) -> Self {
-        if let Some(before) = before.filter(|before| before.config.from == config.from) {
-            return Self { config, store: before.store.clone() };
+    /// `before` is the secret of the same name that this one replaces. `sandbox` is its owner, if it has one.
+    pub(crate) fn new(
+        config: SecretConfig,
+        (context, releases): (&Arc<Context>, &Releases),
+        sandbox: Option<&str>,
+        before: Option<&Self>,
+    ) -> Self {
+        let context = context.clone();
+        if let Some(before) =
+            before.filter(|old| old.config.origin == config.origin && Arc::ptr_eq(&old.context, &context))
+        {
+            return Self { config, context, store: before.store.clone() };
         }
         let known = before.and_then(|before| before.store.secret.known());
-        let secret = Secret::new(Box::new(config.from.clone()), known);
+        let secret = Arc::new(Secret::new(config.origin.open(&context, sandbox), known));
+        releases.expect(&secret);
         let (scanner, scanned, rebuilding) = Default::default();
-        let store = Arc::new(Store { secret, scanner, scanned, rebuilding });
-        if matches!(config.from, Location::File { .. }) {
+        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases: releases.clone() });
+        store.update_scanner();
+        if matches!(config.origin, Origin::Stored(Location::File { .. })) {
             tokio::spawn(poll(Arc::downgrade(&store)));
         }
-        Self { config, store }
+        Self { config, context, store }
+    }
+
+    /// This secret as `sandbox` gets it: itself, unless each sandbox has a value of its own.
+    pub(crate) fn for_sandbox(self: &Arc<Self>, sandbox: &str, before: &[Arc<Self>]) -> Arc<Self> {
+        if !self.config.origin.is_per_sandbox() {
+            return self.clone();
+        }
+        let before = before.iter().find(|old| old.config.name == self.config.name).map(Arc::as_ref);
+        Self::new(self.config.clone(), (&self.context, &self.store.releases), Some(sandbox), before).into()
     }
 
     pub(crate) fn is_bound_to(&self, host: &Host) -> bool {
@@ -104,6 +125,12 @@ impl Store {
             }
         }
         Some(())
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.releases.start(self.secret.clone());
     }
 }
 

@@ -4,7 +4,7 @@ use tollkeep_matchers::{
     Draft, Grant, HostPattern,
     document::{Node, Problem},
 };
-use tollkeep_vault_adapters::Location;
+use tollkeep_vault_adapters::{Location, Origin};
 
 use super::{
     RunOptions, SecretConfig,
@@ -82,7 +82,7 @@ fn secret(flag: &Node) -> Result<Flagged, Problem> {
     let targets: Vec<Node> = hosts.split(',').map(|host| flag.part(host.trim().trim_end_matches('/'))).collect();
     let secret = SecretConfig {
         name: name.into(),
-        from: Location::Env(name.into()),
+        origin: Origin::Stored(Location::Env(name.into())),
         env: Some(name.into()),
         hosts: targets.iter().map(host).collect::<Result<_, _>>()?,
         slots: default_slots(),

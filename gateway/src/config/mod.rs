@@ -6,6 +6,7 @@ mod flags;
 mod loader;
 mod model;
 mod network;
+mod origin;
 mod presets;
 mod sandboxes;
 mod schema;

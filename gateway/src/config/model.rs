@@ -12,7 +12,7 @@ use std::{
 use http::HeaderName;
 use ipnet::{IpNet, Ipv4Net};
 use tollkeep_matchers::{Grant, HostName, HostPattern};
-use tollkeep_vault_adapters::Location;
+use tollkeep_vault_adapters::Origin;
 
 /// Everything that the operator decides. The default has no secrets and opens no private address.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +31,7 @@ pub struct Config {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SecretConfig {
     pub(crate) name: String,
-    pub(crate) from: Location,
+    pub(crate) origin: Origin,
     /// The variable that holds the placeholder inside the sandbox. For `from: env:NAME` it defaults to NAME.
     pub(crate) env: Option<String>,
     pub(crate) hosts: Vec<HostPattern>,

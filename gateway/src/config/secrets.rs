@@ -7,14 +7,15 @@ use tollkeep_matchers::{
     document::{Node, Problem, looks_like_a_token},
     is_connection_header,
 };
-use tollkeep_vault_adapters::Location;
+use tollkeep_vault_adapters::{Location, Origin};
 
 use super::{
     Inject, SecretConfig, Slot,
     loader::{File, Loader},
+    origin,
 };
 
-const KEYS: [&str; 7] = ["from", "env", "hosts", "slots", "inject", "placeholder", "plain_http"];
+const KEYS: &[&str] = &["env", "hosts", "slots", "inject", "placeholder", "plain_http"];
 /// Stands for the secret in a slot or an injected value.
 const MARKER: &str = "{secret}";
 /// A shorter placeholder would turn up in requests by chance. The longest fits a large JWT.
@@ -42,6 +43,10 @@ pub(super) fn conceal(root: &Node) {
                 "from" => location(value, Path::new("/")).is_ok(),
                 "inject" => {
                     value.get("value").is_some_and(|value| value.text().is_ok_and(|text| text.contains(MARKER)))
+                }
+                key if origin::keys().contains(&key) && value.is_mapping() => {
+                    origin::conceal(value);
+                    true
                 }
                 _ => false,
             };
@@ -84,15 +89,15 @@ impl Loader {
 }
 
 fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem> {
-    let fields = node.fields("a secret", &KEYS)?;
-    let from = location(fields.require("from", "env:GITHUB_TOKEN")?, &file.folder)?;
+    let fields = node.fields("a secret", &[&origin::keys(), KEYS].concat())?;
+    let origin = origin::read(fields, node, file)?;
     fields.require("hosts", "[api.example.com]")?;
     let slots = fields.each("slots", slot)?;
-    let inherited = if let Location::Env(variable) = &from { Some(variable.clone()) } else { None };
+    let inherited = if let Origin::Stored(Location::Env(variable)) = &origin { Some(variable.clone()) } else { None };
     Ok(SecretConfig {
         name: name.name()?.into(),
         env: fields.read("env", variable)?.or(inherited),
-        from,
+        origin,
         hosts: fields.each("hosts", Node::host_pattern)?,
         slots: if slots.is_empty() { default_slots() } else { slots },
         inject: fields.read("inject", inject)?,
@@ -105,7 +110,7 @@ pub(super) fn default_slots() -> Vec<Slot> {
     vec![Slot::Header(AUTHORIZATION), Slot::Header(HeaderName::from_static("x-api-key"))]
 }
 
-fn location(node: &Node, folder: &Path) -> Result<Location, Problem> {
+pub(super) fn location(node: &Node, folder: &Path) -> Result<Location, Problem> {
     let help = "write `from: env:NAME` or `from: file:PATH`, with no space after that colon";
     let text = node.text().map_err(|problem| problem.help(help))?;
     match Location::parse(text, folder) {

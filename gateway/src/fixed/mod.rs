@@ -59,7 +59,9 @@ impl Server {
     /// Takes a new configuration, reads the secrets again and reopens the log. On an error the old one stays in force.
     pub async fn reload(&mut self, config: &Config, audit_file: &Path) -> Result<(), Error> {
         let log = LogFile::open(audit_file)?;
-        let settings = Settings::load(config, &self.gateway.system_roots, Some(&self.gateway.settings)).await?;
+        let settings =
+            Settings::load(config, &self.gateway.state, &self.gateway.system_roots, Some(&self.gateway.settings))
+                .await?;
         self.apply(config, settings.into())?;
         self.gateway.audit.switch_to(log);
         Ok(())

@@ -145,7 +145,7 @@ impl Exchange<'_> {
 
         plan.attach(&connection, &mut head).await?;
         self.record.secrets = plan.secrets();
-        let screen = settings.screen_for(&to.host);
+        let screen = self.policy.screen_for(&to.host);
         if !screen.is_empty() {
             offer_readable_codings(&mut head.headers);
         }

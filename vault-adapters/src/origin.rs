@@ -1,0 +1,52 @@
+//! Where a secret comes from: read from a place, or minted by a service. This file is the only one that lists the kinds.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Context, Location, Source, location::Stored};
+
+/// The operator's description of a secret's source. It holds no secret itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// `from:`
+    Stored(Location),
+}
+
+impl Origin {
+    /// Makes a source, and contacts nothing yet. `sandbox` is the one that it serves, if each has its own.
+    pub fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
+        let _ = sandbox;
+        match self {
+            Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
+        }
+    }
+
+    /// Whether each sandbox gets a value of its own, which is released when the sandbox ends.
+    pub fn is_per_sandbox(&self) -> bool {
+        match self {
+            Self::Stored(_) => false,
+        }
+    }
+
+    /// Whether reading it has no effect and asks nobody, so that it can be read before any request needs it.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Stored(location) => location.is_local(),
+        }
+    }
+
+    /// Every place that it reads. A sandbox must be kept from all of them.
+    pub fn locations(&self) -> Vec<&Location> {
+        match self {
+            Self::Stored(location) => vec![location],
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stored(location) => location.fmt(f),
+        }
+    }
+}
