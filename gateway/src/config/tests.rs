@@ -78,7 +78,10 @@ fn every_key_reaches_the_model() {
         *full,
         SecretConfig {
             name: "full".into(),
-            from: Location::File { path: path("login.json"), pointer: Some("/token".into()) },
+            origin: tollkeep_vault_adapters::Origin::Stored(Location::File {
+                path: path("login.json"),
+                pointer: Some("/token".into())
+            }),
             env: Some("TOKEN".into()),
             hosts: vec!["*.api.test".parse().unwrap()],
             slots: vec![
