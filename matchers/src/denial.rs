@@ -199,6 +199,8 @@ pub enum SecretMisuse {
     PlainHttp,
     #[error("TRACE would echo it")]
     Trace,
+    #[error("this is {0} that returns new credentials")]
+    Issuer(&'static str),
 }
 
 impl SecretMisuse {
@@ -208,6 +210,7 @@ impl SecretMisuse {
             Self::UnnamedByRule => "Send the request without it, or name the secret in the rule.",
             Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
             Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
+            Self::Issuer(_) => "Set `capture` on the rule. A rule with the literal path hands over the real ones.",
             Self::Trace => "Use another method.",
         }
     }

@@ -35,10 +35,11 @@ mod value;
 pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
 pub use facts::{Facts, Question};
 pub use grant::{
-    Action, Binding, Decision, Description, Draft, GitRemote, Grant, Handling, InvalidGrant, Outcome, Permit, Tunnel,
-    Verdict, suggest_request, suggest_tunnel,
+    Action, Binding, Capture, Decision, Description, Draft, GitRemote, Grant, Handling, InvalidGrant, Outcome, Permit,
+    Tunnel, Verdict, suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
+pub use json::FieldPath;
 pub use preset::{OpenPreset, Preset};
 pub use protocol::{Body, Extent, Voice};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};

@@ -31,6 +31,7 @@ impl Grant {
         let head = Head::new(request);
         let mut hearing = Hearing::open(self, &head, input.is_message, facts);
         let verdict = match self.check_age(age).map_err(Stop::from).and_then(|()| hearing.conclude(input)) {
+            Ok(Verdict::Allowed(permit)) => Verdict::Allowed(hearing.note_issuer(permit)),
             Ok(verdict) => verdict,
             Err(Stop::Refused(denial)) => Verdict::Denied(denial),
             Err(Stop::NeedsBody(extent)) => Verdict::NeedsBody(extent),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{index::Rank, rule::Rule};
 use crate::{
-    Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
+    Capture, Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
     protocol::{Call, Protocol},
 };
 
@@ -99,6 +99,8 @@ pub struct Permit {
     secrets: Vec<Arc<str>>,
     foreign_credentials: bool,
     ranges: bool,
+    capture: Option<Capture>,
+    pub(super) unnamed_issuer: Option<&'static str>,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
 }
@@ -107,15 +109,26 @@ impl Permit {
     /// What the rules that match one action permit between them, if there are any.
     pub(super) fn of<'a>(endpoint: &Endpoint, rules: impl Iterator<Item = (Rank, &'a Rule)>) -> Option<Self> {
         let (mut secrets, mut foreign_credentials, mut ranges) = (Vec::new(), false, false);
+        let mut capture = None;
         let named = first(rules.inspect(|(_, rule)| {
             secrets.extend_from_slice(&rule.secrets);
             foreign_credentials |= rule.foreign_credentials;
             ranges |= rule.ranges;
+            capture = Capture::join(capture.take(), rule.capture.as_ref());
         }))?;
         secrets.sort_unstable();
         secrets.dedup();
         let (endpoint, rule) = (endpoint.clone(), named.name.clone());
-        Some(Self { endpoint, rule, secrets, foreign_credentials, ranges, protocols: Vec::new() })
+        Some(Self {
+            endpoint,
+            rule,
+            secrets,
+            foreign_credentials,
+            ranges,
+            capture,
+            unnamed_issuer: None,
+            protocols: Vec::new(),
+        })
     }
 
     /// What holds for this action and for another one too.
@@ -123,6 +136,7 @@ impl Permit {
         self.secrets.retain(|name| other.secrets.contains(name));
         self.foreign_credentials &= other.foreign_credentials;
         self.ranges &= other.ranges;
+        self.capture = Capture::join(self.capture, other.capture.as_ref());
         self
     }
 
@@ -135,6 +149,7 @@ impl Permit {
         rule.secrets.iter().all(|name| self.secrets.contains(name))
             && (self.foreign_credentials || !rule.foreign_credentials)
             && (self.ranges || !rule.ranges)
+            && !rule.captures()
     }
 
     /// The only place that this permit leads to.
@@ -161,6 +176,17 @@ impl Permit {
     /// Whether, for every action, a matching rule says `ranges: allow`.
     pub fn allows_ranges(&self) -> bool {
         self.ranges
+    }
+
+    /// What to capture from the reply, if any matching rule says `capture`.
+    pub fn capture(&self) -> Option<&Capture> {
+        self.capture.as_ref()
+    }
+
+    /// What the request is, if it is known to return new credentials, and no rule names or captures it. Such a request
+    /// must carry no secret.
+    pub fn unnamed_issuer(&self) -> Option<&'static str> {
+        self.unnamed_issuer
     }
 }
 

@@ -55,6 +55,8 @@ pub(super) struct Summary {
     foreign_credentials: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ranges: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capture: Option<String>,
     /// Each scheme goes with its own default port, where a list of ports would go with every scheme.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     default_ports: bool,
@@ -101,6 +103,7 @@ impl Rule {
             secret: sorted(self.secrets.iter().map(ToString::to_string)),
             foreign_credentials: self.foreign_credentials.then_some("allow"),
             ranges: self.ranges.then_some("allow"),
+            capture: self.capture.as_ref().map(ToString::to_string),
         }
     }
 }
@@ -170,7 +173,8 @@ impl fmt::Display for Summary {
         ]
         .into_iter()
         .flatten();
-        extras.try_for_each(|extra| write!(f, ", {extra} allowed"))
+        extras.try_for_each(|extra| write!(f, ", {extra} allowed"))?;
+        self.capture.iter().try_for_each(|capture| write!(f, "; {capture}"))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    Claims, Grant, flag,
+    Capture, Claims, Grant, flag,
     index::RuleSet,
     lint, read,
     rule::{Effect, Rule},
@@ -128,6 +128,11 @@ impl Draft {
                     report.error(node.problem(format!("no secret is named `{name}`")).help(help));
                     continue;
                 };
+                let mut captured_for = rule.capture.iter().flat_map(Capture::hosts);
+                if let Some(host) = captured_for.find(|host| !secret.reaches(host)) {
+                    let message = format!("a token won with `{name}` cannot go to {host}, as that secret cannot");
+                    report.error(node.problem(message).help("add the host to the secret's `hosts`"));
+                }
                 let Some(unbound) = rule.hosts.iter().find(|host| !secret.reaches(host)) else { continue };
                 let problem = node
                     .problem(format!("the secret `{name}` is not bound to {unbound}"))

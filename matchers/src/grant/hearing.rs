@@ -8,6 +8,7 @@ use super::{
     decision::first,
     hint::spell,
     index::Rank,
+    issuers,
     rule::{Effect, Head, Rule},
 };
 use crate::{
@@ -60,6 +61,13 @@ impl<'a> Hearing<'a> {
 
     pub(super) fn is_open_to_plain_rules(&self) -> bool {
         self.claimants.is_empty() && !self.head.request.is_websocket()
+    }
+
+    pub(super) fn note_issuer(&self, mut permit: Permit) -> Permit {
+        if permit.capture().is_none() && permit.secrets().next().is_some() {
+            permit.unnamed_issuer = issuers::unnamed(self.head, self.allow.iter().map(|&(_, rule)| rule));
+        }
+        permit
     }
 
     pub(super) fn into_actions(self) -> Vec<Action> {

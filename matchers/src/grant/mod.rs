@@ -1,5 +1,6 @@
 //! A grant: what one task may do. It is read as a [`Draft`], compiled once, and never changes.
 
+mod capture;
 mod claim;
 mod decide;
 mod decision;
@@ -9,6 +10,7 @@ mod flag;
 mod hearing;
 mod hint;
 mod index;
+mod issuers;
 mod lint;
 mod read;
 mod remotes;
@@ -17,6 +19,7 @@ mod schema;
 
 use std::time::Duration;
 
+pub use capture::Capture;
 use claim::Claims;
 pub use decision::{Action, Decision, Outcome, Permit, Verdict};
 pub use describe::Description;

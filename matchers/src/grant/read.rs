@@ -4,7 +4,7 @@ use http::{Method, header};
 
 use super::rule::{Effect, Rule, Tunnel, sorted};
 use crate::{
-    RuleName, Scheme,
+    Capture, RuleName, Scheme,
     document::{Fields, Node, Problem, closest, looks_like_a_token},
     is_connection_header,
     path::PathPattern,
@@ -13,7 +13,7 @@ use crate::{
     value::{Condition, Conditions, HeaderCondition, QueryCondition, RegexBudget},
 };
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "id",
     "scheme",
     "host",
@@ -28,10 +28,22 @@ const KEYS: [&str; 14] = [
     "tunnel",
     "foreign_credentials",
     "ranges",
+    "capture",
 ];
-const ONLY_TO_ALLOW: [&str; 5] = ["websocket", "secret", "tunnel", "foreign_credentials", "ranges"];
-const ONLY_WHEN_INSPECTED: [&str; 10] =
-    ["scheme", "methods", "path", "query", "headers", "body", "websocket", "secret", "foreign_credentials", "ranges"];
+const ONLY_TO_ALLOW: [&str; 6] = ["websocket", "secret", "tunnel", "foreign_credentials", "ranges", "capture"];
+const ONLY_WHEN_INSPECTED: [&str; 11] = [
+    "scheme",
+    "methods",
+    "path",
+    "query",
+    "headers",
+    "body",
+    "websocket",
+    "secret",
+    "foreign_credentials",
+    "ranges",
+    "capture",
+];
 const SWITCH: [(&str, bool); 4] = [("allow", true), ("deny", false), ("true", true), ("false", false)];
 const COMMON_METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -57,6 +69,10 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
         let why = "only `graphql`, `jsonrpc` and `body` judge WebSocket messages";
         refuse(fields, &["websocket"], &format!("a rule with `{}`", protocol.key()), why)?;
     }
+    let capture = fields.read("capture", Capture::read)?.flatten();
+    if capture.is_some() {
+        refuse(fields, &["websocket", "ranges"], "a rule with `capture`", "a reply is captured only if it is whole")?;
+    }
     Ok(Rule {
         name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
         effect,
@@ -76,6 +92,7 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
         secrets: fields.each("secret", |node| secret_name(node).map(Into::into))?,
         foreign_credentials: fields.read("foreign_credentials", Node::is_allowed)?.unwrap_or(false),
         ranges: fields.read("ranges", Node::is_allowed)?.unwrap_or(false),
+        capture,
     })
 }
 

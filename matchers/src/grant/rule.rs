@@ -5,7 +5,7 @@ use std::{cell::OnceCell, sync::Arc};
 use http::Method;
 
 use crate::{
-    HostPattern, Request, RuleName, Scheme,
+    Capture, HostPattern, Request, RuleName, Scheme,
     path::{PathPattern, Reading},
     protocol::{Protocol, Selector},
     request::query::{self, Parameter},
@@ -58,6 +58,7 @@ pub(super) struct Rule {
     pub(super) secrets: Vec<Arc<str>>,
     pub(super) foreign_credentials: bool,
     pub(super) ranges: bool,
+    pub(super) capture: Option<Capture>,
 }
 
 /// A request's head, in the forms that rules read. Each form is made when a rule first needs it.
@@ -105,6 +106,7 @@ impl Rule {
             secrets: Vec::new(),
             foreign_credentials: false,
             ranges: false,
+            capture: None,
         }
     }
 
@@ -191,6 +193,11 @@ impl Rule {
 
     pub(super) fn protocol(&self) -> Option<Protocol> {
         self.selectors.first().map(Selector::protocol)
+    }
+
+    /// Whether the credentials in replies become placeholders.
+    pub(super) fn captures(&self) -> bool {
+        self.capture.is_some()
     }
 
     pub(super) fn has_id(&self) -> bool {

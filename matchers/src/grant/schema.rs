@@ -54,7 +54,7 @@ fn selectors() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
     .chain(protocols)
 }
 
-fn permissions() -> [(&'static str, &'static str, Value); 5] {
+fn permissions() -> [(&'static str, &'static str, Value); 6] {
     [
         (
             "websocket",
@@ -69,7 +69,16 @@ fn permissions() -> [(&'static str, &'static str, Value); 5] {
             word(&["allow", "deny"]),
         ),
         ("ranges", "Keep Range on a request that carries a secret.", word(&["allow", "deny"])),
+        ("capture", "Replace the credentials in the reply with placeholders.", capture()),
     ]
+}
+
+fn capture() -> Value {
+    let keys = [
+        ("hosts", "Where the new placeholders work. By default the host that issued them.", choices(text())),
+        ("fields", "JSON paths to credentials, beside the usual fields of a token reply.", choices(text())),
+    ];
+    json!({"anyOf": [{"type": "boolean"}, word(&["true", "false"]), fields(&[], keys)]})
 }
 
 fn preset() -> Value {

@@ -1,10 +1,12 @@
 //! JSON that every parser reads alike: no duplicate key, no invalid text, nothing after the end.
 
+mod field;
 mod key;
 mod path;
 
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
+pub use field::FieldPath;
 pub(crate) use path::{Found, JsonPath};
 use serde::{
     Serialize, Serializer,

@@ -4,16 +4,17 @@ use jsonpath_rust::parser::{
     model::{Segment, Selector},
     parse_json_path,
 };
+use serde_json::Value;
 
 use super::Json;
 use crate::{Denial, Flaw};
 
 const MAX_TEXT: usize = 512;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct JsonPath(Vec<Step>);
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Step {
     Name(String),
     /// A negative one counts from the end.
@@ -64,6 +65,11 @@ impl JsonPath {
         walk(&self.0, root, visit)
     }
 
+    /// The values that it leads to, for changing. Names match exactly.
+    pub(super) fn select_mut<'a>(&self, root: &'a mut Value) -> Vec<&'a mut Value> {
+        self.0.iter().fold(vec![root], |found, step| found.into_iter().flat_map(|from| step_mut(step, from)).collect())
+    }
+
     /// The key of the document's own that the path starts with.
     pub(crate) fn first_name(&self) -> Option<&str> {
         if let Some(Step::Name(name)) = self.0.first() { Some(name) } else { None }
@@ -107,6 +113,25 @@ fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>
         visit(Found::Missing);
     }
     Ok(())
+}
+
+fn step_mut<'a>(step: &Step, value: &'a mut Value) -> Vec<&'a mut Value> {
+    match (step, value) {
+        (Step::Name(name), Value::Object(members)) => members.get_mut(name).into_iter().collect(),
+        (Step::Index(index), Value::Array(items)) => {
+            let distance = usize::try_from(index.unsigned_abs()).unwrap_or(usize::MAX);
+            let item = if *index < 0 { items.iter_mut().nth_back(distance - 1) } else { items.get_mut(distance) };
+            item.into_iter().collect()
+        }
+        (Step::Each, Value::Array(items)) => items.iter_mut().collect(),
+        (Step::Each, Value::Object(members)) => members.values_mut().collect(),
+        (Step::Anywhere(_), Value::Array(items)) => items.iter_mut().flat_map(|item| step_mut(step, item)).collect(),
+        (Step::Anywhere(name), Value::Object(members)) => members
+            .iter_mut()
+            .flat_map(|(key, member)| if key == name { vec![member] } else { step_mut(step, member) })
+            .collect(),
+        _ => Vec::new(),
+    }
 }
 
 fn descend<'a>(
