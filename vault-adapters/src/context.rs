@@ -16,23 +16,50 @@ pub struct Context {
     pub(crate) extra_roots: Vec<CertificateDer<'static>>,
     /// A private folder that sources may keep files in. It may not exist yet, and other gateways may share it.
     pub(crate) folder: PathBuf,
+    proxy: Option<reqwest::Proxy>,
     http: OnceLock<Option<reqwest::Client>>,
+    #[cfg(feature = "aws")]
+    pub(crate) aws: tokio::sync::OnceCell<aws_config::SdkConfig>,
 }
 
 impl Context {
     /// `tls` verifies by the system's roots and by `extra_roots`.
     pub fn new(mut tls: ClientConfig, extra_roots: Vec<CertificateDer<'static>>, folder: PathBuf) -> Self {
         tls.alpn_protocols = vec![b"http/1.1".into()];
-        Self { tls, extra_roots, folder, http: OnceLock::new() }
+        Self {
+            tls,
+            extra_roots,
+            folder,
+            proxy: None,
+            http: OnceLock::new(),
+            #[cfg(feature = "aws")]
+            aws: tokio::sync::OnceCell::new(),
+        }
     }
 
-    /// A client that follows no redirect and ignores proxy variables.
+    /// Sends the calls to each host for which `is_proxied` holds through the HTTP proxy at `url`. `authorization` is
+    /// the value of its Proxy-Authorization header.
+    pub fn through_proxy(
+        self,
+        url: String,
+        authorization: Option<reqwest::header::HeaderValue>,
+        is_proxied: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let proxy = reqwest::Proxy::custom(move |to| to.host_str().is_none_or(&is_proxied).then(|| url.clone()));
+        Self { proxy: Some(authorization.into_iter().fold(proxy, reqwest::Proxy::custom_http_auth)), ..self }
+    }
+
+    /// A client that trusts the gateway's roots.
     pub(crate) fn http(&self) -> Result<&reqwest::Client, FetchError> {
-        let build = || {
-            let builder = reqwest::Client::builder().tls_backend_preconfigured(self.tls.clone()).no_proxy();
-            let builder = builder.redirect(reqwest::redirect::Policy::none()).timeout(CALL_DEADLINE);
-            builder.user_agent(concat!("tollkeep/", env!("CARGO_PKG_VERSION"))).build().ok()
-        };
+        let build = || self.client_builder().tls_backend_preconfigured(self.tls.clone()).build().ok();
         self.http.get_or_init(build).as_ref().ok_or(FetchError::Unreachable)
+    }
+
+    /// The start of any client: it follows no redirect, and uses the parent proxy and no other.
+    pub(crate) fn client_builder(&self) -> reqwest::ClientBuilder {
+        let builder =
+            self.proxy.iter().cloned().fold(reqwest::Client::builder().no_proxy(), reqwest::ClientBuilder::proxy);
+        let builder = builder.redirect(reqwest::redirect::Policy::none()).timeout(CALL_DEADLINE);
+        builder.user_agent(concat!("tollkeep/", env!("CARGO_PKG_VERSION")))
     }
 }

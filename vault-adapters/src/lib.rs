@@ -2,6 +2,7 @@
 //!
 //! An [`Origin`] describes a source. A [`Source`] fetches a [`Value`]. A [`Secret`] caches what its source last gave, and remembers the value before it.
 
+mod aws;
 mod cache;
 mod context;
 mod local;

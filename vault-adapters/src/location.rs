@@ -25,6 +25,14 @@ pub enum Location {
         /// A JSON pointer to a string inside the file. Without one, the whole file is the secret.
         pointer: Option<String>,
     },
+    /// `aws-sm:ID[#KEY]`.
+    #[cfg(feature = "aws")]
+    SecretsManager {
+        /// The secret's name or ARN.
+        id: String,
+        /// A key of the JSON that it holds. Without one, its whole value is the secret.
+        key: Option<String>,
+    },
 }
 
 /// Why a `from:` value cannot be read. It never quotes the value, which may be a secret pasted by mistake.
@@ -41,6 +49,7 @@ impl Location {
             }
             Some(("env", name)) => Ok(Self::Env(name.into())),
             Some(("file", rest)) => Self::parse_file(rest, folder),
+            Some(("aws-sm", rest)) => crate::aws::parse_location(rest).map_err(BadLocation),
             _ => Err(BadLocation("a secret comes from env:NAME or file:PATH, and is never written here itself")),
         }
     }
@@ -51,10 +60,11 @@ impl Location {
 
     /// What is there now. A minter reads its own keys this way, and they need not be fit for a header.
     pub(crate) async fn read(&self, context: &Context) -> Result<Material, FetchError> {
-        let _ = context;
         match self {
             Self::Env(name) => local::read_variable(name),
             Self::File { path, pointer } => local::read_file(path.clone(), pointer.clone()).await,
+            #[cfg(feature = "aws")]
+            Self::SecretsManager { id, key } => crate::aws::secrets_manager::read(id, key.as_deref(), context).await,
         }
     }
 
@@ -79,6 +89,10 @@ impl fmt::Display for Location {
             Self::Env(name) => write!(f, "env:{name}"),
             Self::File { path, pointer: None } => write!(f, "file:{}", path.display()),
             Self::File { path, pointer: Some(pointer) } => write!(f, "file:{}#{pointer}", path.display()),
+            #[cfg(feature = "aws")]
+            Self::SecretsManager { id, key: None } => write!(f, "aws-sm:{id}"),
+            #[cfg(feature = "aws")]
+            Self::SecretsManager { id, key: Some(key) } => write!(f, "aws-sm:{id}#{key}"),
         }
     }
 }

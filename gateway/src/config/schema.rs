@@ -38,7 +38,7 @@ fn secrets() -> Value {
         ("value", "Its value, with {secret} in it.", pattern(r"\{secret\}")),
     ];
     let keys = [
-        ("from", "env:NAME or file:PATH[#POINTER].", pattern("^(env|file):")),
+        ("from", "env:NAME or file:PATH[#POINTER].", pattern("^(env|file|aws-sm):")),
         ("env", "The variable that holds the placeholder inside the sandbox.", text()),
         ("hosts", "The only hosts that the secret is sent to.", choices(text())),
         (

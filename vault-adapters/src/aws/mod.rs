@@ -1,0 +1,24 @@
+//! AWS as a place that keeps secrets, and as a source of its own credentials.
+
+#[cfg(feature = "aws")]
+pub(crate) mod sdk;
+#[cfg(feature = "aws")]
+pub(crate) mod secrets_manager;
+
+use crate::Location;
+
+/// Reads what follows `aws-sm:`.
+#[cfg(feature = "aws")]
+pub(crate) fn parse_location(text: &str) -> Result<Location, &'static str> {
+    let (id, key) = text.split_once('#').map_or((text, None), |(id, key)| (id, Some(key)));
+    let is_id = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_+=.@-:".contains(&byte));
+    if !is_id || key.is_some_and(|key| key.is_empty() || key.contains(char::is_control)) {
+        return Err("`aws-sm:` takes a secret's name or ARN and an optional key, as in aws-sm:prod/github#token");
+    }
+    Ok(Location::SecretsManager { id: id.into(), key: key.map(Into::into) })
+}
+
+#[cfg(not(feature = "aws"))]
+pub(crate) fn parse_location(_: &str) -> Result<Location, &'static str> {
+    Err("this build has no Secrets Manager; build Tollkeep with its `aws` feature")
+}

@@ -1,0 +1,68 @@
+//! The AWS SDK's configuration: the usual variables and profiles, on the gateway's own HTTP client.
+
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig};
+use aws_smithy_runtime_api::client::{
+    http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn},
+    orchestrator::{HttpRequest, HttpResponse},
+    result::ConnectorError,
+};
+use aws_smithy_types::body::SdkBody;
+
+use crate::{Context, FetchError};
+
+/// The cache retries with a backoff of its own.
+const ATTEMPTS: u32 = 2;
+/// Sixteen times the largest secret that Secrets Manager keeps.
+const MAX_REPLY_BYTES: usize = 1024 * 1024;
+
+/// Built at first use, and then shared, so that credentials are cached too.
+pub(crate) async fn config(context: &Context) -> Result<SdkConfig, FetchError> {
+    let build = || async {
+        let connector = SharedHttpConnector::new(Connector(client(context)?));
+        let loader = aws_config::defaults(BehaviorVersion::latest());
+        let loader = loader.retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS));
+        Ok(loader.http_client(http_client_fn(move |_, _| connector.clone())).load().await)
+    };
+    context.aws.get_or_try_init(build).await.cloned()
+}
+
+/// The Rust SDK does not read `AWS_CA_BUNDLE` by itself, though the other SDKs do.
+fn client(context: &Context) -> Result<reqwest::Client, FetchError> {
+    let Some(bundle) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) else {
+        return context.http().cloned();
+    };
+    let unusable = || FetchError::Refused("AWS_CA_BUNDLE names no readable PEM file".into());
+    let pem = std::fs::read(bundle).map_err(|_| unusable())?;
+    let mut roots = reqwest::Certificate::from_pem_bundle(&pem).map_err(|_| unusable())?;
+    roots.extend(context.extra_roots.iter().filter_map(|root| reqwest::Certificate::from_der(root).ok()));
+    context.client_builder().tls_certs_only(roots).http1_only().build().map_err(|_| unusable())
+}
+
+#[derive(Debug, Clone)]
+struct Connector(reqwest::Client);
+
+impl HttpConnector for Connector {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        HttpConnectorFuture::new(self.clone().exchange(request))
+    }
+}
+
+impl Connector {
+    async fn exchange(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        let failed = |error: reqwest::Error| ConnectorError::io(error.without_url().into());
+        let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
+        let request = request.map(|body| body.bytes().unwrap_or_default().to_vec()).try_into().map_err(failed)?;
+        let mut reply = self.0.execute(request).await.map_err(failed)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(ConnectorError::other("the reply is too large".into(), None));
+            }
+        }
+        let mut response = HttpResponse::new(reply.status().into(), SdkBody::from(body));
+        let headers = reply.headers().clone().try_into();
+        *response.headers_mut() = headers.map_err(|_| ConnectorError::other("a header is not text".into(), None))?;
+        Ok(response)
+    }
+}
