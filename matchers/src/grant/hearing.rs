@@ -71,7 +71,9 @@ impl<'a> Hearing<'a> {
         self.check_whole_request(|rule| !rule.reads_inside())?;
         if self.head.request.is_websocket() && (!input.is_message || self.allow.is_empty()) {
             let permit = Permit::of(to, self.allow.iter().copied());
-            return Ok(Verdict::Allowed(permit.ok_or_else(|| Denial::Upgrade { protocol: "websocket".into() })?));
+            let permit = permit.ok_or_else(|| Denial::Upgrade { protocol: "websocket".into() })?;
+            self.check_upgrade_makes_no_call(input)?;
+            return Ok(Verdict::Allowed(permit));
         }
         if self.allow.is_empty() && self.claimants.is_empty() {
             return Err(self.no_rule(None).into());
@@ -111,6 +113,16 @@ impl<'a> Hearing<'a> {
             Some(permit) if self.questions.is_empty() => Ok(Verdict::Allowed(permit.read_as(protocols))),
             Some(_) => self.ask(),
         }
+    }
+
+    /// A server that ignores the upgrade would run a call in its URL, and no rule would have judged it.
+    fn check_upgrade_makes_no_call(&self, input: &Input<'_>) -> Result<(), Stop> {
+        for protocol in self.protocols().into_iter().filter(|protocol| protocol.has_messages()) {
+            if !protocol.parse(input, std::iter::empty())?.is_empty() {
+                return Err(Denial::ambiguous("it is both an upgrade and a call", "Send the call as a message.").into());
+            }
+        }
+        Ok(())
     }
 
     /// Those that the request must be read as: for a claim, or because a rule that could apply names them.

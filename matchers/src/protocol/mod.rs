@@ -52,7 +52,7 @@ pub(crate) enum Selector {
 /// One action inside a request.
 pub(crate) enum Call<'a> {
     Git(git::Call<'a>),
-    Graphql(graphql::Call<'a>),
+    Graphql(graphql::Call),
     Grpc(grpc::Call<'a>),
     JsonRpc(jsonrpc::Call<'a>),
     Mcp(mcp::Call<'a>),
