@@ -93,8 +93,18 @@ impl Reading {
         Self(reading)
     }
 
-    /// Every distinct way to read the path, ten at most, without letter case or outer slashes.
+    /// Every distinct way to read the path, thirty at most, without letter case or outer slashes.
     pub(crate) fn loose(path: &[u8]) -> Vec<Self> {
+        // Behind a proxy that decodes, the path ends at what has become `?` or `#`.
+        let ends = [b"%3F", b"%23"].map(|end| path.windows(3).position(|escape| escape.eq_ignore_ascii_case(end)));
+        let mut readings = Self::uncut(path);
+        readings.extend(ends.into_iter().filter_map(|end| path.get(..end?)).flat_map(Self::uncut));
+        readings.sort_unstable();
+        readings.dedup();
+        readings
+    }
+
+    fn uncut(path: &[u8]) -> Vec<Self> {
         let mut readings = vec![Self::unmerged(path)];
         let is_plain = !path.iter().any(|&b| b <= b' ' || matches!(b, b'%' | b';'))
             && !path.windows(2).any(|pair| matches!(pair, b"//" | b"./"))
@@ -103,8 +113,6 @@ impl Reading {
             for parameters in [Parameters::Kept, Parameters::DroppedBeforeDecoding, Parameters::DroppedAfterDecoding] {
                 readings.extend([&b""[..], b"/", b"/\\"].map(|separators| Self::merged(path, separators, parameters)));
             }
-            readings.sort_unstable();
-            readings.dedup();
         }
         readings
     }

@@ -56,6 +56,8 @@ fn a_deny_rule_matches_what_any_server_reads_that_way() {
             ("/p/*/keys", "/p/x/keys /p/g%2Fn/keys /p%2Fx%2Fkeys /p//keys /p/a%5Cb%2Fkeys", "/p/keys /p/a/b/keys"),
             ("/p/g%2Fn/**", "/p/g%2Fn /p/G%2fN/x /p/g/n", "/p/g%2Fother /p/g"),
             ("/**/*.PEM", "/a.pem /x/y/a.Pem;.txt /a%3Bb.pem;x /x%2Fa.pem/", "/a.pem.txt"),
+            ("/admin/**", "/admin%3Fx /admin%3f/x /admin%23 /admin;x%3F //admin.%23", "/admin%253F /x%3F/admin"),
+            ("/*.pem", "/x.pem%3F /x.pem%23 /x%3F.pem /x%23.pem%3Fy /x.pem%3Fa%3Fb", "/x%3F.pem.txt"),
             ("/a/*", "/a/b /a/b/", "/a /a/ /a/b/c"),
             ("/", "/ // /;x", "/a"),
             ("/É", "/%C3%A9 /%C3%89", "/e"),
