@@ -28,7 +28,7 @@ pub(crate) struct Args {
     grant: PathBuf,
     /// The request's method, or CONNECT for a tunnel
     method: String,
-    /// Its URL, or tcp://HOST:PORT for a tunnel. Without a scheme, it is https
+    /// Its URL, or tcp://HOST:PORT or tls://HOST[:PORT] for a tunnel. Without a scheme, it is https
     url: String,
     /// One of its headers; repeat for more
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
@@ -68,6 +68,7 @@ struct Question<'a> {
     method: Method,
     /// `None` asks about a bare connection.
     scheme: Option<Scheme>,
+    default_port: Option<u16>,
     authority: String,
     target: &'a str,
     headers: HeaderMap,
@@ -103,12 +104,13 @@ impl<'a> Question<'a> {
         let url = args.url.trim();
         let (scheme, rest) =
             url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).unwrap_or(("", url));
+        let tls_port = scheme.eq_ignore_ascii_case("tls").then(|| Scheme::Https.default_port());
         let scheme = match &*scheme.to_ascii_lowercase() {
             "tcp" | "tls" => None,
             "" if method == Method::CONNECT => None,
             "" | "https" => Some(Scheme::Https),
             "http" => Some(Scheme::Http),
-            _ => return Err("error: the URL must start with https://, http:// or tcp://".into()),
+            _ => return Err("error: the URL must start with https://, http://, tcp:// or tls://".into()),
         };
         let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         if authority.is_empty() {
@@ -128,11 +130,12 @@ impl<'a> Question<'a> {
         if matches!(body.trim_ascii_start(), [b'{' | b'[', ..]) && !headers.contains_key(CONTENT_TYPE) {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        Ok(Self { method, scheme, authority: on_the_wire(authority), target, headers, body })
+        let default_port = scheme.map(Scheme::default_port).or(tls_port);
+        Ok(Self { method, scheme, default_port, authority: on_the_wire(authority), target, headers, body })
     }
 
     fn ask(self, grant: &Grant) -> Answer {
-        let to = match Endpoint::parse(&self.authority, self.scheme.map(Scheme::default_port)) {
+        let to = match Endpoint::parse(&self.authority, self.default_port) {
             Ok(to) => to,
             Err(denial) => return Err(denial).into(),
         };
