@@ -13,7 +13,7 @@ use std::{
 
 use clap::value_parser;
 use tollkeep_gateway::{
-    Gateway, Location, Remedy, Sandbox, Summary,
+    Gateway, Location, Remedy, RunId, Sandbox, Summary,
     config::{Config, RunOptions},
 };
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
@@ -82,8 +82,9 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let (config, grant) = Config::for_run(&RunOptions { grant, config, allow: &args.allow, secrets: &args.secret })?;
     config.warnings().iter().for_each(say);
     let state = state.open()?;
+    let id = RunId::generate()?;
     let log =
-        args.audit.as_deref().or(config.audit_file()).map_or_else(|| state.new_run_log(), |file| Ok(file.into()))?;
+        args.audit.as_deref().or(config.audit_file()).map_or_else(|| state.run_log(&id), |file| Ok(file.into()))?;
 
     let runtime = setup::runtime(MAX_WORKERS)?;
     let _context = runtime.enter();
@@ -96,9 +97,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
                     expand the placeholder instead: -- sh -c '... \"$TOKEN\"'"
             .into());
     }
-    let name = log.parent().filter(|folder| folder.starts_with(state.path())).and_then(Path::file_name);
-    let name = name.map_or_else(|| format!("run-{}", std::process::id()), |id| format!("run-{}", id.display()));
-    let sandbox = gateway.sandbox(&name, grant)?;
+    let sandbox = gateway.sandbox(&format!("run-{id}"), grant)?;
 
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),

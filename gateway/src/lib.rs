@@ -29,5 +29,5 @@ pub use error::Error;
 pub use fixed::Server;
 pub use gateway::Gateway;
 pub use sandbox::{OriginalDestination, Sandbox};
-pub use state::StateDir;
+pub use state::{RunId, StateDir};
 pub use tollkeep_vault_adapters::Location;

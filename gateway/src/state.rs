@@ -1,7 +1,7 @@
 //! The state directory. Any number of processes may share one, and no brokered secret is ever written to it.
 
 use std::{
-    env,
+    env, fmt,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -54,11 +54,8 @@ impl StateDir {
         &self.0
     }
 
-    /// A place for the log of one run, in a new folder whose name sorts by time.
-    pub fn new_run_log(&self) -> Result<PathBuf, Error> {
-        let now = OffsetDateTime::now_utc();
-        let (hour, minute, second) = now.to_hms();
-        let id = format!("{}T{hour:02}{minute:02}{second:02}Z-{}", now.date(), random::text(8)?);
+    /// The default place for the log of a run, in a folder of its own.
+    pub fn run_log(&self, id: &RunId) -> Result<PathBuf, Error> {
         Ok(self.folder(&format!("runs/{id}"))?.join("audit.jsonl"))
     }
 
@@ -87,6 +84,25 @@ impl StateDir {
                 remedy: "Stop that one, or give this one its own --state-dir",
             }),
         }
+    }
+}
+
+/// Tells one run from every other, on any machine. As text, it sorts by time.
+#[derive(Debug)]
+pub struct RunId(String);
+
+impl RunId {
+    /// The id of a run that starts now.
+    pub fn generate() -> Result<Self, Error> {
+        let now = OffsetDateTime::now_utc();
+        let (hour, minute, second) = now.to_hms();
+        Ok(Self(format!("{}T{hour:02}{minute:02}{second:02}Z-{}", now.date(), random::text(8)?)))
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
