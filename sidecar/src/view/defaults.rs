@@ -1,5 +1,6 @@
 //! What is hidden unless it is shared: the host's ways out, and the usual stores of credentials.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -7,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::host;
 use super::layout::Layout;
 use super::route::Route;
+use super::sockets;
 
 /// Folders of credentials or sockets. `~` is the home folder, and a leading `$NAME` counts only if it is set.
 const FOLDERS: &[&str] = &[
+    "~/.ansible/cp",
+    "~/.ansible/pc",
     "~/.aws",
     "~/.azure",
     "~/.colima",
@@ -45,6 +48,7 @@ const FOLDERS: &[&str] = &[
     "~/.local/share/python_keyring",
     // The default state directory, which matters when this run was given another.
     "~/.local/state/tollkeep",
+    "$ANSIBLE_SSH_CONTROL_PATH_DIR",
     "$AZURE_CONFIG_DIR",
     "$CLOUDSDK_CONFIG",
     "$DOCKER_CONFIG",
@@ -66,13 +70,10 @@ const FILES: &[&str] = &[
     "~/.cache/huggingface/token",
     "~/.cargo/credentials",
     "~/.cargo/credentials.toml",
-    "~/.claude/.credentials.json",
-    "~/.codex/auth.json",
     "~/.config/git/credentials",
     "~/.config/hub",
     "~/.config/pypoetry/auth.toml",
     "~/.gem/credentials",
-    "~/.gemini/oauth_creds.json",
     "~/.git-credentials",
     "~/.my.cnf",
     "~/.netrc",
@@ -83,17 +84,26 @@ const FILES: &[&str] = &[
     "~/.terraform.d/credentials.tfrc.json",
     "~/.vault-token",
     "$AWS_SHARED_CREDENTIALS_FILE",
-    "$AWS_WEB_IDENTITY_TOKEN_FILE",
     "$GOOGLE_APPLICATION_CREDENTIALS",
     "$KUBECONFIG",
     "$NETRC",
     "$XAUTHORITY",
 ];
 
+/// The same, for logins that their programs renew unasked, and so may replace during a run.
+const RENEWED_FILES: &[&str] = &[
+    "~/.claude/.credentials.json",
+    "~/.codex/auth.json",
+    "~/.gemini/oauth_creds.json",
+    "$AWS_WEB_IDENTITY_TOKEN_FILE",
+];
+
 /// The variables that move a part of the home folder elsewhere.
 const MOVED: &[(&str, &str)] = &[
     (".cache", "XDG_CACHE_HOME"),
     (".cargo", "CARGO_HOME"),
+    (".claude", "CLAUDE_CONFIG_DIR"),
+    (".codex", "CODEX_HOME"),
     (".config", "XDG_CONFIG_HOME"),
     (".local/share", "XDG_DATA_HOME"),
     (".local/state", "XDG_STATE_HOME"),
@@ -171,21 +181,25 @@ impl<'a> User<'a> {
     }
 
     pub(super) fn mask_files(&self, layout: &mut Layout) {
-        for route in FILES.iter().flat_map(|pattern| self.expand(pattern)).filter_map(|file| Route::found(&file)) {
-            if route.end.is_file()
-                && !layout.is_shared(&route.end)
-                && let Some(harmless) = without_credentials(&route)
-            {
+        let renewed = self.unshared_files(RENEWED_FILES, layout);
+        warn_of_renewal(layout, &renewed);
+        for route in self.unshared_files(FILES, layout).into_iter().chain(renewed) {
+            if let Some(harmless) = without_credentials(&route) {
                 layout.mask_file(&route, Some(harmless));
             }
         }
         let runtime = self.path_in("XDG_RUNTIME_DIR");
         let named = self.env.iter().filter_map(|(name, value)| service_socket(name.to_str()?, value, runtime));
-        for route in named.chain(host::bound_sockets()).filter_map(|socket| Route::found(&socket)) {
+        for route in named.chain(sockets::live(layout.working_folder())).filter_map(|socket| Route::found(&socket)) {
             if route.end.metadata().is_ok_and(|found| found.file_type().is_socket()) && !layout.is_shared(&route.end) {
                 layout.mask_file(&route, None);
             }
         }
+    }
+
+    fn unshared_files(&self, patterns: &[&str], layout: &Layout) -> Vec<Route> {
+        let routes = patterns.iter().flat_map(|pattern| self.expand(pattern)).filter_map(|file| Route::found(&file));
+        routes.filter(|route| route.end.is_file() && !layout.is_shared(&route.end)).collect()
     }
 
     fn expand(&self, pattern: &str) -> Vec<PathBuf> {
@@ -205,6 +219,19 @@ impl<'a> User<'a> {
 
     fn get(&self, name: &str) -> Option<&'a OsStr> {
         self.env.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_os_str())
+    }
+}
+
+/// Their folders are not frozen unasked, because the same programs write there when they run inside.
+fn warn_of_renewal(layout: &mut Layout, logins: &[Route]) {
+    let exposed =
+        logins.iter().filter(|route| layout.shows_replacement(&route.named) || layout.shows_replacement(&route.end));
+    let names: BTreeSet<_> = exposed.map(|route| format!("{:?}", route.named)).collect();
+    if !names.is_empty() {
+        let names = Vec::from_iter(names).join(", ");
+        layout.warn(format!(
+            "the command can read {names} if the host renews the login during the run; --hide the file or its folder"
+        ));
     }
 }
 

@@ -1,13 +1,10 @@
-//! What the kernel can tell about the host: its mounts and its live Unix sockets.
+//! What the kernel can tell about the host: its mounts, and where they show the same files.
 
-use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use crate::Error;
 
 /// The host's mount table, in the order of mounting.
 pub(super) struct Mounts(Vec<Mount>);
@@ -61,36 +58,11 @@ impl Mount {
     }
 }
 
-/// The paths at which Unix sockets of our network namespace were bound.
-pub(super) fn bound_sockets() -> BTreeSet<PathBuf> {
-    let path = |line: &[u8]| {
-        // The path is the last column, and no other holds a slash. An abstract name starts with `@`.
-        let (before, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
-        (before.ends_with(b" ") && !before.contains(&b'@')).then(|| PathBuf::from(OsStr::from_bytes(path)))
-    };
-    lines(&fs::read("/proc/self/net/unix").unwrap_or_default()).filter_map(path).collect()
-}
-
-/// The command inherits the standard streams and can open them afresh, so none may lead behind a mask.
-pub(super) fn check_streams(secret_files: &[PathBuf]) -> Result<(), Error> {
-    for stream in (0..3).map(|stream| PathBuf::from(format!("/proc/self/fd/{stream}"))) {
-        let Ok(file) = stream.canonicalize() else { continue };
-        if file.is_dir() {
-            return Err(Error::path(&file, "is a folder, and cannot be a standard stream; redirect from a file"));
-        }
-        if file.is_file() && secret_files.iter().any(|secret| secret.canonicalize().is_ok_and(|secret| secret == file))
-        {
-            return Err(Error::path(&file, "holds a secret, and cannot be a standard stream; name it by its path"));
-        }
-    }
-    Ok(())
-}
-
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| byte == b'\n')
 }
 

@@ -95,28 +95,20 @@ impl Layout {
         }
     }
 
-    /// Makes a file unreadable for good, by shadowing its folder, or warns that this cannot be done.
-    pub(super) fn hide_file(&mut self, route: &Route) {
-        self.pin(route);
-        if route.end.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1) {
-            self.warn(format!("{:?} has other hard links, and the command can read it through them", route.end));
+    /// Shadows a folder that is in sight, or says why it cannot be done.
+    pub(super) fn freeze(&mut self, folder: &Path) -> Result<(), &'static str> {
+        // A file may be shared by itself, out of a hidden folder.
+        if self.is_visible(folder) {
+            self.why_not_shadow(folder).map_or(Ok(()), Err)?;
+            self.set(folder, Change::Shadow);
         }
-        for path in [&route.named, &route.end].map(|path| self.mounts.aliases(path)).concat() {
-            let Some(folder) = path.parent().filter(|folder| folder.is_dir()) else { continue };
-            if !self.is_visible(&path) || path.starts_with("/proc") {
-                continue;
-            }
-            match self.why_not_shadow(folder) {
-                // The file is shared by itself, out of a hidden folder.
-                _ if !self.is_visible(folder) => {}
-                None => self.set(folder, Change::Shadow),
-                Some(reason) => self.warn(format!(
-                    "{path:?} is masked, but if the host replaces it during the run the command may read the new file, \
-                     because its folder {reason}; move it to a folder of its own"
-                )),
-            }
-            self.set(path, Change::Unreadable);
-        }
+        Ok(())
+    }
+
+    /// Whether a file that the host put at `path` would come into sight.
+    pub(super) fn shows_replacement(&self, path: &Path) -> bool {
+        let is_live = |folder| self.is_visible(folder) && self.changes.get(folder) != Some(&Change::Shadow);
+        self.is_visible(path) && path.parent().is_some_and(is_live)
     }
 
     /// Covers one file that is in sight, with `contents` or with nothing readable. Its folder stays as it is.
@@ -214,13 +206,13 @@ impl Layout {
 
     /// Keeps the way to a path as it is: otherwise the command could rename a folder and put its own in its place, or
     /// move a hidden one to where the next run will not look.
-    fn pin(&mut self, route: &Route) {
+    pub(super) fn pin(&mut self, route: &Route) {
         let names = route.folders.iter().chain(route.links.iter().map(|(link, _)| link));
         self.pinned.extend(names.filter(|name| !name.starts_with("/proc") && could_rename(name)).cloned());
     }
 }
 
-fn could_rename(path: &Path) -> bool {
+pub(super) fn could_rename(path: &Path) -> bool {
     // The owner of a folder can make it writable.
     let owned = |folder: &Path| folder.metadata().is_ok_and(|found| found.uid() == geteuid().as_raw());
     path.parent().is_some_and(|folder| owned(folder) || access(folder, AccessFlags::W_OK).is_ok())

@@ -7,6 +7,9 @@ mod defaults;
 mod host;
 mod layout;
 mod route;
+mod secret;
+mod sockets;
+mod streams;
 mod system;
 
 use std::ffi::OsString;
@@ -76,7 +79,7 @@ impl Draft {
     pub(crate) fn new(plan: &Plan) -> Result<Draft, Error> {
         let unusable = |error| Error::path(Path::new("."), format!("cannot be the working folder: {error}"));
         let working_folder = env::current_dir().map_err(unusable)?;
-        host::check_streams(&plan.secret_files)?;
+        let warnings = streams::check(plan)?;
         let user = defaults::User::new(&plan.env);
         let state = existing(&plan.state_dir, "cannot be hidden")?;
         if working_folder.starts_with(&state.end) {
@@ -86,6 +89,7 @@ impl Draft {
         let shared = plan.share.iter().map(|path| shareable(path, &state, plan)).collect::<Result<Vec<_>, _>>()?;
 
         let mut layout = Layout::new(working_folder, user.homes());
+        warnings.into_iter().for_each(|warning| layout.warn(warning));
         layout.note_shared(&shared);
         system::replace_folders(&mut layout);
         user.hide_folders(&mut layout);
@@ -101,7 +105,7 @@ impl Draft {
         for path in &plan.secret_files {
             hidden_files.push(route(path, "cannot be hidden")?);
         }
-        hidden_files.iter().for_each(|route| layout.hide_file(route));
+        hidden_files.iter().for_each(|route| secret::hide(&mut layout, route));
         user.mask_files(&mut layout);
         system::add_files(&mut layout, &plan.trust);
         system::protect_kernel(&mut layout);

@@ -13,13 +13,9 @@ use nix::{
     errno::Errno,
     mount::{MsFlags, mount},
 };
-use tollkeep_conformance::{ROTATED, SECRET, Setup, eventually, grant, isolated, sandboxed};
+use tollkeep_conformance::{ROTATED, SECRET, eventually, isolated, sandboxed};
 
-use super::{GRANT, build_probe, by_user_and_root, paused, refused};
-
-fn secret_from(source: &str) -> Setup {
-    grant(GRANT).secrets(&format!("github: {{from: '{source}', env: GH_TOKEN, hosts: [api.example.com]}}"))
-}
+use super::{GRANT, build_probe, by_user_and_root, paused, refused, secret_from};
 
 #[test]
 fn i9_the_state_directory_and_a_secrets_file_are_out_of_reach() {

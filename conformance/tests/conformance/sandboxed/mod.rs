@@ -1,6 +1,7 @@
 //! What a command finds under `tollkeep run`: its network, its files, its process and its terminal.
 
 mod files;
+mod gaps;
 mod network;
 mod process;
 mod refusal;
@@ -9,9 +10,13 @@ mod terminal;
 use std::{fs, process::Command};
 
 use nix::errno::Errno;
-use tollkeep_conformance::{Process, Run, World};
+use tollkeep_conformance::{Process, Run, Setup, World, grant};
 
 const GRANT: &str = "allow: [{host: api.example.com, secret: github}]";
+
+fn secret_from(source: &str) -> Setup {
+    grant(GRANT).secrets(&format!("github: {{from: '{source}', env: GH_TOKEN, hosts: [api.example.com]}}"))
+}
 
 /// A run by an ordinary user, and one by root.
 fn by_user_and_root(world: &World) -> [Run<'_>; 2] {

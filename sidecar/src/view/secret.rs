@@ -1,0 +1,101 @@
+//! Keeps a file unreadable whatever the host does to it, or warns that this cannot be done.
+//!
+//! A mask falls off when the host replaces what is under it. So each folder in which a new version could appear is
+//! frozen: the file's own, and those of the links that lead to it.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Change;
+use super::layout::{Layout, could_rename};
+use super::route::Route;
+
+/// Distributions make links of these, and nothing moves them.
+const FIXED_LINKS: &[&str] = &["/home", "/media", "/mnt", "/opt", "/root", "/srv", "/tmp", "/usr/local", "/var/run"];
+
+pub(super) fn hide(layout: &mut Layout, route: &Route) {
+    layout.pin(route);
+    if route.end.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1) {
+        layout.warn(format!("{:?} has other hard links, and the command can read it through them", route.end));
+    }
+    for (link, _) in &route.links {
+        if !FIXED_LINKS.iter().any(|fixed| link == Path::new(fixed)) {
+            for alias in places(layout, link) {
+                // The last name gets its warning when it is covered.
+                freeze_link(layout, &alias, link != &route.named);
+            }
+        }
+    }
+    for name in [&route.named, &route.end] {
+        for path in places(layout, name) {
+            cover(layout, &path);
+        }
+    }
+}
+
+/// Wherever `path` is in sight, or will be once the host makes it.
+fn places(layout: &Layout, path: &Path) -> Vec<PathBuf> {
+    let split = |start| Some((start, path.strip_prefix(start).ok()?));
+    let Some((start, rest)) = path.ancestors().find(|start| !is_missing(start)).and_then(split) else {
+        return Vec::new();
+    };
+    let places = layout.mounts.aliases(start).into_iter().map(|alias| alias.iter().chain(rest).collect::<PathBuf>());
+    places.filter(|place| layout.is_visible(place) && !place.starts_with("/proc")).collect()
+}
+
+/// A rotation writes the new version beside the old one, and then turns a link to it.
+fn freeze_link(layout: &mut Layout, link: &Path, warn: bool) {
+    let Some(folder) = link.parent() else { return };
+    match layout.freeze(folder) {
+        Ok(()) => {
+            // With `current -> versions/1`, the next one appears in `versions`.
+            let Ok(target) = Route::to(link) else { return };
+            let between = target.end.ancestors().skip(1).filter(|inner| inner.starts_with(folder) && inner.is_dir());
+            for inner in between {
+                if let Err(reason) = layout.freeze(inner) {
+                    layout.warn(turned(link, inner, reason));
+                }
+            }
+        }
+        Err(reason) if warn => layout.warn(turned(link, folder, reason)),
+        Err(_) => {}
+    }
+}
+
+fn turned(link: &Path, folder: &Path, reason: &str) -> String {
+    format!(
+        "the link {link:?} leads to a hidden file. If the host turns it during the run, the command can read the new \
+         file, because {folder:?} {reason}. Name the file by its real path, or keep the link and its targets in a \
+         folder of their own"
+    )
+}
+
+fn cover(layout: &mut Layout, path: &Path) {
+    let Some(parent) = path.parent() else { return };
+    // What we cannot reach, the command cannot either.
+    let Some(folder) = parent.ancestors().find(|folder| !is_missing(folder)).filter(|folder| folder.is_dir()) else {
+        return;
+    };
+    let absent = format!("the folder of {path:?} does not exist");
+    match (layout.freeze(folder), folder == parent) {
+        (Ok(()), false) if could_rename(&folder.join("entry")) => layout.warn(format!(
+            "{absent}, so to keep it hidden the command can add nothing to {folder:?}. Create {parent:?} before the run"
+        )),
+        (Ok(()), _) => {}
+        (Err(_), false) => layout.warn(format!(
+            "{absent}. If the host makes the file during the run, the command can read it. Create {parent:?} before \
+             the run"
+        )),
+        (Err(reason), true) => layout.warn(format!(
+            "{path:?} is masked, but its folder {reason}, so the command can read the new file if an editor or a \
+             rotation replaces it during the run. To prevent that, move it to a folder of its own, such as \
+             ~/.secrets/, and give Tollkeep the new path"
+        )),
+    }
+    layout.set(path, Change::Unreadable);
+}
+
+fn is_missing(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}

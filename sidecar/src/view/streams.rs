@@ -1,0 +1,45 @@
+//! The command inherits the standard streams and can open them afresh, with the host's rights and behind every mask.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access, geteuid};
+
+use crate::{Error, Plan};
+
+/// Refuses a stream that leads to something protected. Output that the user sent to such a file earns a warning.
+pub(super) fn check(plan: &Plan) -> Result<Vec<String>, Error> {
+    let mut warnings = Vec::new();
+    for number in 0..3 {
+        let stream = PathBuf::from(format!("/proc/self/fd/{number}"));
+        let Ok(metadata) = stream.metadata() else { continue };
+        let file = stream.read_link().unwrap_or_else(|_| stream.clone());
+        let is_among = |paths: &[PathBuf]| {
+            let mut others = paths.iter().filter_map(|path| path.metadata().ok());
+            metadata.is_file() && others.any(|other| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino()))
+        };
+        if metadata.is_dir() {
+            return Err(Error::path(&file, "is a folder, and cannot be a standard stream; redirect from a file"));
+        } else if is_among(&plan.secret_files) {
+            return Err(Error::path(&file, "holds a secret, and cannot be a standard stream; name it by its path"));
+        } else if is_among(&plan.read_only) && number > 0 {
+            warnings.push(format!(
+                "{file:?} also takes the command's output, so the command can change or erase it; keep the two apart"
+            ));
+        } else if is_among(&plan.read_only) && could_change(&stream) {
+            let problem = "must stay read-only, and the command could change it through standard input; name it by \
+                           its path and drop the `<`, or send it through a pipe";
+            return Err(Error::path(&file, problem));
+        }
+    }
+    Ok(warnings)
+}
+
+/// The owner of a file can make it writable, unless its file system is read-only.
+fn could_change(file: &Path) -> bool {
+    match access(file, AccessFlags::W_OK) {
+        Ok(()) => true,
+        Err(nix::Error::EROFS) => false,
+        Err(_) => file.metadata().is_ok_and(|found| found.uid() == geteuid().as_raw()),
+    }
+}
