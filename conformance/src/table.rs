@@ -222,7 +222,9 @@ impl Table<'_> {
             match (case.check(&reply, seen.next(), &sandbox.env), case.expect) {
                 (Err(fault), _) => return self.fail(case, place, fault),
                 (Ok(()), Expect::Denied(code)) if case.request.method != "HEAD" => {
-                    self.denials.push((reply.json()["request_id"].as_str().expect("a request id").into(), code));
+                    let body = reply.json();
+                    let facts = body.pointer("/errors/0/extensions").unwrap_or(&body);
+                    self.denials.push((facts["request_id"].as_str().expect("a request id").into(), code));
                 }
                 (Ok(()), _) => {}
             }

@@ -29,6 +29,8 @@ pub enum Denial {
     HeadersTooLarge,
     #[error("The request is too large to judge: its {what}.")]
     TooLarge { what: &'static str, setting: Option<&'static str> },
+    #[error("This sandbox has had ids looked up 60 times within a minute.")]
+    TooManyLookups,
     #[error("An upgrade to {protocol} is not granted.")]
     Upgrade { protocol: String },
     #[error("The secret {secret} may not be used here: {misuse}.")]
@@ -73,6 +75,7 @@ impl Denial {
             Self::HostMismatch { .. } => "host_mismatch",
             Self::Ambiguous(_) => "ambiguous_request",
             Self::HeadersTooLarge | Self::TooLarge { .. } => "request_too_large",
+            Self::TooManyLookups => "limit_reached",
             Self::Upgrade { .. } => "upgrade_not_granted",
             Self::SecretNotGranted { .. } => "secret_not_granted",
             Self::ForeignCredential { .. } => "foreign_credential",
@@ -99,6 +102,7 @@ impl Denial {
             Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
             Self::UpstreamTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
@@ -145,6 +149,7 @@ impl Denial {
             Self::HeadersTooLarge => "Send fewer or smaller headers, or raise limits.header_bytes.".into(),
             Self::TooLarge { setting: Some(setting), .. } => format!("Send less, or raise {setting}."),
             Self::TooLarge { .. } => "Send less in one request.".into(),
+            Self::TooManyLookups => "Wait a minute. One request can have up to 100 ids looked up at once.".into(),
             Self::Upgrade { protocol } if protocol == "websocket" => {
                 "Use plain HTTP, or set `websocket: allow` on the rule.".into()
             }

@@ -22,6 +22,7 @@ mod dns;
 mod fidelity;
 mod framing;
 mod git;
+mod graphql;
 mod harness;
 mod identity;
 mod limits;

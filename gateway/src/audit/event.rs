@@ -60,6 +60,8 @@ pub(crate) struct Event {
     pub(crate) pinned: Option<IpAddr>,
     pub(crate) rule: Option<RuleName>,
     pub(crate) actions: Vec<Action>,
+    /// For a request of the gateway's own: the id of the one whose decision needed it.
+    pub(crate) lookup_for: Option<String>,
     pub(crate) secrets: Vec<Arc<Brokered>>,
     pub(crate) denial: Option<Denial>,
     /// The `--allow` that would have let this through.

@@ -131,6 +131,7 @@ impl<'a> Line<'a> {
                 generation: subject.generation,
                 secrets: event.secrets.iter().map(|secret| secret.config.name.as_str()).collect(),
                 actions: &event.actions,
+                lookup_for: event.lookup_for.as_deref(),
                 masked: event.masked.then_some(true),
                 method: None,
             },
@@ -316,6 +317,8 @@ struct Unmapped<'a> {
     secrets: Vec<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     actions: &'a [Action],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lookup_for: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     masked: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]

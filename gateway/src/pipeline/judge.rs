@@ -8,7 +8,7 @@ use super::{Exchange, inspect::Inspected};
 impl Exchange<'_> {
     pub(super) async fn judge(&mut self, request: &Request<'_>, body: &mut Inspected) -> Result<Permit, Denial> {
         let (policy, sandbox) = (self.policy, &self.link.sandbox);
-        let facts = Facts::default();
+        let mut facts = Facts::default();
         loop {
             let Decision { verdict, actions, voice, suggestion, .. } =
                 policy.grant.decide(request, body.so_far(), &facts, policy.age());
@@ -34,8 +34,8 @@ impl Exchange<'_> {
                     }
                     Box::pin(body.read(extent, request.headers(), &sandbox.budget, &policy.settings.limits)).await?;
                 }
-                Verdict::NeedsFacts(..) => {
-                    return Err(crate::upstream::failed(request.endpoint(), "it cannot be asked"));
+                Verdict::NeedsFacts(questions, permit) => {
+                    Box::pin(self.find_out(request, questions, &permit, &mut facts)).await?;
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! audit record.
 
 mod describe;
+mod facts;
 mod inspect;
 mod judge;
 mod link;
@@ -15,7 +16,8 @@ use http::{Response, Version, header, request::Parts};
 use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Voice};
 
 pub(crate) use self::{
-    describe::INTERNAL_HOST, inspect::Budget, link::Link, redirects::Redirects, refusal::refuse_unparsed, reply::Reply,
+    describe::INTERNAL_HOST, facts::Memory, inspect::Budget, link::Link, redirects::Redirects,
+    refusal::refuse_unparsed, reply::Reply,
 };
 use self::{inspect::Inspected, refusal::refuse};
 use crate::{

@@ -8,7 +8,7 @@ macro_rules! files {
 }
 
 /// Each file of `presets/`, by name.
-const FILES: &[(&str, &str)] = files!["apt", "cargo", "npm", "pip",];
+const FILES: &[(&str, &str)] = files!["apt", "cargo", "github-pull-request", "github-read", "npm", "pip",];
 
 impl Preset {
     /// The names of the built-in presets.

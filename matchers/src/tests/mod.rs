@@ -3,6 +3,8 @@
 mod bodies;
 mod documents;
 mod git;
+mod github;
+mod graphql;
 mod hosts;
 mod jsonrpc;
 mod paths;

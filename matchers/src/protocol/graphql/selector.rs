@@ -127,10 +127,7 @@ fn persisted(node: &Node) -> Result<BTreeMap<Hash, Box<str>>, Problem> {
         // A YAML block ends with a line feed that the client's query may lack.
         let mut readings = [text, text.trim_end()].into_iter().map(|text| (Hash::from(Sha256::digest(text)), text));
         let Some((hash, text)) = readings.find(|(hash, _)| Some(*hash) == claimed) else {
-            let help = format!(
-                "copy the text exactly as the client has it; this one's is {}",
-                spell_hash(&Sha256::digest(text))
-            );
+            let help = "copy the text exactly as the client has it, blanks and line feeds included";
             return Err(key.problem("this is not the SHA-256 of the query beside it").help(help));
         };
         Document::parse(text, &mut Allowance::new(0)).map_err(|denial| match denial {

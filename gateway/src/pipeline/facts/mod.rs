@@ -1,0 +1,146 @@
+//! Finds out what a decision asks about the world, from the upstream that the request is for.
+//!
+//! A lookup is a request like any other from the permit on, and has its own record. The sandbox never sees its reply.
+
+mod github;
+mod memory;
+
+use std::{future::poll_fn, pin::Pin, time::Duration};
+
+use http::{Method, StatusCode, header, request::Parts};
+use http_body::Body;
+use tokio::time::Instant;
+use tollkeep_matchers::{Arrival, Denial, Endpoint, Facts, Permit, Question, Request, Voice};
+
+use self::memory::Key;
+pub(crate) use self::memory::Memory;
+use super::Exchange;
+use crate::{
+    broker::Survey,
+    transport::{Inbound, Sending},
+    upstream::{self, Download, Upload},
+};
+
+/// For waiting in line and asking, together. GitHub itself gives up on a query after as long.
+const DEADLINE: Duration = Duration::from_secs(10);
+/// Five times what a hundred missing nodes take, with an error for each.
+const MAX_REPLY_BYTES: usize = 256 * 1024;
+
+impl Exchange<'_> {
+    /// Puts an answer to each of `questions` into `facts`.
+    pub(super) async fn find_out(
+        &mut self,
+        request: &Request<'_>,
+        questions: Vec<Question>,
+        permit: &Permit,
+        facts: &mut Facts,
+    ) -> Result<(), Denial> {
+        // A request that misuses a credential must cause no traffic at all.
+        let survey = Survey::of(request, &self.policy.bindings, &self.policy.settings.network);
+        survey.authorise(request, permit).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
+
+        let memory = &self.link.sandbox.facts;
+        let mut open: Vec<_> = questions.into_iter().map(|question| (Key::new(request, &question), question)).collect();
+        memory.recall(&mut open, facts, Instant::now());
+        if open.is_empty() {
+            return Ok(());
+        }
+        upstream::within(DEADLINE, permit.endpoint(), async {
+            // Whoever had the turn before may have asked the same.
+            let mut turn = memory.turn.lock().await;
+            memory.recall(&mut open, facts, Instant::now());
+            if open.is_empty() {
+                return Ok(());
+            }
+            turn.count(Instant::now())?;
+            let answers = self.look_up(request, &open, permit).await?;
+            for ((key, question), answer) in open.into_iter().zip(answers) {
+                memory.keep(key, answer.clone(), Instant::now());
+                facts.insert(question, answer);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns exactly one answer for each question.
+    async fn look_up(
+        &self,
+        request: &Request<'_>,
+        questions: &[(Key, Question)],
+        permit: &Permit,
+    ) -> Result<Vec<Option<String>>, Denial> {
+        let to = permit.endpoint();
+        let body = github::query(questions.iter().map(|(_, question)| question));
+        let head = head(request, body.len()).map_err(|_| upstream::failed(to, "it cannot be asked about ids"))?;
+        let mut record = self.link.record(self.policy, Some(&head));
+        record.set_destination(to);
+        (record.rule, record.lookup_for) = (Some(permit.rule().clone()), Some(self.record.id()));
+        record.cut_short = Some("The lookup ran out of time, or its request was given up.");
+
+        let (link, policy) = (self.link, self.policy);
+        let mut lookup = Exchange { link, policy, record: &mut record, on_interim: &|_| {}, voice: Voice::default() };
+        let reply = lookup.ask(request, permit, head, body).await;
+        let answers = reply.and_then(|reply| {
+            github::answers(&reply, questions.len())
+                .ok_or_else(|| upstream::failed(to, "it did not say which repository an id belongs to"))
+        });
+        match &answers {
+            Ok(_) => record.cut_short = None,
+            Err(denial) => record.deny(denial.clone()),
+        }
+        answers
+    }
+
+    async fn ask(
+        &mut self,
+        cause: &Request<'_>,
+        permit: &Permit,
+        mut head: Parts,
+        body: Vec<u8>,
+    ) -> Result<Vec<u8>, Denial> {
+        let (scheme, to) = (cause.scheme(), permit.endpoint());
+        let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
+        let survey = Survey::of(&request, &self.policy.bindings, &self.policy.settings.network);
+        let plan = survey.authorise(&request, permit)?;
+        let progress = self.record.progress().clone();
+        let mut upload = Upload::new(Inbound::Empty, progress.clone(), false);
+        upload.put_back(body.into());
+        progress.set_sending(Sending::WaitsForUpstream);
+
+        let (reply, _) = self.forward(permit, &plan, scheme, head, upload).await?;
+        self.record.set_status(reply.status());
+        if reply.status() != StatusCode::OK {
+            return Err(upstream::failed(to, format_args!("it answered a lookup of ids with {}", reply.status())));
+        }
+        read(reply.into_body(), to).await.inspect(|reply| progress.add_received(reply.len()))
+    }
+}
+
+/// Of the client's own it has only the path, the host and the credential, so the client cannot shape the answer.
+fn head(request: &Request<'_>, length: usize) -> http::Result<Parts> {
+    let mut head = http::Request::builder()
+        .method(Method::POST)
+        .uri(request.path())
+        .header(header::USER_AGENT, concat!("tollkeep/", env!("CARGO_PKG_VERSION")))
+        .header(header::ACCEPT, "application/json")
+        .header(header::ACCEPT_ENCODING, "identity")
+        .header(header::CONTENT_TYPE, "application/json")
+        .header(header::CONTENT_LENGTH, length);
+    for name in [header::HOST, header::AUTHORIZATION] {
+        head = request.headers().get_all(&name).iter().fold(head, |head, value| head.header(&name, value));
+    }
+    Ok(head.body(())?.into_parts().0)
+}
+
+async fn read(mut body: Download, from: &Endpoint) -> Result<Vec<u8>, Denial> {
+    let mut bytes = Vec::new();
+    while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
+        let frame = frame.map_err(|_| upstream::failed(from, "its answer to a lookup of ids was cut short"))?;
+        bytes.extend(frame.data_ref().map_or(&[][..], |data| data));
+        if bytes.len() > MAX_REPLY_BYTES {
+            return Err(upstream::failed(from, "its answer to a lookup of ids is over 256 KiB"));
+        }
+    }
+    Ok(bytes)
+}
