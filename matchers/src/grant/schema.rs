@@ -93,6 +93,7 @@ fn condition() -> Value {
         ("path", "A path pattern. Dot segments are refused.", choices(text())),
         ("github_repo", "In GraphQL arguments: the id of a node in this repository.", choices(text())),
         ("optional", "The key is missing, or fits this.", json!({"$ref": "#/$defs/condition"})),
+        ("if_found", "Judges only the values that a JSON path finds.", json!({"$ref": "#/$defs/condition"})),
         ("absent", "The key is missing.", json!({"anyOf": [{"const": true}, word(&["true"])]})),
     ];
     choices(json!({"anyOf": [text(), {"allOf": [{"type": "object", "minProperties": 1}, fields(&[], forms)]}]}))

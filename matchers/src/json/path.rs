@@ -1,7 +1,9 @@
-//! The part of JSONPath that rules use: names, indices, wildcards and `..name`.
+//! The part of JSONPath that rules use: names, indices, wildcards, `..name` and `[?@.name == 'text']`.
 
 use jsonpath_rust::parser::{
-    model::{Segment, Selector},
+    model::{
+        Comparable, Comparison, Filter, FilterAtom, Literal, Segment, Selector, SingularQuery, SingularQuerySegment,
+    },
     parse_json_path,
 };
 
@@ -19,6 +21,11 @@ enum Step {
     /// A negative one counts from the end.
     Index(i64),
     Each,
+    /// Each member whose `key` is this text.
+    Where {
+        key: String,
+        text: String,
+    },
     /// The name, at any depth.
     Anywhere(String),
 }
@@ -38,14 +45,15 @@ impl JsonPath {
             remedy: "write one like $.a.b, $.list[0], $.list[*].c or $['odd-name']",
         };
         let unsupported = Flaw {
-            cause: "a path in a rule has no filters, slices or unions",
-            remedy: "use names, indices, [*] and ..name",
+            cause: "a path in a rule has no slices or unions, and no filters but one kind",
+            remedy: "use names, indices, [*], ..name and [?@.name == 'text']",
         };
         let query = Some(text).filter(|text| text.len() <= MAX_TEXT).and_then(|text| parse_json_path(text).ok());
         let step = |segment| match segment {
             Segment::Selector(Selector::Name(name)) => Ok(Step::Name(name)),
             Segment::Selector(Selector::Index(index)) => Ok(Step::Index(index)),
             Segment::Selector(Selector::Wildcard) => Ok(Step::Each),
+            Segment::Selector(Selector::Filter(filter)) => equality(filter).ok_or(unsupported),
             Segment::Descendant(inner) => match *inner {
                 Segment::Selector(Selector::Name(name)) => Ok(Step::Anywhere(name)),
                 _ => Err(unsupported),
@@ -79,6 +87,17 @@ impl JsonPath {
     }
 }
 
+fn equality(filter: Filter) -> Option<Step> {
+    let Filter::Atom(FilterAtom::Comparison(comparison)) = filter else { return None };
+    let Comparison::Eq(Comparable::SingularQuery(query), Comparable::Literal(Literal::String(text))) = *comparison
+    else {
+        return None;
+    };
+    let SingularQuery::Current(segments) = query else { return None };
+    let [SingularQuerySegment::Name(key)] = &*segments else { return None };
+    Some(Step::Where { key: key.clone(), text })
+}
+
 fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>)) -> Result<(), Denial> {
     let Some((step, rest)) = steps.split_first() else {
         visit(Found::Value(value));
@@ -97,6 +116,10 @@ fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>
             at.and_then(|at| items.get(at)).map_or(Ok(()), enter)?;
         }
         (Step::Each, Json::Array(_) | Json::Object(_)) => children(value).try_for_each(enter)?,
+        (Step::Where { key, text }, _) => children(value).try_for_each(|child| match child.get(key)? {
+            Some(Json::String(found)) if found == text => enter(child),
+            _ => Ok(()),
+        })?,
         (Step::Anywhere(name), _) => descend(value, name, &mut enter)?,
         _ => {
             visit(Found::Blocked);

@@ -130,6 +130,7 @@ impl PathCondition {
         let (mut all, mut any) = (true, false);
         self.path.select(document, &mut |found| {
             let fits = match found {
+                Found::Value(Json::Null) | Found::Blocked if self.condition.skips_gaps => self.condition.when_absent,
                 Found::Value(value) => self.condition.fits_json(value, trial),
                 Found::Missing => self.condition.when_absent,
                 Found::Blocked => is_deny,

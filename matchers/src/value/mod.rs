@@ -27,6 +27,8 @@ use crate::{
 pub(crate) struct Condition {
     /// Whether a missing key fits.
     when_absent: bool,
+    /// Whether a JSON null, and a path that runs into a value of another shape, count as a missing key.
+    skips_gaps: bool,
     /// A value fits if it passes any of these.
     tests: Vec<Test>,
 }
@@ -121,7 +123,8 @@ impl PartialEq for Test {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let choices = self.tests.iter().map(Test::to_string).chain(self.when_absent.then(|| "absent".into()));
-        f.write_str(&choices.collect::<Vec<_>>().join(" or "))
+        f.write_str(&choices.collect::<Vec<_>>().join(" or "))?;
+        f.write_str(if self.skips_gaps { " (if found)" } else { "" })
     }
 }
 

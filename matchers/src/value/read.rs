@@ -10,7 +10,7 @@ use crate::{
     path::PathPattern,
 };
 
-const FORMS: [&str; 8] = ["equals", "regex", "min", "max", "path", "optional", "absent", "github_repo"];
+const FORMS: [&str; 9] = ["equals", "regex", "min", "max", "path", "optional", "if_found", "absent", "github_repo"];
 
 /// One compiled expression. This fits a few hundred repeats of an ASCII class.
 const MAX_REGEX_BYTES: usize = 2 << 20;
@@ -64,7 +64,7 @@ impl Condition {
         let bounds = fields.get("min").into_iter().chain(fields.get("max")).count();
         if node.entries()?.len() != bounds.max(1) {
             return Err(node.problem("a condition takes one form").help(
-                "use one of equals, regex, path, optional and absent, or min and max; a list means any of several",
+                "use one of equals, regex, path, optional, if_found and absent, or min and max; a list means any of several",
             ));
         }
         if bounds > 0 {
@@ -76,6 +76,11 @@ impl Condition {
         }
         if let Some(inner) = fields.get("optional") {
             self.when_absent = true;
+            self.add(inner, effect, budget)?;
+        }
+        if let Some(inner) = fields.get("if_found") {
+            self.skips_gaps = true;
+            self.when_absent |= effect == Effect::Allow;
             self.add(inner, effect, budget)?;
         }
         if let Some(flag) = fields.get("absent") {
