@@ -50,6 +50,8 @@ fn the_examples_do_what_they_say() {
         ("model-api", "PUT", "registry.example.com/@scope%2fname", 1),
         ("git-agent-branches", "GET", "github.com/acme/app.git/info/refs?service=git-receive-pack", 0),
         ("git-agent-branches", "GET", "github.com/acme/other.git/info/refs?service=git-upload-pack", 1),
+        ("presets", "GET", "gitlab.com/api/v4/projects/acme%2Fapp/issues", 0),
+        ("presets", "GET", "gitlab.com/api/v4/projects/acme%2Fapp/variables", 1),
         ("database", "CONNECT", "db.corp.example:5432", 0),
         ("database", "CONNECT", "db.corp.example:22", 1),
     ] {
@@ -69,6 +71,31 @@ fn the_manuals_yaml_is_valid() {
                 tollkeep(&folder(&[("block.yaml", block), ("ci.yaml", "allow: []")]), &["check", "block.yaml"]);
             assert_eq!((status, &*errors), (0, ""), "{block}");
         }
+    }
+}
+
+#[test]
+fn the_manual_on_presets_is_valid_and_lists_them_all() {
+    let text = fs::read_to_string(format!("{ROOT}/docs/presets.md")).unwrap();
+    let blocks: Vec<&str> = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    let folder = folder(&[("grant.yaml", blocks[0]), ("wiki.yaml", blocks[blocks.len() - 1])]);
+    assert_eq!(tollkeep(&folder, &["check", "grant.yaml"]), (0, "grant.yaml: valid grant\n".into(), String::new()));
+
+    let (status, listing, _) = tollkeep(&folder, &["presets"]);
+    let names: Vec<_> = listing.split("\n\n").map(|entry| entry.split_once(':').unwrap().0).collect();
+    assert!(status == 0 && names.contains(&"pip"), "{listing}");
+    for name in names {
+        assert!(text.contains(&format!("`{name}`")), "{name}");
+    }
+    for (arguments, wanted) in [
+        (&["pip"][..], "--with 'index="),
+        (&["pip", "--with", "index"], "expected KEY=VALUE"),
+        (&["./wiki.yaml", "--with", "space=*"], "not a valid name"),
+        (&["./missing.yaml"], "cannot read"),
+        (&["grant.yaml"], "not a preset"),
+    ] {
+        let (status, output, errors) = tollkeep(&folder, &[&["presets", "show"], arguments].concat());
+        assert!(status == 2 && output.is_empty() && errors.contains(wanted), "{arguments:?}\n{errors}");
     }
 }
 

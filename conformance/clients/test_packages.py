@@ -128,7 +128,9 @@ def test_npm_installs_a_burst_without_one_retry(tollkeep, upstream, npm_registry
     assert upstream.credentials() == [TOKEN] * 2 * len(names)
 
 
-def test_cargo_fetches_from_a_sparse_registry(tollkeep, upstream):
+@pytest.fixture
+def cargo_project(tollkeep, upstream):
+    """A project with one dependency, whose bytes this is, and its registry."""
     crate = tarball(
         {
             "greeting-1.0.0/Cargo.toml": '[package]\nname = "greeting"\nversion = "1.0.0"\n',
@@ -143,22 +145,27 @@ def test_cargo_fetches_from_a_sparse_registry(tollkeep, upstream):
         "cksum": hashlib.sha256(crate).hexdigest(),
     }
     replies = {
-        "/config.json": json_reply({"dl": f"https://{HOST}/files", "auth-required": True}),
+        "/config.json": json_reply({"dl": f"https://{HOST}/files", "api": f"https://{HOST}", "auth-required": True}),
         "/gr/ee/greeting": json_reply(entry),
         "/files/greeting/1.0.0/download": Reply(crate),
     }
-    upstream.serve(HOST, private(lambda request: replies[request.path]))
+    upstream.serve(HOST, private(lambda request: replies.get(request.path, Reply(status=404))))
     tollkeep.write("src/lib.rs", "")
     tollkeep.write(
-        "Cargo.toml", '[package]\nname = "app"\n[dependencies]\ngreeting = { version = "1", registry = "acme" }\n'
+        "Cargo.toml",
+        '[package]\nname = "app"\nversion = "1.0.0"\n[dependencies]\ngreeting = { version = "1", registry = "acme" }\n',
     )
     tollkeep.write(
         ".cargo/config.toml",
         f'[registries.acme]\nindex = "sparse+https://{HOST}/"\ncredential-provider = "cargo:token"\n',
     )
+    return crate
+
+
+def test_cargo_fetches_from_a_sparse_registry(tollkeep, upstream, cargo_project):
     tollkeep.run(BROKERED, "CARGO_REGISTRIES_ACME_TOKEN=$API_TOKEN cargo fetch")
     [fetched] = tollkeep.home.glob(".cargo/registry/cache/*/greeting-1.0.0.crate")
-    assert fetched.read_bytes() == crate
+    assert fetched.read_bytes() == cargo_project
     assert upstream.credentials()[-1] == TOKEN
 
 

@@ -27,6 +27,7 @@ mod harness;
 mod identity;
 mod limits;
 mod parsing;
+mod presets;
 mod redaction;
 mod sandboxed;
 mod secrets;

@@ -261,7 +261,8 @@ fn the_schemas_have_the_loaders_keys() {
     let secret = "/properties/secrets/additionalProperties";
     for (schema, pointer, text) in [
         (&grant, "", "zzz: 1"),
-        (&grant, "/$defs/allow", "allow: [{zzz: 1}]"),
+        (&grant, "/$defs/allow/anyOf/0", "allow: [{zzz: 1}]"),
+        (&grant, "/$defs/allow/anyOf/1", "allow: [{preset: pip, zzz: 1}]"),
         (&grant, "/$defs/condition/anyOf/0/anyOf/1/allOf/1", "deny: [{query: {a: {zzz: 1}}}]"),
         (&config, "", "zzz: 1"),
         (&config, secret, "secrets: {a: {zzz: 1}}"),

@@ -1,7 +1,7 @@
 //! Which protocols a path belongs to. A plain rule does not open a path that a protocol's allow rule has claimed.
 
 use super::{
-    index::RuleSet,
+    index::{Overlaps, RuleSet},
     rule::{Effect, Head, Rule},
 };
 use crate::{
@@ -16,6 +16,10 @@ pub(super) struct Claims(RuleSet);
 impl Claims {
     pub(super) fn of(allow: &[Rule]) -> Self {
         Self(RuleSet::new(allow.iter().flat_map(claims_of).collect()))
+    }
+
+    pub(super) fn overlaps(&self) -> Overlaps<'_> {
+        self.0.overlaps()
     }
 
     /// One rule for each protocol that claims the request. Only the narrowest claims count, so that one protocol can

@@ -16,6 +16,7 @@ pub(super) enum Type {
     Host,
     Integer,
     Name,
+    Path,
     Pattern,
     Project,
     Ref,
@@ -40,12 +41,13 @@ pub(super) struct Url {
 }
 
 impl Type {
-    pub(super) const ALL: [(&str, Self); 10] = [
+    pub(super) const ALL: [(&str, Self); 11] = [
         ("boolean", Self::Boolean),
         ("branch", Self::Branch),
         ("host", Self::Host),
         ("integer", Self::Integer),
         ("name", Self::Name),
+        ("path", Self::Path),
         ("pattern", Self::Pattern),
         ("project", Self::Project),
         ("ref", Self::Ref),
@@ -64,6 +66,7 @@ impl Type {
             Self::Host => "api.example.com",
             Self::Integer => "100",
             Self::Name => "app",
+            Self::Path => "acme/*",
             Self::Pattern => "small-*",
             Self::Project | Self::Repository => "acme/app",
             Self::Ref => "refs/heads/agent/**",
@@ -86,7 +89,7 @@ impl Type {
     }
 
     pub(super) fn has_wildcards(self) -> bool {
-        matches!(self, Self::Branch | Self::Pattern | Self::Ref)
+        matches!(self, Self::Branch | Self::Path | Self::Pattern | Self::Ref)
     }
 
     pub(super) fn read(self, node: &Node) -> Result<Argument, Problem> {
@@ -103,8 +106,9 @@ impl Type {
             Self::Name => is_name(given).then(|| given.into()),
             Self::Repository => (is_project(given) && given.split('/').count() == 2).then(|| given.into()),
             Self::Project => is_project(given).then(|| given.into()),
-            Self::Branch => (is_ref(given) && !given.starts_with("refs/")).then(|| given.into()),
-            Self::Ref => (is_ref(given) && given.starts_with("refs/")).then(|| given.into()),
+            Self::Branch => (is_path(given) && !given.starts_with("refs/")).then(|| given.into()),
+            Self::Ref => (is_path(given) && given.starts_with("refs/")).then(|| given.into()),
+            Self::Path => is_path(given).then(|| given.into()),
             Self::Pattern => is_made_of(given, "._-:@/+*").then(|| given.into()),
         };
         match text.filter(|_| given.len() <= MAX_BYTES) {
@@ -120,6 +124,7 @@ impl Type {
             Self::Host => "one name or address, with no wildcard, scheme or port",
             Self::Integer => "digits alone",
             Self::Name => "one word of A-Z a-z 0-9 . _ -, with no wildcard",
+            Self::Path => "segments with / between them, where * stays in a segment and ** is a whole one",
             Self::Pattern => "A-Z a-z 0-9 . _ - : @ / + and the wildcard *",
             Self::Project => "its full path, with no wildcard, host or .git",
             Self::Ref => "the full name, where * stays in a segment and ** is a whole one",
@@ -173,7 +178,7 @@ fn is_project(text: &str) -> bool {
         && !text.to_ascii_lowercase().ends_with(".git")
 }
 
-fn is_ref(text: &str) -> bool {
+fn is_path(text: &str) -> bool {
     let is_segment = |segment: &str| {
         !segment.is_empty()
             && !segment.starts_with('.')

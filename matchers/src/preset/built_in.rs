@@ -8,7 +8,19 @@ macro_rules! files {
 }
 
 /// Each file of `presets/`, by name.
-const FILES: &[(&str, &str)] = files!["apt", "cargo", "github-pull-request", "github-read", "npm", "pip",];
+const FILES: &[(&str, &str)] = files! {
+    "anthropic",
+    "apt",
+    "cargo",
+    "container",
+    "github-pull-request",
+    "github-read",
+    "gitlab-merge-request",
+    "gitlab-read",
+    "npm",
+    "openai",
+    "pip",
+};
 
 impl Preset {
     /// The names of the built-in presets.

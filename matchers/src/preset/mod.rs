@@ -126,7 +126,8 @@ impl<'a> Uses<'a> {
             let problem = fields.get("id").unwrap_or(name).problem(format!("duplicate id `{prefix}`"));
             return Err(problem.help("give each use of a preset an id of its own"));
         }
-        let arguments = parameter::bind(preset, name, fields.get("with"))?;
+        let arguments =
+            parameter::bind(preset, name, fields.get("with"), |name, example| format!("with: {{{name}: {example}}}"))?;
         Expansion::of(preset, &prefix, arguments, name, fields.get("secret"), &mut self.room)
     }
 }

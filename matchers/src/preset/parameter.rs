@@ -60,8 +60,13 @@ impl Parameter {
     }
 }
 
-/// `place` is where the preset is named.
-pub(super) fn bind(preset: &Preset, place: &Node, with: Option<&Node>) -> Result<Arguments, Problem> {
+/// `place` is where the preset is named, and `spell` shows how a parameter is given its argument there.
+pub(super) fn bind(
+    preset: &Preset,
+    place: &Node,
+    with: Option<&Node>,
+    spell: fn(&str, &str) -> String,
+) -> Result<Arguments, Problem> {
     let names: Vec<&str> = preset.parameters.iter().map(|parameter| parameter.name.as_str()).collect();
     if let Some(with) = with.filter(|with| names.is_empty() && !with.entries().is_ok_and(<[_]>::is_empty)) {
         return Err(with.problem(format!("the preset {} has no parameters", preset.name)).help("remove `with`"));
@@ -71,11 +76,8 @@ pub(super) fn bind(preset: &Preset, place: &Node, with: Option<&Node>) -> Result
         (Some(node), _) => parameter.values(node),
         (None, Some(default)) => Ok(default.iter().map(|it| Argument { place: place.clone(), ..it.clone() }).collect()),
         (None, None) => {
-            let (name, example) = (&parameter.name, parameter.kind.example());
-            let form = match place.file_name().starts_with("--") {
-                true => format!("--with '{name}={example}'"),
-                false => format!("with: {{{name}: {example}}}"),
-            };
+            let name = &parameter.name;
+            let form = spell(name, parameter.kind.example());
             let help = format!("add it, as in `{form}`. {}", parameter.description);
             Err(place.problem(format!("the preset {} needs `{name}`", preset.name)).help(help.trim_end()))
         }

@@ -26,8 +26,9 @@ impl Preset {
             }
         }
         let with = site.with_entries(given.into_iter().map(|(key, values)| (key, site.with_items(values))).collect());
-        let (site, secret) = (Node::flag("--with", ""), secret.map(|name| Node::flag("--secret", name)));
-        let arguments = parameter::bind(self, &site, Some(&with))?;
+        let (site, secret) = (Node::flag("NAME", &self.name), secret.map(|name| Node::flag("--secret", name)));
+        let arguments =
+            parameter::bind(self, &site, Some(&with), |name, example| format!("--with '{name}={example}'"))?;
         let rules = Expansion::of(self, &self.name, arguments, &site, secret.as_ref(), &mut { MAX_VALUES })?;
         Draft::check_rules(&rules)?;
 

@@ -8,17 +8,24 @@ mod graphql;
 mod hosts;
 mod jsonrpc;
 mod paths;
+mod preset_engine;
+mod presets;
 mod properties;
 mod requests;
 mod rules;
 mod text;
 mod values;
+mod warnings;
 
 use std::time::Duration;
 
 use http::request::Parts;
 
 use crate::{Arrival, Body, Decision, Denial, Facts, Grant, Permit, Request, Scheme, Verdict};
+use crate::{
+    Draft, Preset,
+    document::{Node, Report},
+};
 
 const ALLOWED: &str = "allowed";
 const NO_RULE: &str = "no_rule";
@@ -34,6 +41,15 @@ fn grant(text: &str) -> Grant {
 fn refusal(text: impl AsRef<[u8]>) -> String {
     let text = text.as_ref();
     Grant::parse("grant.yaml", text).expect_err(&String::from_utf8_lossy(text)).to_string()
+}
+
+/// The warnings of a valid grant.
+#[track_caller]
+fn warnings(text: &str) -> Vec<String> {
+    let (root, mut report) = (Node::parse("grant.yaml", text.as_bytes()).unwrap(), Report::default());
+    let draft = Draft::read(root.fields("a grant", &Draft::KEYS).unwrap(), &mut Preset::no_files, &mut report);
+    assert!(draft.finish(&mut report).is_some(), "{text}\n{report}");
+    report.warnings()
 }
 
 /// `request` is `METHOD URL`, then a line for each header. A bare path is on `https://api.test`.

@@ -2,6 +2,8 @@
 //!
 //! Warnings are given only where they are certain, so some dead rules go unnoticed.
 
+mod claims;
+
 use super::{
     Grant,
     draft::Places,
@@ -42,11 +44,14 @@ pub(super) fn check_tunnels(grant: &Grant, places: &Places, report: &mut Report)
 }
 
 pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
-    let allowing = grant.allow.overlaps();
+    let (allowing, claimed) = (grant.allow.overlaps(), grant.claims.overlaps());
     let mut problems: Vec<Problem> = Vec::new();
     for rule in grant.allow.rules().iter().chain(grant.deny.rules()) {
         let found = match rule.effect {
-            Effect::Allow => denied(grant, rule).or_else(|| redundant(grant, rule)).or_else(|| odd_port(rule)),
+            Effect::Allow => denied(grant, rule)
+                .or_else(|| claims::check(&claimed, places, rule))
+                .or_else(|| redundant(grant, rule).filter(|_| !claims::has_rival(&claimed, rule)))
+                .or_else(|| odd_port(rule)),
             Effect::Deny => idle(&allowing, rule),
         };
         if let Some((message, help)) = found.or_else(|| template(rule)) {
