@@ -61,8 +61,23 @@ fn the_examples_do_what_they_say() {
 }
 
 #[test]
+fn the_streams_example_only_reads() {
+    let rpc = |method| format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "{method}"}}"#);
+    let grpc = "content-type: application/grpc";
+    for (arguments, status) in [
+        (["node.example.com/", "--body", &rpc("eth_getBalance")], 0),
+        (["node.example.com/", "--body", &rpc("eth_sendTransaction")], 1),
+        (["rpc.example.com/acme.v1.Orders/ListOpen", "-H", grpc], 0),
+        (["rpc.example.com/acme.v1.Orders/Cancel", "-H", grpc], 1),
+    ] {
+        let command = [&["explain", "--grant", "examples/streams.yaml", "POST"][..], &arguments].concat();
+        assert_eq!(tollkeep(&ROOT, &command).0, status, "{arguments:?}");
+    }
+}
+
+#[test]
 fn the_manuals_yaml_is_valid() {
-    for page in ["grants", "configuration"] {
+    for page in ["grants", "configuration", "grpc", "websocket"] {
         let text = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
         let blocks: Vec<&str> = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
         assert!(!blocks.is_empty());

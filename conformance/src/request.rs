@@ -82,7 +82,8 @@ impl Request {
         self
     }
 
-    pub(crate) fn origin(&self) -> String {
+    /// Where it connects to, as [`crate::Sandbox::open`] takes it.
+    pub fn origin(&self) -> String {
         format!("{}://{}", if self.tls == Some(false) { "http" } else { "https" }, self.authority)
     }
 
@@ -111,7 +112,9 @@ impl Request {
     }
 
     pub(crate) fn to_http2(&self) -> http::Request<()> {
-        let head = http::Request::builder().method(&*self.method).uri(format!("https://{}{}", self.host, self.target));
+        let scheme = if self.tls == Some(false) { "http" } else { "https" };
+        let head =
+            http::Request::builder().method(&*self.method).uri(format!("{scheme}://{}{}", self.host, self.target));
         let mut head = head.body(()).unwrap_or_else(|error| panic!("HTTP/2 cannot carry {self:?}: {error}"));
         *head.headers_mut() = self.headers.to_map();
         head

@@ -155,12 +155,13 @@ impl Upstream {
     }
 
     fn serve(&self, socket: TcpStream, connection: usize) {
-        let mut first = [0];
-        let tls = socket.peek(&mut first).is_ok() && first == [TLS_HANDSHAKE];
+        let mut first = [0; 4];
+        let tls = socket.peek(&mut first).is_ok() && first[0] == TLS_HANDSHAKE;
+        let in_clear = if first == *b"PRI " { Version::Http2 } else { Version::Http1 };
         let dialled = socket.local_addr().unwrap().ip();
         let wire = Wire::new(socket, None);
         let http2 = self.0.http2_everywhere.load(Ordering::SeqCst);
-        match if tls { self.0.authority.accept(&wire, dialled, http2) } else { Ok(Version::Http1) } {
+        match if tls { self.0.authority.accept(&wire, dialled, http2) } else { Ok(in_clear) } {
             Ok(Version::Http1) => self.serve_http1(&wire, connection),
             Ok(Version::Http2) => self.serve_http2(&wire, connection),
             Err(_) => {}
@@ -254,6 +255,14 @@ impl Exchange {
             self.write(body);
             self.finish(&[]);
         }
+    }
+
+    /// Sends a status and headers that end an HTTP/2 stream, as a gRPC reply that is only trailers does.
+    pub fn head_alone(&mut self, status: u16, headers: &[&str]) {
+        let Responder::Http2(responder) = &mut self.responder else { panic!("only HTTP/2 can end a reply so") };
+        let mut head = http::Response::builder().status(status).body(()).unwrap();
+        *head.headers_mut() = Fields::parse(headers).to_map();
+        responder.send_response(head, true).unwrap();
     }
 
     /// Sends a status, interim or final, and headers. On HTTP/1.1 a body with no `content-length` is chunked.

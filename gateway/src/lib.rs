@@ -23,6 +23,7 @@ mod tls;
 mod transport;
 mod tunnel;
 mod upstream;
+mod websocket;
 
 pub use audit::{Denied, Remedy, Summary};
 pub use error::Error;

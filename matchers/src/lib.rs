@@ -39,6 +39,7 @@ pub use grant::{
     Verdict, suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
+pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
 pub use protocol::{Body, Extent, Voice};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};

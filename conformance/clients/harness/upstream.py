@@ -67,6 +67,7 @@ class Upstream:
         self.requests: list[Request] = []
         self._network = network
         self._handlers: dict[str, Handler] = {}
+        self._answers: dict[str, Callable[[str], str]] = {}
         self.certificate: Callable[[str], trustme.LeafCert] = functools.cache(network.ca.issue_cert)
         for address, protocols in [(ADDRESS, ["h2", "http/1.1"]), (HTTP1_ADDRESS, ["http/1.1"])]:
             server = self._listen(_Config(address, protocols, self.certificate))
@@ -77,18 +78,29 @@ class Upstream:
         self._network.names[host] = ADDRESS if http2 else HTTP1_ADDRESS
         self._handlers[host] = handler
 
+    def serve_websocket(self, host: str, answer: Callable[[str], str]) -> None:
+        """Makes `host` resolve, and answers each text message of its WebSockets."""
+        self._network.names[host] = ADDRESS
+        self._answers[host] = answer
+
     def credentials(self) -> list[str]:
         """The credential of each request so far, in order."""
         return [request.credential for request in self.requests]
 
     def reset(self) -> None:
-        for record in (self.requests, self._handlers, self._network.names, self._network.lookups):
+        for record in (self.requests, self._handlers, self._answers, self._network.names, self._network.lookups):
             record.clear()
 
     async def _listen(self, config: hypercorn.config.Config) -> None:
         await hypercorn.asyncio.serve(self._application, config, shutdown_trigger=asyncio.Event().wait, mode="asgi")
 
     async def _application(self, scope: Any, receive: Any, send: Any) -> None:  # noqa: ANN401
+        if scope["type"] == "websocket":
+            answer = self._answers[dict(scope["headers"])[b"host"].decode()]
+            await receive()
+            await send({"type": "websocket.accept", "subprotocol": next(iter(scope["subprotocols"]), None)})
+            while (event := await receive())["type"] == "websocket.receive":
+                await send({"type": "websocket.send", "text": answer(event["text"])})
         if scope["type"] != "http":
             return
         chunks = []

@@ -197,7 +197,7 @@ fn http2_gets_200(sandbox: &Sandbox, fields: &[(&str, &str)]) -> bool {
 }
 
 #[test]
-fn r10_every_upgrade_is_refused() {
+fn r10_an_ungranted_upgrade_is_refused() {
     let upgrade = |protocol: &str| {
         let case = case("GET api.example.com/", Denied("upgrade_not_granted")).http1_only();
         case.header("connection: upgrade").header(&format!("upgrade: {protocol}"))

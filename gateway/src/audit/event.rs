@@ -85,7 +85,7 @@ pub(crate) enum Activity {
     Dns(Lookup),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Exchange {
     /// `None` if the request could not be parsed.
     pub(crate) method: Option<Method>,
@@ -94,6 +94,8 @@ pub(crate) struct Exchange {
     pub(crate) path: String,
     pub(crate) query_keys: String,
     pub(crate) status: Option<StatusCode>,
+    /// For a WebSocket message, the id of the handshake's event.
+    pub(crate) websocket: Option<String>,
 }
 
 pub(crate) struct Lookup {
@@ -158,6 +160,12 @@ impl Record {
         if let Activity::Http(exchange) = &mut self.activity {
             exchange.status = Some(status);
         }
+    }
+
+    /// What the records of a WebSocket's messages repeat from this one, the handshake's.
+    pub(crate) fn exchange_for_messages(&self) -> Exchange {
+        let handshake = if let Activity::Http(exchange) = &self.activity { Some(exchange.clone()) } else { None };
+        Exchange { status: None, websocket: Some(self.id()), ..handshake.unwrap_or_default() }
     }
 
     /// For a connection whose story its requests tell.

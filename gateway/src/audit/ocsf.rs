@@ -134,6 +134,7 @@ impl<'a> Line<'a> {
                 lookup_for: event.lookup_for.as_deref(),
                 masked: event.masked.then_some(true),
                 method: None,
+                websocket: None,
             },
             ..Self::default()
         };
@@ -169,6 +170,7 @@ impl<'a> Line<'a> {
         self.set_type(HTTP, known.map_or(if method.is_some() { OTHER } else { 0 }, |(id, _)| id));
         // OCSF's `http_method` is a closed list.
         self.unmapped.method = method.filter(|_| known.is_none()).map(text);
+        self.unmapped.websocket = exchange.websocket.as_deref();
         let url = Url {
             scheme: exchange.scheme.map(|scheme| scheme.as_str()),
             hostname,
@@ -323,6 +325,8 @@ struct Unmapped<'a> {
     masked: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     method: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    websocket: Option<&'a str>,
 }
 
 fn text(untrusted: &str) -> Cow<'_, str> {

@@ -64,13 +64,17 @@ impl Bindings {
     }
 
     pub(super) fn found_in(&self, text: &[u8]) -> Option<&Binding> {
-        self.iter().find(|binding| binding.finder.find(text).is_some())
+        self.iter().find(|binding| binding.is_in(text))
     }
 }
 
 impl Binding {
     pub(super) fn name(&self) -> &str {
         &self.secret.config.name
+    }
+
+    pub(super) fn is_in(&self, text: &[u8]) -> bool {
+        self.finder.find(text).is_some()
     }
 
     pub(super) fn placeholder(&self) -> &[u8] {

@@ -7,6 +7,7 @@ mod binding;
 mod foreign;
 mod git;
 mod header;
+mod message;
 mod placeholder;
 mod secret;
 mod survey;
@@ -26,6 +27,7 @@ use self::{
 pub(crate) use self::{
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
+    message::MessageSurvey,
     secret::Brokered,
     survey::Survey,
 };

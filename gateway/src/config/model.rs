@@ -11,7 +11,7 @@ use std::{
 
 use http::HeaderName;
 use ipnet::{IpNet, Ipv4Net};
-use tollkeep_matchers::{Grant, HostName, HostPattern};
+use tollkeep_matchers::{Grant, HostName, HostPattern, MessageSlot};
 use tollkeep_vault_adapters::Location;
 
 /// Everything that the operator decides. The default has no secrets and opens no private address.
@@ -53,6 +53,8 @@ pub(crate) enum Slot {
         before: String,
         after: String,
     },
+    /// A whole string in a WebSocket message.
+    WebSocket(MessageSlot),
 }
 
 /// A header that the gateway adds for clients that send none: `before`, the secret, then `after`.

@@ -44,7 +44,7 @@ fn secrets() -> Value {
         (
             "slots",
             "Where the placeholder is swapped. By default authorization and x-api-key.",
-            choices(pattern("^(header|query|path):")),
+            choices(pattern("^(header|query|path|websocket):")),
         ),
         ("inject", "A header to add for clients that send none.", fields(&["header", "value"], inject)),
         ("placeholder", "A fixed placeholder, for images that are built in advance.", text()),

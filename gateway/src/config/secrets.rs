@@ -4,6 +4,7 @@ use std::path::Path;
 
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use tollkeep_matchers::{
+    MessageSlot,
     document::{Node, Problem, looks_like_a_token},
     is_connection_header,
 };
@@ -129,7 +130,8 @@ pub(super) fn is_variable(name: &str) -> bool {
 }
 
 fn slot(node: &Node) -> Result<Slot, Problem> {
-    let help = "write header:NAME, query:NAME or \"path:/bot{secret}/\", with no space after the colon";
+    let help =
+        "write header:NAME, query:NAME, \"path:/bot{secret}/\" or websocket:$.PATH, with no space after the colon";
     let problem = |message: &str| node.problem(message).help(help);
     match node.text().map_err(|problem| problem.help(help))?.split_once(':') {
         Some(("header", name)) => name
@@ -145,6 +147,9 @@ fn slot(node: &Node) -> Result<Slot, Problem> {
                 .filter(|_| is_path)
                 .ok_or_else(|| problem("a path slot is the literal start of a path, with {secret} in it once"))?;
             Ok(Slot::Path { before, after })
+        }
+        Some(("websocket", path)) => {
+            MessageSlot::parse(path).map(Slot::WebSocket).map_err(|flaw| node.problem(flaw.cause).help(flaw.remedy))
         }
         _ => Err(problem("this is not a slot")),
     }

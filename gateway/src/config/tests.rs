@@ -134,6 +134,7 @@ fn mistakes_name_their_cause() {
         (secret("env: 1A"), "variable's name"),
         (secret("slots: [authorization]"), "header:NAME"),
         (secret("slots: ['header:host']"), "cannot carry a secret"),
+        (secret("slots: ['websocket:token']"), "not a JSON path"),
         (secret("slots: ['path:/bot']"), "{secret} in it once"),
         (secret("inject: {header: a, value: \"{secret}\\r\\nb: c\"}"), "one line"),
         (secret("placeholder: short"), "8 to 4096"),

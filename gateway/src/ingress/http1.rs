@@ -52,6 +52,8 @@ struct Session {
     role: Role,
     state: Arc<Mutex<State>>,
     connect: OnceLock<Endpoint>,
+    /// The reply that switched protocols. It carries on once hyper has sent its head and let go of the stream.
+    switched: Mutex<Option<Reply>>,
 }
 
 /// What a connection is waiting for. Each holds a count that grows when the wait starts afresh.
@@ -72,12 +74,17 @@ enum Ending {
 /// Returns the stream and its target if the client asked to CONNECT.
 pub(super) async fn serve(stream: Stream, link: Link, role: Role) -> Option<(Stream, Endpoint)> {
     let limits = link.sandbox.policy().settings.limits;
-    let session = Session { link, role, state: Arc::default(), connect: OnceLock::new() };
+    let session = Session { link, role, state: Arc::default(), connect: OnceLock::new(), switched: Mutex::default() };
     let (mut stream, ending) = session.converse(stream, limits).await;
     match ending {
         Ending::Clean => match session.connect.into_inner() {
             Some(to) => return Some((stream, to)),
-            None => drop(session.link),
+            None => {
+                if let Some(reply) = session.switched.into_inner() {
+                    Box::pin(reply.carry_on(&mut stream, &session.link)).await;
+                }
+                drop(session.link);
+            }
         },
         Ending::Unparsed(denial) => {
             let reply = pipeline::refuse_unparsed(denial, session.link.record(&session.link.sandbox.policy(), None));
@@ -151,11 +158,14 @@ impl Session {
                     encode_head(&interim, &mut self.state.lock().interim);
                 }
             };
-            let reply = if is_connected {
+            let mut reply = if is_connected {
                 Response::new(None)
             } else {
                 pipeline::handle(&self.link, request.map(Inbound::Http1), fault, &on_interim).await.map(Some)
             };
+            if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+                *self.switched.lock() = reply.body_mut().take();
+            }
             self.state.lock().phase = Phase::Replying;
             Ok(reply.map(|reply| Tracked { reply, state: self.state.clone() }))
         })
@@ -202,7 +212,7 @@ async fn linger(mut stream: Stream) {
     }
 }
 
-/// A reply that tells the wire when hyper is done with it. CONNECT's has no body.
+/// A reply that tells the wire when hyper is done with it. CONNECT's has no body, nor has a 101.
 struct Tracked {
     reply: Option<Reply>,
     state: Arc<Mutex<State>>,

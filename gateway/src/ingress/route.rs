@@ -24,6 +24,8 @@ const GREETING_WAIT: Duration = Duration::from_secs(2);
 /// Enough to tell protocols apart, and for most requests' heads.
 const FIRST_READ_BYTES: usize = 2048;
 const TLS_HANDSHAKE: u8 = 0x16;
+/// How a client opens HTTP/2 without TLS, as plaintext gRPC does.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
 /// The destination that a connection asked for.
 pub(crate) enum Target {
@@ -113,8 +115,10 @@ impl Newcomer {
             Ok([]) if matches!(self.target, Target::Unknown) => self.record.dismiss(),
             Ok([]) => {}
             Ok(start) if looks_like_http(start) => {
+                let is_http2 = start.starts_with(HTTP2_PREFACE);
                 let host = if let Target::Named(to) = &self.target { Some(to.host.clone()) } else { None };
-                return Routed::Http1(stream, self.into_link(Scheme::Http, host, None));
+                let link = self.into_link(Scheme::Http, host, None);
+                return if is_http2 { Routed::Http2(stream, link) } else { Routed::Http1(stream, link) };
             }
             Ok(_) => self.refuse(self.unknown_protocol("HTTP or TLS")),
             Err(_) => self.refuse(Denial::Stalled { stage: "the handshake" }),

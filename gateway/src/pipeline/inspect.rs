@@ -50,21 +50,28 @@ impl Share {
         if bytes > limits.body_bytes {
             return Err(TOO_LARGE);
         }
-        let more = bytes.saturating_sub(self.bytes);
-        let take = |used: usize| Some(used + more).filter(|&total| more == 0 || total <= limits.buffer_bytes);
+        let budget = self.budget.clone();
         loop {
-            let freed = self.budget.freed.notified();
-            if self.budget.used.fetch_update(Relaxed, Relaxed, take).is_ok() {
-                self.bytes += more;
+            let freed = budget.freed.notified();
+            if self.try_grow_to(bytes, limits) {
                 return Ok(());
             }
             if self.bytes > 0
                 || tokio::time::timeout(limits.headers, freed).await.is_err()
-                || more > limits.buffer_bytes
+                || bytes > limits.buffer_bytes
             {
                 return Err(NO_ROOM);
             }
         }
+    }
+
+    /// Makes room for `bytes` in all, if there is room now.
+    pub(crate) fn try_grow_to(&mut self, bytes: usize, limits: &Limits) -> bool {
+        let more = bytes.saturating_sub(self.bytes);
+        let take = |used: usize| Some(used + more).filter(|&total| more == 0 || total <= limits.buffer_bytes);
+        let has_room = bytes <= limits.body_bytes && self.budget.used.fetch_update(Relaxed, Relaxed, take).is_ok();
+        self.bytes += if has_room { more } else { 0 };
+        has_room
     }
 }
 

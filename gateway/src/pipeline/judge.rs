@@ -1,9 +1,10 @@
 //! Asks the grant, and gives it whatever it needs until it decides: the body, or a fact from outside.
 
 use http::{Response, StatusCode};
-use tollkeep_matchers::{Decision, Denial, Facts, Permit, Request, Verdict};
+use tollkeep_matchers::{Decision, Denial, Facts, Permit, Question, Request, Verdict, Voice};
 
-use super::{Exchange, inspect::Inspected};
+use super::{Exchange, Link, inspect::Inspected};
+use crate::{audit::Record, policy::Policy};
 
 impl Exchange<'_> {
     pub(super) async fn judge(&mut self, request: &Request<'_>, body: &mut Inspected) -> Result<Permit, Denial> {
@@ -40,4 +41,16 @@ impl Exchange<'_> {
             }
         }
     }
+}
+
+/// Finds out facts for the decision that `record` tells of, on something that follows `request` on its connection.
+pub(crate) async fn find_out(
+    (link, policy, record): (&Link, &Policy, &mut Record),
+    request: &Request<'_>,
+    questions: Vec<Question>,
+    permit: &Permit,
+    facts: &mut Facts,
+) -> Result<(), Denial> {
+    let mut exchange = Exchange { link, policy, record, on_interim: &|_| {}, voice: Voice::default() };
+    exchange.find_out(request, questions, permit, facts).await
 }

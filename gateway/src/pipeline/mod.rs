@@ -12,12 +12,18 @@ mod redirects;
 mod refusal;
 mod reply;
 
-use http::{Response, Version, header, request::Parts};
+use http::{Response, StatusCode, Version, header, request::Parts};
 use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Voice};
 
 pub(crate) use self::{
-    describe::INTERNAL_HOST, facts::Memory, inspect::Budget, link::Link, redirects::Redirects,
-    refusal::refuse_unparsed, reply::Reply,
+    describe::INTERNAL_HOST,
+    facts::Memory,
+    inspect::{Budget, Share},
+    judge::find_out,
+    link::Link,
+    redirects::Redirects,
+    refusal::refuse_unparsed,
+    reply::{Reply, prepare},
 };
 use self::{inspect::Inspected, refusal::refuse};
 use crate::{
@@ -26,7 +32,8 @@ use crate::{
     policy::Policy,
     redact::{Redacted, Screen, offer_readable_codings, redact, redact_head},
     transport::{Broken, Inbound, Progress, Sending},
-    upstream::{self, Download, OnInterim, Pinned, Unsent, Upload},
+    upstream::{self, Download, Manner, OnInterim, Pinned, Unsent, Upload},
+    websocket::{Handshake, WebSocket},
 };
 
 /// A pooled connection may have been closed, and so may the next one. A request that was never sent tries this many.
@@ -52,6 +59,7 @@ pub(crate) async fn handle(
     let voice = exchange.voice;
     match outcome {
         Ok(Answer::Relayed(reply)) => Reply::relayed(reply, record),
+        Ok(Answer::Switched(reply)) => Reply::switched(reply, record),
         Ok(Answer::Local(reply)) => Reply::local(reply, record),
         Err(denial) => refuse(denial, &voice, record),
     }
@@ -60,6 +68,7 @@ pub(crate) async fn handle(
 #[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and is taken apart at once")]
 enum Answer {
     Relayed(Response<Redacted>),
+    Switched(Response<Box<WebSocket>>),
     Local(Response<Vec<u8>>),
 }
 
@@ -101,14 +110,20 @@ impl Exchange<'_> {
             }
         };
 
-        let scheme = request.scheme();
+        let (scheme, handshake) = (request.scheme(), Handshake::of(&request));
+        if handshake.is_some() {
+            Handshake::offer(&mut head.headers);
+        }
         let body = body.into_upload(&mut head.headers);
         let forwarding = self.forward(&permit, &plan, scheme, head, body);
         let (mut reply, screen) = unless_stalled(&progress, stall, permit.endpoint(), forwarding).await?;
 
+        if let Some(handshake) = handshake.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
+            return Box::pin(handshake.accept(reply, &plan, screen)).await.map(Answer::Switched);
+        }
         reply::prepare(reply.status(), reply.headers_mut())?;
         plan.withhold_session(reply.headers_mut());
-        let reply = redact(reply, screen)?;
+        let reply = redact(reply, screen, &link.sandbox.budget, &policy.settings.limits)?;
         link.sandbox.redirects.note(&permit.endpoint().host, &reply);
         Ok(Answer::Relayed(reply))
     }
@@ -138,9 +153,10 @@ impl Exchange<'_> {
     ) -> Result<(Response<Download>, Screen), Denial> {
         let (Policy { settings, pool, .. }, to) = (self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
+        let manner = Manner::of(&head, scheme);
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
-                pool.connect(&Pinned::resolve(permit, settings).await?, scheme, settings).await
+                pool.connect(&Pinned::resolve(permit, settings).await?, (scheme, manner), settings).await
             })
         };
         let mut connection = connect().await?;

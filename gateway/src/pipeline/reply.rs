@@ -11,11 +11,13 @@ use http::{HeaderMap, HeaderName, Method, Response, StatusCode, Version, header}
 use http_body::{Body, Frame};
 use tollkeep_matchers::Denial;
 
+use super::Link;
 use crate::{
     audit::{Activity, Record},
     broker,
     redact::Redacted,
-    transport::{Broken, Progress},
+    transport::{Broken, Progress, Stream},
+    websocket::WebSocket,
 };
 
 /// What concerns only the upstream's connection, what would lead a client around us, and what only we may say.
@@ -31,7 +33,7 @@ static NOT_RELAYED: [HeaderName; 8] = [
 ];
 
 /// Checks the head of an upstream's response, and removes what is not relayed.
-pub(super) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(), Denial> {
+pub(crate) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(), Denial> {
     let withheld = |cause: &str| Err(Denial::ReplyWithheld { cause: cause.into() });
     if status == StatusCode::SWITCHING_PROTOCOLS {
         return withheld("it switches protocols unasked");
@@ -68,12 +70,18 @@ pub(crate) struct Reply {
 enum Source {
     Local(Bytes),
     Relayed(Box<Redacted>),
+    /// No body: the connection itself carries on.
+    Switched(Box<WebSocket>),
     Broken(Broken),
 }
 
 impl Reply {
     pub(super) fn relayed(reply: Response<Redacted>, record: Record) -> Response<Self> {
         Self::around(reply.map(|body| Source::Relayed(body.into())), record)
+    }
+
+    pub(super) fn switched(reply: Response<Box<WebSocket>>, record: Record) -> Response<Self> {
+        Self::around(reply.map(Source::Switched), record)
     }
 
     pub(super) fn local(mut reply: Response<Vec<u8>>, mut record: Record) -> Response<Self> {
@@ -98,6 +106,13 @@ impl Reply {
         &self.progress
     }
 
+    /// After a 101, serves the new protocol on the connection that has had the head.
+    pub(crate) async fn carry_on(mut self, client: &mut Stream, link: &Link) {
+        if let Source::Switched(websocket) = std::mem::replace(&mut self.source, Source::Broken(Broken::Receiver)) {
+            websocket.relay(client, link, &mut self.record).await;
+        }
+    }
+
     fn note_masking(&mut self) {
         if let Source::Relayed(body) = &self.source {
             self.record.masked = body.found_secret();
@@ -113,6 +128,7 @@ impl Body for Reply {
         let mut next = match &mut self.source {
             Source::Local(text) => Some(std::mem::take(text)).filter(|text| !text.is_empty()).map(Frame::data).map(Ok),
             Source::Relayed(body) => ready!(Pin::new(&mut **body).poll_frame(cx)),
+            Source::Switched(_) => None,
             Source::Broken(broken) => return Poll::Ready(Some(Err(*broken))),
         };
         match &mut next {
@@ -140,7 +156,7 @@ impl Body for Reply {
         match &self.source {
             Source::Local(text) => text.is_empty(),
             Source::Relayed(body) => body.is_end_stream(),
-            Source::Broken(_) => false,
+            Source::Switched(_) | Source::Broken(_) => false,
         }
     }
 }

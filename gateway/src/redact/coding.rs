@@ -3,7 +3,7 @@
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
 use bytes::{Buf, Bytes};
 use flate2::{Decompress, FlushDecompress, Status};
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use zstd::stream::raw::{self, DParameter, Operation};
 
 use crate::transport::Broken;
@@ -49,20 +49,25 @@ impl Coding {
     }
 }
 
-/// Takes the codings that we could not scan out of a request's `Accept-Encoding`.
+/// Takes the codings that we could not scan out of a request's offers.
 pub(crate) fn offer_readable_codings(request: &mut HeaderMap) {
+    offer_only(request, header::ACCEPT_ENCODING, ", ", |name| {
+        name.is_empty() || name == b"*" || name.eq_ignore_ascii_case(b"identity") || Coding::named(name).is_some()
+    });
+    super::grpc::offer_readable_encodings(request);
+}
+
+pub(super) fn offer_only(request: &mut HeaderMap, field: HeaderName, comma: &str, is_readable: impl Fn(&[u8]) -> bool) {
     let offers = || {
-        let lists = request.get_all(header::ACCEPT_ENCODING).iter();
+        let lists = request.get_all(&field).iter();
         lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
     };
-    let readable = |offer: &&[u8]| {
-        let name = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
-        name.is_empty() || name == b"*" || name.eq_ignore_ascii_case(b"identity") || Coding::named(name).is_some()
-    };
+    let readable =
+        |offer: &&[u8]| is_readable(offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii());
     if !offers().all(|offer| readable(&offer)) {
-        let kept = offers().filter(readable).collect::<Vec<_>>().join(&b", "[..]);
+        let kept = offers().filter(readable).collect::<Vec<_>>().join(comma.as_bytes());
         let kept = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty());
-        request.insert(header::ACCEPT_ENCODING, kept.unwrap_or(HeaderValue::from_static("identity")));
+        request.insert(field, kept.unwrap_or(HeaderValue::from_static("identity")));
     }
 }
 

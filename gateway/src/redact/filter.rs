@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{
     Screen,
     coding::{Coding, Decoder},
+    grpc::Messages,
     screen::Masker,
 };
 use crate::transport::Broken;
@@ -26,6 +27,7 @@ enum Mode {
     Decoded(Box<Decoder>),
     /// A checksum covers the coded bytes, so they go on unchanged or not at all.
     Unchanged(Box<Unchanged>),
+    Grpc(Box<Messages>),
 }
 
 struct Unchanged {
@@ -58,12 +60,17 @@ impl Filter {
         Self { masker: Masker::default(), mode, ended: false }
     }
 
+    pub(super) fn grpc(messages: Messages) -> Self {
+        Self { masker: Masker::default(), mode: Mode::Grpc(messages.into()), ended: false }
+    }
+
     /// Call after `NeedsInput`.
     pub(super) fn give(&mut self, screen: &Screen, chunk: Bytes, last: bool) {
         self.ended = last;
         match &mut self.mode {
             Mode::Plain(input) => *input = Some(chunk),
             Mode::Decoded(decoder) => decoder.give(chunk),
+            Mode::Grpc(messages) => messages.give(chunk),
             Mode::Unchanged(object) => {
                 object.coded.feed(screen, chunk.clone(), last);
                 object.waiting_bytes += chunk.len();
@@ -84,6 +91,7 @@ impl Filter {
                 }
                 None => None,
             },
+            Mode::Grpc(messages) => messages.next(screen, &mut self.masker, self.ended)?,
             Mode::Unchanged(object) => object.next(screen, &mut self.masker, self.ended)?,
         };
         Ok(released.map_or(if self.ended { Output::Done } else { Output::NeedsInput }, Output::Release))

@@ -3,6 +3,7 @@
 
 mod coding;
 mod filter;
+mod grpc;
 mod needle;
 mod scanner;
 mod screen;
@@ -11,6 +12,7 @@ mod tests;
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -23,13 +25,14 @@ use tollkeep_matchers::Denial;
 use self::{
     coding::Unreadable,
     filter::{Filter, Output},
+    grpc::Messages,
 };
 pub(crate) use self::{
     coding::{Coding, Decoder, offer_readable_codings},
     scanner::Scanner,
     screen::Screen,
 };
-use crate::{transport::Broken, upstream::Download};
+use crate::{config::Limits, pipeline::Budget, transport::Broken, upstream::Download};
 
 /// Headers by which a client checks a stored object's coded bytes. S3 uses its ETag for that.
 const CHECKSUM_PREFIXES: [&str; 9] = [
@@ -45,7 +48,12 @@ const CHECKSUM_PREFIXES: [&str; 9] = [
 ];
 
 /// Masks the head of `reply` now, and its body as it is read. With an empty `screen` everything passes byte for byte.
-pub(crate) fn redact(reply: Response<Download>, screen: Screen) -> Result<Response<Redacted>, Denial> {
+pub(crate) fn redact(
+    reply: Response<Download>,
+    screen: Screen,
+    budget: &Arc<Budget>,
+    limits: &Limits,
+) -> Result<Response<Redacted>, Denial> {
     let (mut head, source) = reply.into_parts();
     let mut filter = None;
     if !screen.is_empty() && !source.is_end_stream() {
@@ -59,7 +67,11 @@ pub(crate) fn redact(reply: Response<Download>, screen: Screen) -> Result<Respon
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.remove(header::CONTENT_LENGTH);
         }
-        filter = Some(Filter::new(coding, keep_coded));
+        filter = Some(match (Messages::of(&mut head, budget, limits), coding) {
+            (Ok(None), _) => Filter::new(coding, keep_coded),
+            (Ok(Some(messages)), None) => Filter::grpc(messages),
+            _ => return Err(withheld("its gRPC messages are in an unknown encoding")),
+        });
     }
     let masked = redact_head(&mut head, &screen);
     Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked }))

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
-use super::Scanner;
+use super::{Scanner, grpc};
 
 const MASK: &[u8] = b"REDACTED";
 
@@ -17,6 +17,15 @@ pub(crate) struct Screen(Vec<(Arc<Scanner>, Arc<ArcSwap<Scanner>>)>);
 impl Screen {
     pub(crate) fn watch(&mut self, secret: &Arc<ArcSwap<Scanner>>) {
         self.0.push((secret.load_full(), secret.clone()));
+    }
+
+    /// Also looks for whatever `other` does.
+    pub(crate) fn extend(&mut self, other: Self) {
+        for secret in other.0 {
+            if !self.0.iter().any(|known| Arc::ptr_eq(&known.0, &secret.0)) {
+                self.0.push(secret);
+            }
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -33,10 +42,20 @@ impl Screen {
         (!found.is_empty()).then(|| overwritten(text.to_vec(), &found))
     }
 
+    /// Says whether there was a secret.
+    pub(crate) fn mask_in_place(&self, text: &mut Vec<u8>) -> bool {
+        let found = self.find(text);
+        *text = overwritten(std::mem::take(text), &found);
+        !found.is_empty()
+    }
+
     /// Masks the values, and drops any field with a secret in its name. Says whether there was a secret.
     pub(super) fn mask_fields(&self, fields: &mut HeaderMap) -> bool {
         let mut masked = false;
-        for value in fields.values_mut() {
+        for (name, value) in fields.iter_mut() {
+            if let Some(clean) = name.as_str().ends_with("-bin").then(|| grpc::mask_binary(self, value)).flatten() {
+                (*value, masked) = (clean, true);
+            }
             if let Some(text) = self.mask(value.as_bytes()) {
                 *value = HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static("REDACTED"));
                 masked = true;

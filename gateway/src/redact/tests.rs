@@ -167,3 +167,21 @@ fn only_readable_codings_are_offered() {
         assert_eq!(request[header::ACCEPT_ENCODING], forwarded);
     }
 }
+
+#[test]
+fn grpc_messages_come_out_the_same_at_every_split() {
+    let framed = |flags: u8, message: &[u8]| [&[flags, 0, 0, 0, message.len() as u8], message].concat();
+    let (secret, mask) = (SECRET.as_bytes(), mask_of(SECRET.len()));
+    let reply = [framed(0, secret), framed(0, b""), framed(1, &gzip(secret, Compression::best())), framed(0, b"tok")];
+    let masked = [framed(0, mask.as_bytes()), framed(0, b""), framed(0, mask.as_bytes()), framed(0, b"tok")].concat();
+    let (reply, screen) = (reply.concat(), screen_for(SECRET));
+    for version in [http::Version::HTTP_11, http::Version::HTTP_2] {
+        for at in 0..=reply.len() {
+            let head = Response::builder().version(version).header("content-type", "application/grpc+proto");
+            let (mut head, ()) = head.header("grpc-encoding", "gzip").body(()).unwrap().into_parts();
+            let messages = Messages::of(&mut head, &Arc::default(), &Limits::default()).ok().flatten().unwrap();
+            let released = pass(Filter::grpc(messages), &screen, &[&reply[..at], &reply[at..]]);
+            assert_eq!(released, (masked.clone(), Ok(())), "{version:?}, split at {at}");
+        }
+    }
+}

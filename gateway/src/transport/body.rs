@@ -17,6 +17,7 @@ pub(crate) enum Broken {
     Receiver,
     BadCoding,
     MethodOverride,
+    TooLarge,
     SecretInStoredObject,
 }
 
@@ -27,6 +28,7 @@ impl Broken {
             Self::Receiver => "The receiver went away.",
             Self::MethodOverride => "A field of the form overrides the method.",
             Self::BadCoding => "The body's content coding was corrupt.",
+            Self::TooLarge => "A message that had to be read whole was over limits.body_bytes or limits.buffer_bytes.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
         }
     }

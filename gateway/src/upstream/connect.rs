@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
+use http::{Version, header::UPGRADE, request::Parts};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::{CertificateError, pki_types::ServerName};
@@ -23,6 +24,27 @@ const ASSUMED_STREAMS: usize = 100;
 /// The most that share a connection. Its window has room for all of theirs, so unread replies block no others.
 pub(super) const MAX_STREAMS: usize = 128;
 
+/// Which HTTP a connection is opened for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Manner {
+    /// What TLS settles on, or else HTTP/1.1.
+    Negotiated,
+    /// HTTP/2 without TLS. A client that speaks it knows that the server does.
+    PlainHttp2,
+    /// HTTP/1.1, for one request that may switch protocols.
+    Upgrade,
+}
+
+impl Manner {
+    pub(crate) fn of(request: &Parts, scheme: Scheme) -> Self {
+        match (scheme, request.version) {
+            _ if request.headers.contains_key(UPGRADE) => Self::Upgrade,
+            (Scheme::Http, Version::HTTP_2) => Self::PlainHttp2,
+            _ => Self::Negotiated,
+        }
+    }
+}
+
 pub(super) enum Sender {
     Http1(http1::SendRequest<Upload>),
     /// Each holder of the `Arc`, apart from the pool, is one stream.
@@ -31,30 +53,37 @@ pub(super) enum Sender {
 
 pub(super) async fn connect(
     pinned: &Pinned<'_>,
-    scheme: Scheme,
+    (scheme, manner): (Scheme, Manner),
     settings: &Settings,
 ) -> Result<(Sender, SocketAddr), Denial> {
     let to = pinned.permit().endpoint();
     let (tcp, address) = pinned.dial(settings).await?;
     let (stream, http2) = match scheme {
-        Scheme::Http => (Stream::new(tcp), false),
+        Scheme::Http => (Stream::new(tcp), manner == Manner::PlainHttp2),
         Scheme::Https => {
-            let tls = verify(tcp, to, settings).await?;
+            let tls = verify(tcp, to, manner, settings).await?;
             let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
             (Stream::new(tls), http2)
         }
     };
-    let sender = if http2 { start_http2(stream).await } else { start_http1(stream).await };
+    let sender = if http2 { start_http2(stream).await } else { start_http1(stream, manner).await };
     Ok((sender.ok_or_else(|| failed(to, "it closed the connection at once"))?, address))
 }
 
-async fn verify(tcp: TcpStream, to: &Endpoint, settings: &Settings) -> Result<TlsStream<TcpStream>, Denial> {
+async fn verify(
+    tcp: TcpStream,
+    to: &Endpoint,
+    manner: Manner,
+    settings: &Settings,
+) -> Result<TlsStream<TcpStream>, Denial> {
     let untrusted = |cause: &str| Denial::UpstreamUntrusted { target: to.to_string(), cause: cause.into() };
     let name = match &to.host {
         Host::Address(address) => ServerName::from(*address),
         Host::Name(name) => name.as_str().to_owned().try_into().map_err(|_| untrusted("TLS cannot carry its name"))?,
     };
-    TlsConnector::from(settings.tls.clone()).connect(name, tcp).await.map_err(|error: io::Error| {
+    let mut offer = settings.tls.alpn_protocols.clone();
+    offer.retain(|protocol| manner != Manner::Upgrade || protocol != b"h2");
+    TlsConnector::from(settings.tls.clone()).with_alpn(offer).connect(name, tcp).await.map_err(|error: io::Error| {
         // The wording is ours, since a certificate's contents are the upstream's to choose.
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(flaw)) => untrusted(match flaw {
@@ -71,11 +100,15 @@ async fn verify(tcp: TcpStream, to: &Endpoint, settings: &Settings) -> Result<Tl
     })
 }
 
-async fn start_http1(stream: Stream) -> Option<Sender> {
+async fn start_http1(stream: Stream, manner: Manner) -> Option<Sender> {
     let mut builder = http1::Builder::new();
     builder.max_headers(MAX_FIELDS).max_buf_size(MAX_HEAD_BYTES as usize);
     let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.ok()?;
-    tokio::spawn(connection);
+    if manner == Manner::Upgrade {
+        tokio::spawn(connection.with_upgrades());
+    } else {
+        tokio::spawn(connection);
+    }
     Some(Sender::Http1(sender))
 }
 

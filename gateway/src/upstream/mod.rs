@@ -9,6 +9,7 @@ mod pin;
 mod pool;
 mod resolve;
 mod send;
+mod switch;
 mod upload;
 mod vet;
 
@@ -18,11 +19,13 @@ use tollkeep_matchers::{Denial, Endpoint};
 
 pub(crate) use self::{
     address::is_public,
+    connect::Manner,
     download::Download,
     pin::Pinned,
     pool::{Pool, Verified},
     resolve::Resolver,
     send::{OnInterim, Unsent},
+    switch::{Channel, Switched},
     upload::Upload,
     vet::Node,
 };

@@ -14,7 +14,7 @@ use tollkeep_matchers::{Denial, Endpoint, Permit, Scheme};
 
 use super::{
     Pinned,
-    connect::{MAX_STREAMS, Sender, connect},
+    connect::{MAX_STREAMS, Manner, Sender, connect},
 };
 use crate::settings::Settings;
 
@@ -23,7 +23,9 @@ const IDLE_FOR: Duration = Duration::from_secs(30);
 const MAX_IDLE_PER_ORIGIN: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<HashMap<(Scheme, Endpoint), Arc<Origin>>>);
+pub(crate) struct Pool(Mutex<HashMap<(Speech, Endpoint), Arc<Origin>>>);
+
+type Speech = (Scheme, Manner);
 
 #[derive(Default)]
 pub(super) struct Origin {
@@ -44,6 +46,7 @@ struct Open {
 pub(crate) struct Verified<'p> {
     permit: &'p Permit,
     pub(super) scheme: Scheme,
+    pub(super) manner: Manner,
     pub(super) sender: Sender,
     pub(super) origin: Arc<Origin>,
     pub(super) address: SocketAddr,
@@ -64,26 +67,30 @@ impl Pool {
     pub(crate) async fn connect<'p>(
         self: &Arc<Self>,
         pinned: &Pinned<'p>,
-        scheme: Scheme,
+        (scheme, manner): Speech,
         settings: &Settings,
     ) -> Result<Verified<'p>, Denial> {
         let permit = pinned.permit();
-        let origin = self.origin(scheme, permit.endpoint());
+        let origin = match manner {
+            // Nothing else can find this one, so its connection is new and serves no other request.
+            Manner::Upgrade => Arc::default(),
+            Manner::Negotiated | Manner::PlainHttp2 => self.origin((scheme, manner), permit.endpoint()),
+        };
         let reused = origin.reuse(pinned).await;
         let is_reused = reused.is_some();
         let (sender, address) = match reused {
             Some(reused) => reused,
-            None => Box::pin(origin.open(pinned, scheme, settings)).await?,
+            None => Box::pin(origin.open(pinned, (scheme, manner), settings)).await?,
         };
-        Ok(Verified { permit, scheme, sender, origin, address, is_reused })
+        Ok(Verified { permit, scheme, manner, sender, origin, address, is_reused })
     }
 
-    fn origin(self: &Arc<Self>, scheme: Scheme, to: &Endpoint) -> Arc<Origin> {
+    fn origin(self: &Arc<Self>, speech: Speech, to: &Endpoint) -> Arc<Origin> {
         let mut origins = self.0.lock();
         if origins.is_empty() {
             tokio::spawn(sweep(Arc::downgrade(self)));
         }
-        origins.entry((scheme, to.clone())).or_default().clone()
+        origins.entry((speech, to.clone())).or_default().clone()
     }
 }
 
@@ -91,14 +98,15 @@ impl Origin {
     async fn open(
         &self,
         pinned: &Pinned<'_>,
-        scheme: Scheme,
+        speech: Speech,
         settings: &Settings,
     ) -> Result<(Sender, SocketAddr), Denial> {
-        let turn = Some(self.needs_many.lock().await).filter(|needs_many| !**needs_many && scheme == Scheme::Https);
+        let may_be_shared = matches!(speech, (Scheme::Https, _) | (_, Manner::PlainHttp2));
+        let turn = Some(self.needs_many.lock().await).filter(|needs_many| !**needs_many && may_be_shared);
         if let Some(reused) = self.reuse(pinned).await {
             return Ok(reused);
         }
-        let (sender, address) = connect(pinned, scheme, settings).await?;
+        let (sender, address) = connect(pinned, speech, settings).await?;
         match (&sender, turn) {
             (Sender::Http2(shared, streams), _) => self.keep(Sender::Http2(shared.clone(), streams.clone()), address),
             (Sender::Http1(_), Some(mut needs_many)) => *needs_many = true,

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tollkeep_matchers::Scheme;
 
-use super::{Download, Upload, Verified, connect::Sender, download::Lease, pool::Origin};
+use super::{Channel, Download, Manner, Upload, Verified, connect::Sender, download::Lease, pool::Origin};
 use crate::transport::{Inbound, Pipe};
 
 /// Interim responses that are relayed for one request. Later ones are dropped.
@@ -44,6 +44,7 @@ impl Verified<'_> {
         stall: Duration,
         on_interim: OnInterim<'_>,
     ) -> Result<Response<Download>, Unsent> {
+        let channel = (self.manner == Manner::Upgrade).then(|| Channel::new(self.permit(), self.scheme, self.address));
         let Self { mut sender, origin, address, scheme, is_reused, .. } = self;
         let (progress, go_ahead) = (body.progress.clone(), body.go_ahead());
         let wants_body = || go_ahead.iter().for_each(|go_ahead| go_ahead.notify_one());
@@ -57,7 +58,7 @@ impl Verified<'_> {
                 on_interim(interim);
             }
         };
-        let (reply, uploading) = match &mut sender {
+        let (mut reply, uploading) = match &mut sender {
             Sender::Http1(sender) => {
                 // A server may close an idle connection just as it is reused. Clients then ask again if that is harmless.
                 let again = (is_reused && head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
@@ -77,6 +78,9 @@ impl Verified<'_> {
         };
         if reply.status().is_success() {
             wants_body();
+        }
+        if let Some(channel) = channel {
+            reply.extensions_mut().insert(channel);
         }
         Ok(reply.map(|body| Download::new(body, Lease { sender, origin, address, progress, uploading })))
     }

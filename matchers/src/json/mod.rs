@@ -2,6 +2,7 @@
 
 mod key;
 mod path;
+mod slot;
 
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
@@ -10,6 +11,8 @@ use serde::{
     Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
+
+pub use slot::{MessageSlot, Occupant, SlottedMessage};
 
 use crate::Denial;
 

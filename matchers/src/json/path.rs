@@ -12,10 +12,10 @@ use crate::{Denial, Flaw};
 
 const MAX_TEXT: usize = 512;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct JsonPath(Vec<Step>);
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Step {
     Name(String),
     /// A negative one counts from the end.

@@ -5,6 +5,7 @@ mod documents;
 mod git;
 mod github;
 mod graphql;
+mod grpc;
 mod hosts;
 mod jsonrpc;
 mod paths;
