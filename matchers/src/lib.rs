@@ -40,6 +40,7 @@ pub use grant::{
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::FieldPath;
+pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
 pub use protocol::{Body, Extent, Voice};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};

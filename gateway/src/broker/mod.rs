@@ -7,6 +7,7 @@ mod binding;
 mod foreign;
 mod git;
 mod header;
+mod message;
 mod placeholder;
 mod release;
 mod secret;
@@ -27,6 +28,7 @@ use self::{
 pub(crate) use self::{
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
+    message::MessageSurvey,
     release::Releases,
     secret::Brokered,
     survey::Survey,

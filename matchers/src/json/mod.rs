@@ -3,6 +3,7 @@
 mod field;
 mod key;
 mod path;
+mod slot;
 
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
@@ -12,6 +13,8 @@ use serde::{
     Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
+
+pub use slot::{MessageSlot, Occupant, SlottedMessage};
 
 use crate::Denial;
 
