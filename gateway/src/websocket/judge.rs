@@ -167,7 +167,7 @@ impl Judge<'_> {
     }
 
     fn watch(&self, policy: &Policy) {
-        self.screen.lock().extend(policy.settings.screen_for(&self.upgrade.endpoint().host));
+        self.screen.lock().extend(policy.screen_for(&self.upgrade.endpoint().host));
     }
 }
 
