@@ -47,6 +47,8 @@ pub enum Denial {
     AuditUnavailable,
     #[error("The secret {secret} is unavailable: {cause}.")]
     SecretUnavailable { secret: String, cause: String },
+    #[error("The secret {secret} is unavailable: its source did not answer in time.")]
+    SecretTimeout { secret: String },
     #[error("The upstream {target} failed: {cause}.")]
     UpstreamFailed { target: String, cause: String },
     #[error("The upstream {target} did not answer in time.")]
@@ -83,7 +85,7 @@ impl Denial {
             Self::CertificateRejected { .. } => "certificate_rejected",
             Self::Stalled { .. } => "client_stalled",
             Self::AuditUnavailable => "audit_unavailable",
-            Self::SecretUnavailable { .. } => "secret_unavailable",
+            Self::SecretUnavailable { .. } | Self::SecretTimeout { .. } => "secret_unavailable",
             Self::UpstreamFailed { .. } => "upstream_failed",
             Self::UpstreamTimeout { .. } => "upstream_timeout",
             Self::UpstreamUntrusted { .. } => "upstream_untrusted",
@@ -105,7 +107,7 @@ impl Denial {
             Self::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
-            Self::UpstreamTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
+            Self::UpstreamTimeout { .. } | Self::SecretTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
             Self::SecretUnavailable { .. }
             | Self::UpstreamFailed { .. }
             | Self::UpstreamUntrusted { .. }
@@ -165,7 +167,9 @@ impl Denial {
             }
             Self::Stalled { .. } => "Send without long pauses, or raise the deadline under `limits`.".into(),
             Self::AuditUnavailable => "Nothing leaves until the operator makes the log writable again.".into(),
-            Self::SecretUnavailable { .. } => "The operator should check the secret's source.".into(),
+            Self::SecretUnavailable { .. } | Self::SecretTimeout { .. } => {
+                "The operator should check the secret's source.".into()
+            }
             Self::UpstreamFailed { .. } | Self::UpstreamTimeout { .. } => {
                 "The grant allows this. The fault is beyond Tollkeep, and a retry may help.".into()
             }

@@ -4,12 +4,23 @@ use std::{io, pin::Pin, time::Duration};
 
 use thiserror::Error;
 
-use crate::Value;
+use crate::{
+    Value,
+    cache::life::{MAX_STALE, Span, Terms},
+};
+
+/// How long a source may take to answer, unless it says otherwise.
+pub(crate) const FETCH_DEADLINE: Duration = Duration::from_secs(10);
 
 /// A place that a secret's value can be fetched from.
 pub trait Source: Send + Sync {
     /// Fetches the value as it is now.
     fn fetch(&self) -> Fetching<'_>;
+
+    /// How long a fetch may take.
+    fn deadline(&self) -> Duration {
+        FETCH_DEADLINE
+    }
 
     /// Revokes whatever it has minted or leased that is still valid. Nothing is fetched afterwards.
     fn release(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
@@ -24,13 +35,23 @@ pub type Fetching<'a> = Pin<Box<dyn Future<Output = Result<Fetched, FetchError>>
 #[derive(Debug)]
 pub struct Fetched {
     pub(crate) value: Value,
-    pub(crate) fresh_for: Option<Duration>,
+    pub(crate) terms: Terms,
 }
 
 impl Fetched {
-    /// With no `fresh_for`, the value never changes.
+    /// A stored value, which outlasts a short outage of its store. With no `fresh_for`, it never changes.
     pub fn new(value: Value, fresh_for: Option<Duration>) -> Self {
-        Self { value, fresh_for }
+        let stored = |fresh_for| Span::Stored { fresh_for, max_stale: MAX_STALE };
+        Self::spanning(value, fresh_for.map_or(Span::Forever, stored))
+    }
+
+    /// A token or lease that works for `lifetime`. The cache replaces it ahead of that, and keeps a margin of its own.
+    pub fn expiring(value: Value, lifetime: Duration) -> Self {
+        Self::spanning(value, Span::Expiring(lifetime))
+    }
+
+    pub(crate) fn spanning(value: Value, span: Span) -> Self {
+        Self { value, terms: Terms { span, superseded: None } }
     }
 }
 
@@ -58,8 +79,20 @@ pub enum FetchError {
     /// In our own words. What a service says may hold a secret.
     #[error("{0}")]
     Refused(String),
+    /// The source is there but out of order. In our own words.
+    #[error("{0}")]
+    Down(String),
+    #[error("its source gave a value that has already expired")]
+    Expired,
     #[error("its sandbox has ended")]
     Released,
     #[error("its source did not answer in time")]
     TimedOut,
+}
+
+impl FetchError {
+    /// Whether the source gave no answer about the value, as opposed to saying that there is none for us.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable | Self::TimedOut | Self::Down(_))
+    }
 }

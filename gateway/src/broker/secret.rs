@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -61,6 +61,10 @@ impl Brokered {
         let (scanner, scanned, rebuilding) = Default::default();
         let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases: releases.clone() });
         store.update_scanner();
+        let watcher = Arc::downgrade(&store);
+        store.secret.on_rotation(move || {
+            watcher.upgrade().and_then(|store| store.update_scanner());
+        });
         if matches!(config.origin, Origin::Stored(Location::File { .. })) {
             tokio::spawn(poll(Arc::downgrade(&store)));
         }
@@ -97,9 +101,17 @@ impl Brokered {
     /// The value to attach. By the time it is returned, replies are being scanned for it.
     pub(super) async fn fetch(&self) -> Result<Arc<Versions>, Denial> {
         let unavailable = |cause| Denial::SecretUnavailable { secret: self.config.name.clone(), cause };
-        let versions = self.store.secret.get().await.map_err(|error| unavailable(error.to_string()))?;
+        let versions = self.store.secret.get().await.map_err(|error| match error {
+            FetchError::TimedOut => Denial::SecretTimeout { secret: self.config.name.clone() },
+            error => unavailable(error.to_string()),
+        })?;
         self.store.update_scanner().ok_or_else(|| unavailable("replies cannot be scanned for it".into()))?;
         Ok(versions)
+    }
+
+    /// Notes that an upstream answered 401 to the value that was attached at `attached_at`.
+    pub(crate) fn reject(&self, attached_at: Instant) {
+        self.store.secret.reject(attached_at);
     }
 
     pub(crate) fn add_to(&self, screen: &mut Screen) {
@@ -153,9 +165,7 @@ async fn poll(store: Weak<Store>) {
     loop {
         tokio::time::sleep(FILE_POLL).await;
         let Some(store) = store.upgrade() else { return };
-        if store.secret.refresh().await.is_ok() {
-            store.update_scanner();
-        }
+        store.secret.refresh().await.ok();
     }
 }
 

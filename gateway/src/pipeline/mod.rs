@@ -147,6 +147,7 @@ impl Exchange<'_> {
 
         plan.attach(&connection, &mut head).await?;
         self.record.secrets = plan.secrets();
+        let attached_at = std::time::Instant::now();
         let screen = self.policy.screen_for(&to.host);
         if !screen.is_empty() {
             offer_readable_codings(&mut head.headers);
@@ -165,7 +166,12 @@ impl Exchange<'_> {
         for _ in 0..MAX_ATTEMPTS {
             self.record.pinned = Some(connection.address().ip());
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
-                Ok(reply) => return Ok((reply, screen)),
+                Ok(reply) => {
+                    if reply.status() == http::StatusCode::UNAUTHORIZED {
+                        self.record.secrets.iter().for_each(|secret| secret.reject(attached_at));
+                    }
+                    return Ok((reply, screen));
+                }
                 Err(Unsent::Untouched(request)) => *request,
                 Err(Unsent::Failed(_)) if let Sending::Failed(broken) = progress.sending() => {
                     return Err(bad_body(broken));
