@@ -24,6 +24,8 @@ pub enum Error {
     Listen { sandbox: String, address: SocketAddr, source: io::Error },
     #[error("there is no sandbox named {0:?}. Start `tollkeep serve` with it first, or pass a --config that has it.")]
     UnknownSandbox(String),
+    #[error("cannot read the parent proxy's credentials at {0}. They must be USER:PASSWORD.")]
+    ParentLogin(String),
     #[error("a cryptographic operation failed: {0}")]
     Crypto(String),
 }

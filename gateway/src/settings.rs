@@ -11,7 +11,7 @@ use crate::{
     broker::{Brokered, Releases},
     config::{Config, Limits, Network},
     tls,
-    upstream::{Node, Resolver},
+    upstream::{Node, Parent, Resolver},
 };
 
 pub(crate) struct Settings {
@@ -24,6 +24,7 @@ pub(crate) struct Settings {
     /// The name of each secret that could not be read at loading, and a sentence on why.
     unavailable: Vec<(String, String)>,
     pub(crate) resolver: Resolver,
+    pub(crate) parent: Option<Arc<Parent>>,
     pub(crate) tls: Arc<ClientConfig>,
     pub(crate) node: Arc<Node>,
 }
@@ -38,9 +39,14 @@ impl Settings {
     ) -> Result<Self, Error> {
         let roots = system_roots.iter().chain(&config.network.roots).map(|root| CertificateDer::from(root.as_ref()));
         let tls = tls::upstream_config(roots)?;
-        let context = match before.filter(|before| before.network == config.network) {
+        let new_context = || Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets"));
+        let parent = match &config.network.parent_proxy {
+            Some(terms) => Some(Arc::new(Parent::load(terms, &config.network, &new_context().into()).await?)),
+            None => None,
+        };
+        let context = match before.filter(|before| before.network == config.network && before.parent == parent) {
             Some(before) => before.context.clone(),
-            None => Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets")).into(),
+            None => parent.iter().fold(new_context(), |context, parent| parent.carry(context)).into(),
         };
         let releases = before.map_or_else(Releases::new, |before| before.releases.clone());
         let (mut secrets, mut unavailable) = (Vec::new(), Vec::new());
@@ -62,6 +68,7 @@ impl Settings {
             unavailable,
             resolver: Resolver::new(config.network.resolvers.clone()),
             tls: tls.into(),
+            parent,
             context,
             releases,
             node: before.map(|before| before.node.clone()).unwrap_or_default(),

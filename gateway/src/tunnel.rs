@@ -88,11 +88,11 @@ async fn outbound(sandbox: &Shared, mut client: Stream, to: &Endpoint, basis: &B
     };
     let limits = policy.settings.limits;
     match within(limits.connect, to, reach).await {
-        Ok((upstream, address)) => {
+        Ok((mut upstream, address)) => {
             drop(policy);
             record.pinned = Some(address.ip());
             let withdrawn = basis.withdrawn(sandbox, to);
-            splice(&mut client, &mut Stream::new(upstream), limits.stall, withdrawn, &mut record).await;
+            splice(&mut client, &mut upstream, limits.stall, withdrawn, &mut record).await;
         }
         Err(denial) => refuse(&client, denial, &mut record),
     }

@@ -4,6 +4,7 @@
 
 mod aws;
 mod cache;
+mod client_certificate;
 mod context;
 mod local;
 mod location;
@@ -12,6 +13,7 @@ mod source;
 mod value;
 
 pub use cache::{Secret, Versions};
+pub use client_certificate::ClientCertificate;
 pub use context::Context;
 pub use location::{BadLocation, Location};
 pub use origin::Origin;

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Context, Location, Source, location::Stored};
+use crate::{ClientCertificate, Context, Location, Source, location::Stored};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,6 +10,8 @@ use crate::{Context, Location, Source, location::Stored};
 pub enum Origin {
     /// `from:`
     Stored(Location),
+    /// `client_certificate:`
+    ClientCertificate(ClientCertificate),
 }
 
 impl Origin {
@@ -17,6 +19,7 @@ impl Origin {
     pub fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
         let _ = sandbox;
         match self {
+            Self::ClientCertificate(files) => files.open(context),
             Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
         }
     }
@@ -24,6 +27,7 @@ impl Origin {
     /// Whether each sandbox gets a value of its own, which is released when the sandbox ends.
     pub fn is_per_sandbox(&self) -> bool {
         match self {
+            Self::ClientCertificate(_) => false,
             Self::Stored(_) => false,
         }
     }
@@ -31,6 +35,7 @@ impl Origin {
     /// Whether reading it has no effect and asks nobody, so that it can be read before any request needs it.
     pub fn is_local(&self) -> bool {
         match self {
+            Self::ClientCertificate(files) => files.chain.is_local() && files.key.is_local(),
             Self::Stored(location) => location.is_local(),
         }
     }
@@ -38,6 +43,7 @@ impl Origin {
     /// Every place that it reads. A sandbox must be kept from all of them.
     pub fn locations(&self) -> Vec<&Location> {
         match self {
+            Self::ClientCertificate(files) => vec![&files.chain, &files.key],
             Self::Stored(location) => vec![location],
         }
     }
@@ -46,6 +52,7 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::ClientCertificate(files) => write!(f, "the client certificate at {}", files.chain),
             Self::Stored(location) => location.fmt(f),
         }
     }

@@ -27,6 +27,8 @@ mod grpc;
 mod harness;
 mod identity;
 mod limits;
+mod mutual_tls;
+mod parent;
 mod parsing;
 mod presets;
 mod redaction;

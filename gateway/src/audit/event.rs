@@ -56,7 +56,7 @@ pub(crate) struct Event {
     /// Without a `host`: the ungranted name that the sandbox last looked up.
     pub(crate) likely_host: Option<Host>,
     pub(crate) port: Option<u16>,
-    /// The address that the gateway dialled.
+    /// The address that the gateway dialled. It is unspecified if a parent proxy chose it.
     pub(crate) pinned: Option<IpAddr>,
     pub(crate) rule: Option<RuleName>,
     pub(crate) actions: Vec<Action>,

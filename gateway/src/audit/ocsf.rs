@@ -104,7 +104,11 @@ impl<'a> Line<'a> {
         let (refused, failed) = (event.is_refusal(), event.denial.is_some() || event.cut_short.is_some());
         let detail = event.denial.as_ref().map(|denial| format!("{denial} {}", denial.hint()));
         let hostname = if let Some(Host::Name(name)) = &event.host { Some(name.as_str()) } else { None };
-        let ip = event.pinned.or(if let Some(Host::Address(address)) = event.host { Some(address) } else { None });
+        let ip = event.pinned.filter(|ip| !ip.is_unspecified()).or(if let Some(Host::Address(address)) = event.host {
+            Some(address)
+        } else {
+            None
+        });
         let unknown = (hostname.is_none() && ip.is_none()).then_some("unknown");
         let mut line = Self {
             time: event.ended.map_or(0, milliseconds),

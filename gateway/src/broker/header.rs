@@ -36,6 +36,17 @@ pub(super) fn decode_basic(value: &[u8]) -> Option<Vec<u8>> {
     scheme.eq_ignore_ascii_case(b"basic ").then(|| ANY_PADDING.decode(coded.trim_ascii()).ok())?
 }
 
+/// The value of a Basic header for `USER:PASSWORD`.
+pub(crate) fn basic(pair: &[u8]) -> HeaderValue {
+    let coded = Zeroizing::new(STANDARD.encode(pair));
+    let template = Template::Around { before: b"Basic ".into(), after: Vec::new() };
+    template.fill(coded.as_bytes()).unwrap_or(HeaderValue::from_static("Basic"))
+}
+
+pub(crate) fn basic_of(pair: &tollkeep_vault_adapters::Value) -> HeaderValue {
+    basic(super::expose(pair))
+}
+
 impl Template {
     /// The template of `value`, if `placeholder` is its whole credential.
     pub(super) fn of(value: &[u8], placeholder: &[u8]) -> Option<Self> {

@@ -28,12 +28,16 @@ use self::{
 pub(crate) use self::{
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
+    header::{basic, basic_of},
     message::MessageSurvey,
     release::Releases,
     secret::Brokered,
     survey::Survey,
 };
-use crate::upstream::Verified;
+use crate::{
+    settings::Settings,
+    upstream::{Pinned, Verified},
+};
 
 const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Telegram's tokens hold a colon, which it does not decode.
@@ -43,6 +47,8 @@ const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b':');
 pub(crate) struct Plan<'a> {
     permit: &'a Permit,
     uses: Vec<Use<'a>>,
+    /// The client certificate to present.
+    certificate: Option<&'a Binding>,
     drops_cookies: bool,
 }
 
@@ -83,15 +89,26 @@ impl<'a> Survey<'a> {
             }
         }
         let drops_cookies = !self.bound.is_empty() && !permit.allows_foreign_credentials();
-        Ok(Plan { permit, uses: self.uses, drops_cookies })
+        let presents = |binding: &&Binding| is_named(binding) && binding.secret.is_certificate();
+        let certificate = self.bound.iter().copied().find(presents).filter(|_| request.scheme() == Scheme::Https);
+        Ok(Plan { permit, uses: self.uses, certificate, drops_cookies })
     }
 }
 
 impl Plan<'_> {
     pub(crate) fn secrets(&self) -> Vec<Arc<Brokered>> {
-        let mut secrets: Vec<_> = self.uses.iter().map(|used| used.binding.secret.clone()).collect();
+        let used = self.uses.iter().map(|used| used.binding).chain(self.certificate);
+        let mut secrets: Vec<_> = used.map(|binding| binding.secret.clone()).collect();
         secrets.dedup_by(|a, b| Arc::ptr_eq(a, b));
         secrets
+    }
+
+    /// Adds the client certificate, if the request gets one. TLS shows it only to a server that has been verified.
+    pub(crate) async fn identify<'p>(&self, pinned: Pinned<'p>, settings: &Settings) -> Result<Pinned<'p>, Denial> {
+        match self.certificate {
+            Some(binding) => Ok(pinned.presenting(binding.secret.identity(&settings.tls).await?)),
+            None => Ok(pinned),
+        }
     }
 
     /// Puts the secrets into `head`, which `connection` is about to carry.
@@ -120,7 +137,7 @@ impl Plan<'_> {
     }
 
     pub(crate) fn withhold_session(&self, reply: &mut HeaderMap) {
-        if !self.uses.is_empty() {
+        if !self.uses.is_empty() || self.certificate.is_some() {
             remove_session(reply);
         }
     }

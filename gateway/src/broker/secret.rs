@@ -9,9 +9,10 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderName;
 use parking_lot::Mutex;
 use percent_encoding::percent_encode;
+use rustls::ClientConfig;
 use secrecy::ExposeSecret;
 use tollkeep_matchers::{Denial, Host};
-use tollkeep_vault_adapters::{Context, FetchError, Location, Origin, Secret, Value, Versions};
+use tollkeep_vault_adapters::{ClientCertificate, Context, FetchError, Location, Origin, Secret, Value, Versions};
 use zeroize::Zeroizing;
 
 use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, placeholder};
@@ -19,6 +20,7 @@ use crate::{
     Error,
     config::{SecretConfig, Slot},
     redact::{Scanner, Screen},
+    upstream::Identity,
 };
 
 /// How often a file is looked at, so that a new value is masked even before a request uses it.
@@ -28,6 +30,8 @@ const FILE_POLL: Duration = Duration::from_secs(1);
 pub(crate) struct Brokered {
     pub(crate) config: SecretConfig,
     context: Arc<Context>,
+    /// A client certificate's TLS settings, and the value that they were made from.
+    identity: Mutex<Option<(Arc<Versions>, Identity)>>,
     /// Outlives a reload that changes neither the origin nor the context.
     store: Arc<Store>,
 }
@@ -53,7 +57,7 @@ impl Brokered {
         if let Some(before) =
             before.filter(|old| old.config.origin == config.origin && Arc::ptr_eq(&old.context, &context))
         {
-            return Self { config, context, store: before.store.clone() };
+            return Self { config, context, identity: Mutex::default(), store: before.store.clone() };
         }
         let known = before.and_then(|before| before.store.secret.known());
         let secret = Arc::new(Secret::new(config.origin.open(&context, sandbox), known));
@@ -68,7 +72,7 @@ impl Brokered {
         if matches!(config.origin, Origin::Stored(Location::File { .. })) {
             tokio::spawn(poll(Arc::downgrade(&store)));
         }
-        Self { config, context, store }
+        Self { config, context, identity: Mutex::default(), store }
     }
 
     /// This secret as `sandbox` gets it: itself, unless each sandbox has a value of its own.
@@ -112,6 +116,22 @@ impl Brokered {
     /// Notes that an upstream answered 401 to the value that was attached at `attached_at`.
     pub(crate) fn reject(&self, attached_at: Instant) {
         self.store.secret.reject(attached_at);
+    }
+
+    pub(super) fn is_certificate(&self) -> bool {
+        matches!(self.config.origin, Origin::ClientCertificate(_))
+    }
+
+    pub(super) async fn identity(&self, anonymous: &ClientConfig) -> Result<Identity, Denial> {
+        let versions = self.fetch().await?;
+        let mut known = self.identity.lock();
+        if let Some((_, identity)) = known.as_ref().filter(|(from, _)| Arc::ptr_eq(from, &versions)) {
+            return Ok(identity.clone());
+        }
+        let unusable =
+            || Denial::SecretUnavailable { secret: self.config.name.clone(), cause: "TLS cannot use it".into() };
+        let identity = Identity::new(ClientCertificate::identity(versions.current()).ok_or_else(unusable)?, anonymous);
+        Ok(known.insert((versions, identity)).1.clone())
     }
 
     pub(crate) fn add_to(&self, screen: &mut Screen) {

@@ -39,6 +39,8 @@ pub(super) struct File {
     pub(super) root: Node,
     /// Where its relative paths start.
     pub(super) folder: PathBuf,
+    /// Where it is, if it can be read again.
+    pub(super) own_path: Option<PathBuf>,
 }
 
 impl File {
@@ -81,8 +83,13 @@ impl Loader {
     pub(super) fn parse(&mut self, path: &Path, bytes: &[u8]) -> Option<File> {
         let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
         secrets::conceal(&root);
+        super::parent::conceal(&root);
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Some(File { root, folder: absolute.parent().unwrap_or(&absolute).into() })
+        Some(File {
+            root,
+            folder: absolute.parent().unwrap_or(&absolute).into(),
+            own_path: self.config.files.iter().find(|file| **file == absolute).cloned(),
+        })
     }
 
     pub(super) fn configuration(&mut self, file: &File) {

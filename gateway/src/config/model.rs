@@ -73,6 +73,7 @@ pub(crate) struct Network {
     /// Empty means the system's.
     pub(crate) resolvers: Vec<SocketAddr>,
     pub(crate) private: Vec<(HostPattern, Vec<IpNet>)>,
+    pub(crate) parent_proxy: Option<super::ParentProxy>,
     pub(crate) search_domains: Vec<HostName>,
     /// A /24 or larger. `None` means 198.18.0.0/15.
     pub(crate) synthetic_range: Option<Ipv4Net>,

@@ -17,11 +17,12 @@ use super::{
     secrets::is_query_key,
 };
 
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "ca_files",
     "hosts",
     "resolvers",
     "private",
+    "parent_proxy",
     "search_domains",
     "synthetic_range",
     "credential_headers",
@@ -49,6 +50,8 @@ impl Loader {
         self.each_item(fields, "credential_query_keys", |loader, node| {
             query_key(node).map(|it| loader.config.network.credential_query_keys.push(it))
         });
+        let parent = fields.read("parent_proxy", |node| self.parent_proxy(node, file));
+        self.report.keep(parent);
         let range = fields.read("synthetic_range", |node| self.synthetic_range(node));
         self.report.keep(range);
     }
@@ -64,6 +67,13 @@ impl Loader {
         for (key, value) in self.report.keep(fields.read(key, Node::entries)).flatten().unwrap_or_default() {
             let added = add(self, key, value);
             self.report.keep(added);
+        }
+    }
+
+    fn parent_proxy(&mut self, node: &Node, file: &File) -> Result<(), Problem> {
+        match self.config.network.parent_proxy.replace(super::parent::read(node, file)?) {
+            Some(_) => Err(node.problem("`parent_proxy` is given twice").help("keep it in one file")),
+            None => Ok(()),
         }
     }
 

@@ -39,7 +39,7 @@ impl Loader {
     }
 
     fn named_preset(&mut self, name: &str) -> Result<Preset, Problem> {
-        let here = File { root: Node::flag("NAME", name), folder: PathBuf::new() };
+        let here = File { root: Node::flag("NAME", name), folder: PathBuf::new(), own_path: None };
         Preset::find(&here.root, &mut |path| self.preset_file(path, &here))
     }
 

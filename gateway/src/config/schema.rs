@@ -39,6 +39,7 @@ fn secrets() -> Value {
     ];
     let keys = [
         ("from", "env:NAME or file:PATH[#POINTER].", pattern("^(env|file|aws-sm):")),
+        ("client_certificate", "A certificate and key for mutual TLS.", super::origin::client_certificate::schema()),
         ("env", "The variable that holds the placeholder inside the sandbox.", text()),
         ("hosts", "The only hosts that the secret is sent to.", choices(text())),
         (
@@ -50,13 +51,14 @@ fn secrets() -> Value {
         ("placeholder", "A fixed placeholder, for images that are built in advance.", text()),
         ("plain_http", "Whether the secret may be sent without TLS.", word(&["allow", "deny"])),
     ];
-    entries(fields(&["from", "hosts"], keys))
+    entries(fields(&["hosts"], keys))
 }
 
 fn network() -> Value {
     let keys = [
         ("ca_files", "CA certificates to trust for upstreams, beside the system's.", items(text())),
         ("hosts", "Fixed addresses for names. They are vetted like any other.", entries(choices(text()))),
+        ("parent_proxy", "An HTTP proxy that carries every flow.", super::parent::schema()),
         ("resolvers", "DNS servers. By default the system's.", items(text())),
         ("private", "The non-public ranges that each host may resolve to.", entries(choices(text()))),
         ("search_domains", "Suffixes that sandboxes' resolvers append to names.", items(text())),

@@ -93,6 +93,10 @@ fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem
     let fields = node.fields("a secret", &[&origin::keys(), KEYS].concat())?;
     let origin = origin::read(fields, node, file)?;
     fields.require("hosts", "[api.example.com]")?;
+    let is_certificate = matches!(origin, Origin::ClientCertificate(_));
+    if let Some(key) = KEYS.iter().filter(|key| is_certificate && **key != "hosts").find_map(|key| fields.get(key)) {
+        return Err(key.problem("a client certificate has only `hosts`").help("remove this: TLS presents it unasked"));
+    }
     let slots = fields.each("slots", slot)?;
     let inherited = if let Origin::Stored(Location::Env(variable)) = &origin { Some(variable.clone()) } else { None };
     Ok(SecretConfig {
@@ -100,7 +104,7 @@ fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem
         env: fields.read("env", variable)?.or(inherited),
         origin,
         hosts: fields.each("hosts", Node::host_pattern)?,
-        slots: if slots.is_empty() { default_slots() } else { slots },
+        slots: if slots.is_empty() && !is_certificate { default_slots() } else { slots },
         inject: fields.read("inject", inject)?,
         placeholder: fields.read("placeholder", placeholder)?,
         plain_http: fields.read("plain_http", Node::is_allowed)?.unwrap_or(false),

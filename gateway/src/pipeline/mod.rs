@@ -156,7 +156,8 @@ impl Exchange<'_> {
         let manner = Manner::of(&head, scheme);
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
-                pool.connect(&Pinned::resolve(permit, settings).await?, (scheme, manner), settings).await
+                let pinned = plan.identify(Pinned::resolve(permit, settings).await?, settings).await?;
+                pool.connect(&pinned, (scheme, manner), settings).await
             })
         };
         let mut connection = connect().await?;

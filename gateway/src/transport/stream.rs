@@ -40,7 +40,7 @@ impl Duplex for tokio_rustls::server::TlsStream<Stream> {
     }
 }
 
-impl Duplex for tokio_rustls::client::TlsStream<TcpStream> {
+impl Duplex for tokio_rustls::client::TlsStream<Stream> {
     fn abort(&self) {
         self.get_ref().0.abort();
     }

@@ -93,6 +93,10 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
     classify(address) == Class::Public
 }
 
+pub(super) fn is_metadata(address: IpAddr) -> bool {
+    classify(address) == METADATA
+}
+
 pub(super) fn classify(address: IpAddr) -> Class {
     let class = match unwrapped(address) {
         IpAddr::V4(address) => V4.iter().find(|(range, _)| range.contains(&address)).map(|(_, class)| *class),

@@ -7,9 +7,8 @@ use http::{Version, header::UPGRADE, request::Parts};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::{CertificateError, pki_types::ServerName};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
-use tollkeep_matchers::{Denial, Endpoint, Host, Scheme};
+use tollkeep_matchers::{Denial, Host, Scheme};
 
 use super::{Pinned, Upload, failed};
 use crate::{
@@ -59,9 +58,9 @@ pub(super) async fn connect(
     let to = pinned.permit().endpoint();
     let (tcp, address) = pinned.dial(settings).await?;
     let (stream, http2) = match scheme {
-        Scheme::Http => (Stream::new(tcp), manner == Manner::PlainHttp2),
+        Scheme::Http => (tcp, manner == Manner::PlainHttp2),
         Scheme::Https => {
-            let tls = verify(tcp, to, manner, settings).await?;
+            let tls = verify(tcp, pinned, manner, settings).await?;
             let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
             (Stream::new(tls), http2)
         }
@@ -71,11 +70,13 @@ pub(super) async fn connect(
 }
 
 async fn verify(
-    tcp: TcpStream,
-    to: &Endpoint,
+    tcp: Stream,
+    pinned: &Pinned<'_>,
     manner: Manner,
     settings: &Settings,
-) -> Result<TlsStream<TcpStream>, Denial> {
+) -> Result<TlsStream<Stream>, Denial> {
+    let to = pinned.permit().endpoint();
+    let config = pinned.identity().map_or(&settings.tls, |identity| &identity.0);
     let untrusted = |cause: &str| Denial::UpstreamUntrusted { target: to.to_string(), cause: cause.into() };
     let name = match &to.host {
         Host::Address(address) => ServerName::from(*address),
@@ -83,7 +84,7 @@ async fn verify(
     };
     let mut offer = settings.tls.alpn_protocols.clone();
     offer.retain(|protocol| manner != Manner::Upgrade || protocol != b"h2");
-    TlsConnector::from(settings.tls.clone()).with_alpn(offer).connect(name, tcp).await.map_err(|error: io::Error| {
+    TlsConnector::from(config.clone()).with_alpn(offer).connect(name, tcp).await.map_err(|error: io::Error| {
         // The wording is ours, since a certificate's contents are the upstream's to choose.
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(flaw)) => untrusted(match flaw {

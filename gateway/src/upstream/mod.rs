@@ -5,6 +5,8 @@
 mod address;
 mod connect;
 mod download;
+mod identity;
+mod parent;
 mod pin;
 mod pool;
 mod resolve;
@@ -21,6 +23,8 @@ pub(crate) use self::{
     address::is_public,
     connect::Manner,
     download::Download,
+    identity::Identity,
+    parent::Parent,
     pin::Pinned,
     pool::{Pool, Verified},
     resolve::Resolver,

@@ -3,15 +3,20 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+use tokio::{
+    net::{TcpStream, ToSocketAddrs},
+    task::JoinSet,
+    time::timeout,
+};
 use tollkeep_matchers::{Denial, Endpoint, Host, Permit};
 
-use super::{failed, vet::vet};
-use crate::settings::Settings;
+use super::{Identity, Parent, failed, vet::vet};
+use crate::{settings::Settings, transport::Stream};
 
 /// The addresses of one name that are tried.
 const MAX_ADDRESSES: usize = 16;
@@ -24,15 +29,23 @@ const KEEPALIVE: Duration = Duration::from_mins(1);
 pub(crate) struct Pinned<'p> {
     permit: &'p Permit,
     addresses: Vec<SocketAddr>,
+    /// The proxy to go through. If it resolves the name, the one address is unspecified.
+    parent: Option<Arc<Parent>>,
+    identity: Option<Identity>,
 }
 
 impl<'p> Pinned<'p> {
     pub(crate) async fn resolve(permit: &'p Permit, settings: &Settings) -> Result<Self, Denial> {
         let to = permit.endpoint();
+        let parent = settings.parent.clone().filter(|parent| parent.terms.carries(&to.host));
         let mut answers = match &to.host {
             Host::Address(address) => vec![*address],
             Host::Name(name) => match settings.network.hosts.get(name) {
                 Some(fixed) => fixed.clone(),
+                None if parent.as_ref().is_some_and(|parent| parent.terms.resolves) => {
+                    let addresses = vec![(Ipv4Addr::UNSPECIFIED, to.port).into()];
+                    return Ok(Self { permit, addresses, parent, identity: None });
+                }
                 None => Box::pin(settings.resolver.lookup(name)).await.map_err(|cause| failed(to, cause))?,
             },
         };
@@ -48,13 +61,26 @@ impl<'p> Pinned<'p> {
             return Err(refusal.unwrap_or_else(|| failed(to, "its name has no address")));
         }
         addresses.truncate(MAX_ADDRESSES);
-        Ok(Self { permit, addresses })
+        Ok(Self { permit, addresses, parent, identity: None })
     }
 
     /// For a port of the host's loopback that the operator opened by number.
     pub(crate) fn host_port(permit: &'p Permit) -> Self {
         let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-        Self { permit, addresses: loopback.map(|ip| SocketAddr::new(ip, permit.endpoint().port)).into() }
+        Self {
+            permit,
+            addresses: loopback.map(|ip| SocketAddr::new(ip, permit.endpoint().port)).into(),
+            parent: None,
+            identity: None,
+        }
+    }
+
+    pub(crate) fn presenting(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    pub(super) fn identity(&self) -> Option<&Identity> {
+        self.identity.as_ref()
     }
 
     pub(super) fn permit(&self) -> &'p Permit {
@@ -67,9 +93,9 @@ impl<'p> Pinned<'p> {
 
     /// Connects to whichever address answers first. If none does the host may have moved, so its name is looked up
     /// and vetted once more.
-    pub(crate) async fn dial(&self, settings: &Settings) -> Result<(TcpStream, SocketAddr), Denial> {
+    pub(crate) async fn dial(&self, settings: &Settings) -> Result<(Stream, SocketAddr), Denial> {
         let to = self.permit.endpoint();
-        let refusal = match (race(&self.addresses, to).await, &to.host) {
+        let refusal = match (self.race().await, &to.host) {
             (Err(refusal), Host::Name(name)) => {
                 settings.resolver.forget(name);
                 refusal
@@ -77,35 +103,49 @@ impl<'p> Pinned<'p> {
             (outcome, _) => return outcome,
         };
         match Self::resolve(self.permit, settings).await {
-            Ok(again) if again.addresses.iter().any(|&address| !self.includes(address)) => {
-                race(&again.addresses, to).await
-            }
+            Ok(again) if again.addresses.iter().any(|&address| !self.includes(address)) => again.race().await,
             _ => Err(refusal),
         }
     }
-}
 
-async fn race(addresses: &[SocketAddr], to: &Endpoint) -> Result<(TcpStream, SocketAddr), Denial> {
-    let (mut attempts, mut untried) = (JoinSet::new(), addresses.iter().copied());
-    let mut failure = None;
-    loop {
-        if let Some(address) = untried.next() {
-            attempts.spawn(connect(address));
-        }
-        match timeout(HEAD_START, attempts.join_next()).await {
-            Ok(Some(Ok(Ok(connected)))) => return Ok(connected),
-            Ok(Some(Ok(Err(error)))) => failure = failure.or(Some(error.kind())),
-            Ok(None) => return Err(failed(to, failure.unwrap_or(io::ErrorKind::NotConnected))),
-            Ok(Some(Err(_))) | Err(_) => {}
+    async fn race(&self) -> Result<(Stream, SocketAddr), Denial> {
+        let to = self.permit.endpoint();
+        let (mut attempts, mut untried) = (JoinSet::new(), self.addresses.iter().copied());
+        let mut failure = None;
+        loop {
+            if let Some(address) = untried.next() {
+                attempts.spawn(attempt(address, to.clone(), self.parent.clone()));
+            }
+            match timeout(HEAD_START, attempts.join_next()).await {
+                Ok(Some(Ok(Ok(connected)))) => return Ok(connected),
+                Ok(Some(Ok(Err(denial)))) => failure = failure.or(Some(denial)),
+                Ok(None) => return Err(failure.unwrap_or_else(|| failed(to, "it has no address"))),
+                Ok(Some(Err(_))) | Err(_) => {}
+            }
         }
     }
 }
 
-async fn connect(address: SocketAddr) -> io::Result<(TcpStream, SocketAddr)> {
+async fn attempt(
+    address: SocketAddr,
+    to: Endpoint,
+    parent: Option<Arc<Parent>>,
+) -> Result<(Stream, SocketAddr), Denial> {
+    let stream = match parent {
+        Some(parent) => {
+            let target = if address.ip().is_unspecified() { to.to_string() } else { address.to_string() };
+            parent.connect(target).await.map_err(|cause| failed(&to, cause))?
+        }
+        None => Stream::new(open(address).await.map_err(|error| failed(&to, error.kind()))?),
+    };
+    Ok((stream, address))
+}
+
+pub(super) async fn open(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    Ok((stream, address))
+    Ok(stream)
 }
 
 /// IPv4 first, then by turns, so that one broken family costs a single head start.

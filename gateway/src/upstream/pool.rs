@@ -1,4 +1,5 @@
-//! One sandbox's open upstream connections. One is reused only for the same scheme, name and port, and only while its
+//! One sandbox's open upstream connections. One is reused only for the same scheme, name, port and client
+//! certificate, and only while its
 //! address is still among those just vetted.
 
 use std::{
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use tollkeep_matchers::{Denial, Endpoint, Permit, Scheme};
 
 use super::{
-    Pinned,
+    Identity, Pinned,
     connect::{MAX_STREAMS, Manner, Sender, connect},
 };
 use crate::settings::Settings;
@@ -23,8 +24,9 @@ const IDLE_FOR: Duration = Duration::from_secs(30);
 const MAX_IDLE_PER_ORIGIN: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<HashMap<(Speech, Endpoint), Arc<Origin>>>);
+pub(crate) struct Pool(Mutex<HashMap<Key, Arc<Origin>>>);
 
+type Key = (Speech, Endpoint, Option<Identity>);
 type Speech = (Scheme, Manner);
 
 #[derive(Default)]
@@ -74,7 +76,7 @@ impl Pool {
         let origin = match manner {
             // Nothing else can find this one, so its connection is new and serves no other request.
             Manner::Upgrade => Arc::default(),
-            Manner::Negotiated | Manner::PlainHttp2 => self.origin((scheme, manner), permit.endpoint()),
+            Manner::Negotiated | Manner::PlainHttp2 => self.origin((scheme, manner), pinned),
         };
         let reused = origin.reuse(pinned).await;
         let is_reused = reused.is_some();
@@ -85,12 +87,12 @@ impl Pool {
         Ok(Verified { permit, scheme, manner, sender, origin, address, is_reused })
     }
 
-    fn origin(self: &Arc<Self>, speech: Speech, to: &Endpoint) -> Arc<Origin> {
+    fn origin(self: &Arc<Self>, speech: Speech, pinned: &Pinned<'_>) -> Arc<Origin> {
         let mut origins = self.0.lock();
         if origins.is_empty() {
             tokio::spawn(sweep(Arc::downgrade(self)));
         }
-        origins.entry((speech, to.clone())).or_default().clone()
+        origins.entry((speech, pinned.permit().endpoint().clone(), pinned.identity().cloned())).or_default().clone()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The key of a secret that says where it comes from. Each secret has exactly one.
 
+pub(super) mod client_certificate;
+
 use tollkeep_matchers::document::{Fields, Node, Problem, looks_like_a_token};
 use tollkeep_vault_adapters::{Location, Origin};
 
@@ -7,7 +9,10 @@ use super::{loader::File, secrets::location};
 
 type Reader = fn(&Node, &File) -> Result<Origin, Problem>;
 
-const KINDS: &[(&str, Reader)] = &[("from", |node, file| location(node, &file.folder).map(Origin::Stored))];
+const KINDS: &[(&str, Reader)] = &[
+    ("from", |node, file| location(node, &file.folder).map(Origin::Stored)),
+    ("client_certificate", client_certificate::read),
+];
 
 /// Inside an origin, the keys that take the location of a secret, and so may have a secret pasted into them.
 const SENSITIVE: [&str; 8] = ["credentials", "key", "password", "secret", "secret_id", "token", "access_key", "jwt"];
