@@ -1,4 +1,4 @@
-//! The state directory. Any number of processes may share one, and no brokered secret is ever written to it.
+//! The state directory. Any number of processes may share one, and no brokered secret is written to it in the clear.
 
 use std::{
     env, fmt,

@@ -7,6 +7,7 @@ mod cache;
 mod context;
 mod local;
 mod location;
+pub mod mint;
 mod origin;
 mod source;
 mod value;

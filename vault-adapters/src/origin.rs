@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Context, Location, Source, location::Stored};
+use crate::{Context, Location, Source, location::Stored, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,6 +10,8 @@ use crate::{Context, Location, Source, location::Stored};
 pub enum Origin {
     /// `from:`
     Stored(Location),
+    /// `oauth2:`, `gcp:` or `github_app:`
+    Minted(Box<Minter>),
 }
 
 impl Origin {
@@ -18,6 +20,7 @@ impl Origin {
         let _ = sandbox;
         match self {
             Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
+            Self::Minted(minter) => minter.open(context.clone()),
         }
     }
 
@@ -25,6 +28,7 @@ impl Origin {
     pub fn is_per_sandbox(&self) -> bool {
         match self {
             Self::Stored(_) => false,
+            Self::Minted(minter) => minter.is_per_sandbox(),
         }
     }
 
@@ -32,13 +36,20 @@ impl Origin {
     pub fn is_local(&self) -> bool {
         match self {
             Self::Stored(location) => location.is_local(),
+            Self::Minted(_) => false,
         }
+    }
+
+    /// How its values start, if that is known without fetching one. A placeholder takes its shape from this.
+    pub fn prefix(&self) -> Option<&'static str> {
+        if let Self::Minted(minter) = self { minter.prefix() } else { None }
     }
 
     /// Every place that it reads. A sandbox must be kept from all of them.
     pub fn locations(&self) -> Vec<&Location> {
         match self {
             Self::Stored(location) => vec![location],
+            Self::Minted(minter) => minter.locations(),
         }
     }
 }
@@ -47,6 +58,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stored(location) => location.fmt(f),
+            Self::Minted(minter) => minter.fmt(f),
         }
     }
 }

@@ -119,7 +119,8 @@ impl Brokered {
     }
 
     pub(super) fn new_placeholder(&self) -> Result<String, Error> {
-        placeholder::shaped_like(self.store.secret.known().as_ref().map_or(&[], |known| expose(known.current())))
+        let prefix = self.config.origin.prefix().unwrap_or_default().as_bytes();
+        placeholder::shaped_like(self.store.secret.known().as_ref().map_or(prefix, |known| expose(known.current())))
     }
 }
 

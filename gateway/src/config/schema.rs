@@ -50,7 +50,7 @@ fn secrets() -> Value {
         ("placeholder", "A fixed placeholder, for images that are built in advance.", text()),
         ("plain_http", "Whether the secret may be sent without TLS.", word(&["allow", "deny"])),
     ];
-    entries(fields(&["from", "hosts"], keys))
+    entries(fields(&["hosts"], keys.into_iter().chain(super::origin::mint::schemas())))
 }
 
 fn network() -> Value {
