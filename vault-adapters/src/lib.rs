@@ -8,6 +8,7 @@ mod client_certificate;
 mod context;
 mod local;
 mod location;
+pub mod mint;
 mod origin;
 mod source;
 mod value;

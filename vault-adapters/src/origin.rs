@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{ClientCertificate, Context, Location, Source, location::Stored};
+use crate::{ClientCertificate, Context, Location, Source, location::Stored, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,6 +12,8 @@ pub enum Origin {
     Stored(Location),
     /// `client_certificate:`
     ClientCertificate(ClientCertificate),
+    /// `oauth2:`, `gcp:` or `github_app:`
+    Minted(Box<Minter>),
 }
 
 impl Origin {
@@ -21,6 +23,7 @@ impl Origin {
         match self {
             Self::ClientCertificate(files) => files.open(context),
             Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
+            Self::Minted(minter) => minter.open(context.clone()),
         }
     }
 
@@ -29,6 +32,7 @@ impl Origin {
         match self {
             Self::ClientCertificate(_) => false,
             Self::Stored(_) => false,
+            Self::Minted(minter) => minter.is_per_sandbox(),
         }
     }
 
@@ -37,7 +41,13 @@ impl Origin {
         match self {
             Self::ClientCertificate(files) => files.chain.is_local() && files.key.is_local(),
             Self::Stored(location) => location.is_local(),
+            Self::Minted(_) => false,
         }
+    }
+
+    /// How its values start, if that is known without fetching one. A placeholder takes its shape from this.
+    pub fn prefix(&self) -> Option<&'static str> {
+        if let Self::Minted(minter) = self { minter.prefix() } else { None }
     }
 
     /// Every place that it reads. A sandbox must be kept from all of them.
@@ -45,6 +55,7 @@ impl Origin {
         match self {
             Self::ClientCertificate(files) => vec![&files.chain, &files.key],
             Self::Stored(location) => vec![location],
+            Self::Minted(minter) => minter.locations(),
         }
     }
 }
@@ -54,6 +65,7 @@ impl fmt::Display for Origin {
         match self {
             Self::ClientCertificate(files) => write!(f, "the client certificate at {}", files.chain),
             Self::Stored(location) => location.fmt(f),
+            Self::Minted(minter) => minter.fmt(f),
         }
     }
 }

@@ -27,6 +27,7 @@ mod grpc;
 mod harness;
 mod identity;
 mod limits;
+mod minted;
 mod mutual_tls;
 mod parent;
 mod parsing;
