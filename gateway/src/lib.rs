@@ -18,6 +18,7 @@ mod random;
 mod redact;
 mod sandbox;
 mod settings;
+mod sift;
 mod state;
 mod tls;
 mod transport;

@@ -22,6 +22,7 @@ use crate::{
     ingress::{self, Target},
     pipeline::{Budget, Memory, Redirects},
     policy::Policy,
+    sift::Mailboxes,
     tls::{Authority, Leaves},
     transport::Stream,
     tunnel,
@@ -43,6 +44,7 @@ pub(crate) struct Shared {
     pub(crate) redirects: Redirects,
     pub(crate) facts: Memory,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) mailboxes: Arc<Mailboxes>,
     pub(crate) connections: Arc<Semaphore>,
     /// Take no new work, and finish what is in flight.
     pub(crate) draining: CancellationToken,
@@ -62,6 +64,7 @@ impl Sandbox {
             redirects: Redirects::default(),
             facts: Memory::default(),
             budget: Arc::default(),
+            mailboxes: Arc::default(),
             connections: Semaphore::new(settings.limits.connections).into(),
             draining: gateway.draining.child_token(),
             closing: gateway.closing.child_token(),

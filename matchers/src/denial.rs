@@ -173,7 +173,8 @@ impl Denial {
                 "If the host uses a private CA, the operator can add it to network.ca_files.".into()
             }
             Self::ReplyWithheld { .. } => {
-                "Replies from this host are scanned for secrets. Try `Accept-Encoding: identity`.".into()
+                "This reply is read for secrets, or for a rule. If it is compressed, try `Accept-Encoding: identity`."
+                    .into()
             }
         }
     }

@@ -41,6 +41,6 @@ pub use grant::{
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
-pub use protocol::{Body, Extent, Voice};
+pub use protocol::{Body, Errands, Extent, Fate, Framing, Sifter, Voice};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;

@@ -27,6 +27,7 @@ mod grpc;
 mod harness;
 mod identity;
 mod limits;
+mod mcp;
 mod parsing;
 mod presets;
 mod redaction;

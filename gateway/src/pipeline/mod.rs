@@ -1,7 +1,7 @@
 //! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
 //!
-//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact, with one
-//! audit record.
+//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact → sift,
+//! with one audit record.
 
 mod describe;
 mod facts;
@@ -13,7 +13,7 @@ mod refusal;
 mod reply;
 
 use http::{Response, StatusCode, Version, header, request::Parts};
-use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Voice};
+use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice};
 
 pub(crate) use self::{
     describe::INTERNAL_HOST,
@@ -30,7 +30,8 @@ use crate::{
     audit::Record,
     broker::{Plan, Survey},
     policy::Policy,
-    redact::{Redacted, Screen, offer_readable_codings, redact, redact_head},
+    redact::{Screen, offer_readable_codings, redact, redact_head},
+    sift::{Mailbox, Runner, Sifted, sift},
     transport::{Broken, Inbound, Progress, Sending},
     upstream::{self, Download, Manner, OnInterim, Pinned, Unsent, Upload},
     websocket::{Handshake, WebSocket},
@@ -51,23 +52,23 @@ pub(crate) async fn handle(
     let policy = link.sandbox.policy();
     let (head, body) = request.into_parts();
     let mut record = link.record(&policy, Some(&head));
-    let mut exchange = Exchange { link, policy: &policy, record: &mut record, on_interim, voice: Voice::default() };
+    let mut exchange =
+        Exchange { link, policy: &policy, record: &mut record, on_interim, voice: Voice::default(), mailbox: None };
     let outcome = match fault.or_else(|| link.fault.clone()) {
         Some(denial) => Err(denial),
         None => exchange.run(head, body).await,
     };
-    let voice = exchange.voice;
+    let Exchange { voice, mailbox, .. } = exchange;
     match outcome {
         Ok(Answer::Relayed(reply)) => Reply::relayed(reply, record),
         Ok(Answer::Switched(reply)) => Reply::switched(reply, record),
         Ok(Answer::Local(reply)) => Reply::local(reply, record),
-        Err(denial) => refuse(denial, &voice, record),
+        Err(denial) => refuse(denial, &voice, mailbox, record),
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large variant is the common one, and is taken apart at once")]
 enum Answer {
-    Relayed(Response<Redacted>),
+    Relayed(Response<Sifted>),
     Switched(Response<Box<WebSocket>>),
     Local(Response<Vec<u8>>),
 }
@@ -79,12 +80,15 @@ struct Exchange<'a> {
     on_interim: OnInterim<'a>,
     /// How to word a denial, as far as the request has been understood.
     voice: Voice,
+    /// The stream on which the client waits for the answer, if it does so.
+    mailbox: Option<Mailbox>,
 }
 
 impl Exchange<'_> {
     async fn run(&mut self, mut head: Parts, body: Inbound) -> Result<Answer, Denial> {
         let Self { link, policy, .. } = *self;
         let progress = self.record.progress().clone();
+        let is_from_client = !matches!(body, Inbound::Own(_));
         let body = Upload::new(body, progress.clone(), expects_continue(&head)).with_trailers(&policy.settings);
         let request = Request::canonicalise(&mut head, link.arrival())?;
         self.record.set_destination(request.endpoint());
@@ -92,6 +96,7 @@ impl Exchange<'_> {
             return describe::answer(&request, policy).map(|reply| Answer::Local(reply.map(String::into_bytes)));
         }
 
+        self.mailbox = link.sandbox.mailboxes.find(&request);
         policy.subject.audit.check()?;
         let survey = Survey::of(&request, &policy.bindings, &policy.settings.network);
         self.record.finding = survey.misplaced(&request.endpoint().host);
@@ -111,8 +116,13 @@ impl Exchange<'_> {
         };
 
         let (scheme, handshake) = (request.scheme(), Handshake::of(&request));
+        let runner = || Runner::new(link, &request, progress.clone(), is_from_client);
+        let sifting = Sifter::of(&permit, &request).map(|sifter| Box::new((sifter, runner())));
         if handshake.is_some() {
             Handshake::offer(&mut head.headers);
+        }
+        if sifting.is_some() {
+            offer_readable_codings(&mut head.headers);
         }
         let body = body.into_upload(&mut head.headers);
         let forwarding = self.forward(&permit, &plan, scheme, head, body);
@@ -125,7 +135,9 @@ impl Exchange<'_> {
         plan.withhold_session(reply.headers_mut());
         let reply = redact(reply, screen, &link.sandbox.budget, &policy.settings.limits)?;
         link.sandbox.redirects.note(&permit.endpoint().host, &reply);
-        Ok(Answer::Relayed(reply))
+        let Some(sifting) = sifting else { return Ok(Answer::Relayed(reply.map(Sifted::from))) };
+        let sifted = Box::pin(sift(reply, sifting.0, sifting.1));
+        unless_stalled(&progress, stall, permit.endpoint(), sifted).await.map(Answer::Relayed)
     }
 
     /// Some clients read no reply before they have sent their whole body, which is then read and dropped.

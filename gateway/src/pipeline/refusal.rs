@@ -1,14 +1,18 @@
 //! Turns a denial into the reply that the caller can read, and into its record.
 
-use http::{HeaderValue, Response, header};
+use http::{HeaderValue, Response, StatusCode, header};
 use hyper::ext::ReasonPhrase;
 use tollkeep_matchers::{Denial, Voice};
 
 use super::Reply;
-use crate::audit::Record;
+use crate::{audit::Record, sift::Mailbox};
 
-pub(super) fn refuse(denial: Denial, voice: &Voice, mut record: Record) -> Response<Reply> {
-    let reply = word(&denial, voice, &record.id());
+pub(super) fn refuse(denial: Denial, voice: &Voice, mailbox: Option<Mailbox>, mut record: Record) -> Response<Reply> {
+    let mut reply = word(&denial, voice, &record.id());
+    // Such a client reads the denial on its stream, and would end its session at an HTTP error.
+    if mailbox.is_some_and(|mailbox| voice.message(&denial, &record.id()).is_some_and(|text| mailbox.deliver(text))) {
+        *reply.status_mut() = StatusCode::ACCEPTED;
+    }
     record.deny(denial);
     Reply::local(reply, record)
 }

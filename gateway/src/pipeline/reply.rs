@@ -15,7 +15,7 @@ use super::Link;
 use crate::{
     audit::{Activity, Record},
     broker,
-    redact::Redacted,
+    sift::Sifted,
     transport::{Broken, Progress, Stream},
     websocket::WebSocket,
 };
@@ -69,14 +69,14 @@ pub(crate) struct Reply {
 
 enum Source {
     Local(Bytes),
-    Relayed(Box<Redacted>),
+    Relayed(Box<Sifted>),
     /// No body: the connection itself carries on.
     Switched(Box<WebSocket>),
     Broken(Broken),
 }
 
 impl Reply {
-    pub(super) fn relayed(reply: Response<Redacted>, record: Record) -> Response<Self> {
+    pub(super) fn relayed(reply: Response<Sifted>, record: Record) -> Response<Self> {
         Self::around(reply.map(|body| Source::Relayed(body.into())), record)
     }
 

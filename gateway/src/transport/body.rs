@@ -19,6 +19,7 @@ pub(crate) enum Broken {
     MethodOverride,
     TooLarge,
     SecretInStoredObject,
+    Withheld,
 }
 
 impl Broken {
@@ -30,14 +31,16 @@ impl Broken {
             Self::BadCoding => "The body's content coding was corrupt.",
             Self::TooLarge => "A message that had to be read whole was over limits.body_bytes or limits.buffer_bytes.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
+            Self::Withheld => "A message in the reply could not be passed on safely.",
         }
     }
 }
 
 pub(crate) enum Inbound {
-    Empty,
     Http1(hyper::body::Incoming),
     Http2(h2::RecvStream),
+    /// One that the gateway wrote. It is empty once it has been read.
+    Own(Bytes),
 }
 
 impl Body for Inbound {
@@ -46,8 +49,8 @@ impl Body for Inbound {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         match self.get_mut() {
-            Self::Empty => Poll::Ready(None),
             Self::Http1(body) => Pin::new(body).poll_frame(cx).map_err(|_| Broken::Sender),
+            Self::Own(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
             Self::Http2(stream) => {
                 let frame = match ready!(stream.poll_data(cx)) {
                     Some(Ok(data)) => {
@@ -64,9 +67,9 @@ impl Body for Inbound {
 
     fn is_end_stream(&self) -> bool {
         match self {
-            Self::Empty => true,
             Self::Http1(body) => body.is_end_stream(),
             Self::Http2(stream) => stream.is_end_stream(),
+            Self::Own(bytes) => bytes.is_empty(),
         }
     }
 }

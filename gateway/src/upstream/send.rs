@@ -64,7 +64,10 @@ impl Verified<'_> {
                 let again = (is_reused && head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
                 match (send_http1(sender, head, body, on_interim).await, again) {
                     (Err(Unsent::Failed(CLOSED)), Some(head)) => {
-                        return Err(Unsent::Untouched(Box::new((head, Upload::new(Inbound::Empty, progress, false)))));
+                        return Err(Unsent::Untouched(Box::new((
+                            head,
+                            Upload::new(Inbound::Own(Bytes::new()), progress, false),
+                        ))));
                     }
                     (outcome, _) => (outcome?, None),
                 }

@@ -79,7 +79,7 @@ impl<'a> Hearing<'a> {
             return Err(self.no_rule(None).into());
         }
 
-        let protocols = self.protocols();
+        let mut protocols = self.protocols();
         let mut calls = Vec::new();
         for &protocol in &protocols {
             let selectors = self.allow.iter().chain(&self.deny).flat_map(|&(_, rule)| &rule.selectors);
@@ -89,6 +89,7 @@ impl<'a> Hearing<'a> {
             }
             calls.extend(found);
         }
+        protocols.retain(|&protocol| calls.iter().any(|call| call.protocol() == protocol));
         self.keep_rules_that_fit_the_body(input)?;
         self.check_whole_request(|rule| rule.selectors.is_empty())?;
 

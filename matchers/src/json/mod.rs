@@ -3,6 +3,7 @@
 mod key;
 mod path;
 mod slot;
+pub(crate) mod span;
 
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
@@ -63,6 +64,11 @@ impl<'a> Json<'a> {
             }
         }
         Ok(found)
+    }
+
+    /// Whether some parser would take `key` for `other`.
+    pub(crate) fn may_be_read_as(key: &str, other: &str) -> bool {
+        key::looks_like(key, other)
     }
 
     pub(crate) fn as_str(&self) -> Option<&str> {

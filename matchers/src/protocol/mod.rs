@@ -14,6 +14,7 @@ mod grpc;
 mod input;
 mod jsonrpc;
 mod mcp;
+mod sift;
 mod voice;
 
 use std::fmt;
@@ -21,6 +22,7 @@ use std::fmt;
 pub use input::{Body, Extent};
 pub(crate) use input::{Input, Stop};
 use serde_json::Value;
+pub use sift::{Errands, Fate, Framing, Sifter};
 pub use voice::Voice;
 use voice::{Notice, Wording, response};
 

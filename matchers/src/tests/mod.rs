@@ -8,6 +8,8 @@ mod graphql;
 mod grpc;
 mod hosts;
 mod jsonrpc;
+mod mcp;
+mod mcp_replies;
 mod paths;
 mod preset_engine;
 mod presets;

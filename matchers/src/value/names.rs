@@ -52,6 +52,20 @@ impl Names {
         self.condition.is_none()
     }
 
+    /// Whether the author wrote `name` out, with no wildcard.
+    pub(crate) fn spell(&self, name: &str) -> bool {
+        self.condition.iter().flat_map(|condition| &condition.tests).any(|test| match test {
+            Test::Glob { glob, .. } => glob.literal() == Some(name.as_bytes()),
+            Test::Equals(text) => **text == *name,
+            _ => false,
+        })
+    }
+
+    /// Whether the author wrote `mark`, and so expects it inside a name.
+    pub(crate) fn have(&self, mark: char) -> bool {
+        self.condition.as_ref().is_some_and(|condition| condition.spells(mark))
+    }
+
     pub(crate) fn include(&self, name: &str, effect: Effect) -> bool {
         self.condition.as_ref().is_none_or(|condition| condition.fits(name.as_bytes(), effect))
             || self.folded.iter().any(|glob| glob.matches(name.to_ascii_lowercase().as_bytes()))

@@ -17,7 +17,7 @@ pub(crate) use self::memory::Memory;
 use super::Exchange;
 use crate::{
     broker::Survey,
-    transport::{Inbound, Sending},
+    transport::Inbound,
     upstream::{self, Download, Upload},
 };
 
@@ -79,7 +79,8 @@ impl Exchange<'_> {
         record.cut_short = Some("The lookup ran out of time, or its request was given up.");
 
         let (link, policy) = (self.link, self.policy);
-        let mut lookup = Exchange { link, policy, record: &mut record, on_interim: &|_| {}, voice: Voice::default() };
+        let mut lookup =
+            Exchange { link, policy, record: &mut record, on_interim: &|_| {}, voice: Voice::default(), mailbox: None };
         let reply = lookup.ask(request, permit, head, body).await;
         let answers = reply.and_then(|reply| {
             github::answers(&reply, questions.len())
@@ -104,9 +105,7 @@ impl Exchange<'_> {
         let survey = Survey::of(&request, &self.policy.bindings, &self.policy.settings.network);
         let plan = survey.authorise(&request, permit)?;
         let progress = self.record.progress().clone();
-        let mut upload = Upload::new(Inbound::Empty, progress.clone(), false);
-        upload.put_back(body.into());
-        progress.set_sending(Sending::WaitsForUpstream);
+        let upload = Upload::new(Inbound::Own(body.into()), progress.clone(), false);
 
         let (reply, _) = self.forward(permit, &plan, scheme, head, upload).await?;
         self.record.set_status(reply.status());

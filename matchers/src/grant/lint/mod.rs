@@ -14,6 +14,7 @@ use crate::{
     HostPattern, Scheme,
     document::{Problem, Report},
     path::PathPattern,
+    protocol::Protocol,
 };
 
 /// How many others a rule is compared with for a warning, so that a huge grant still loads quickly.
@@ -54,7 +55,7 @@ pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
                 .or_else(|| odd_port(rule)),
             Effect::Deny => idle(&allowing, rule),
         };
-        if let Some((message, help)) = found.or_else(|| template(rule)) {
+        if let Some((message, help)) = found.or_else(|| template(rule)).or_else(|| pathless(rule)) {
             problems.extend(places.get(&rule.name).map(|node| node.problem(message).help(help)));
         }
     }
@@ -108,6 +109,17 @@ fn odd_port(rule: &Rule) -> Finding {
             format!("the rule {} expects https on port 80", rule.name),
             "for plain HTTP, write `scheme: http`, or http:// in a flag",
         )
+    })
+}
+
+fn pathless(rule: &Rule) -> Finding {
+    (rule.effect == Effect::Allow
+        && rule.protocol() == Some(Protocol::Mcp)
+        && rule.paths.is_empty()
+        && rule.has_method(&http::Method::DELETE))
+    .then(|| {
+        let message = format!("the rule {} lets a DELETE of any path pass for the end of an MCP session", rule.name);
+        (message, "give it the server's `path`, such as /mcp")
     })
 }
 

@@ -1,44 +1,54 @@
-//! The parts that this protocol's module must have. Until it is built, its key is refused.
+//! The Model Context Protocol over HTTP, in its revisions from 2024-11-05 to 2026-07-28.
+//!
+//! No session is followed: every message is judged by what it says itself, in whichever revision and direction.
 
-use std::{borrow::Cow, fmt};
+mod call;
+mod headers;
+mod reply;
+mod selector;
+mod uri;
+mod wording;
 
-use super::{Input, Stop};
-use crate::{
-    Denial,
-    document::{Node, Problem},
-    grant::Effect,
-    value::{RegexBudget, Trial},
-};
+pub(crate) use call::Call;
+use call::Subject;
+use http::{Method, header::ACCEPT};
+pub(crate) use reply::Reader;
+pub(crate) use selector::Selector;
 
-#[derive(Debug, Clone)]
-pub(crate) struct Selector;
-pub(crate) struct Call<'a>(&'a str);
+use super::{Input, Stop, jsonrpc};
+use crate::Denial;
 
-pub(super) fn parse<'a>(_: &'a Input<'_>) -> Result<Vec<Call<'a>>, Stop> {
-    Ok(Vec::new())
+const SESSION_HEADER: &str = "mcp-session-id";
+const EVENT_STREAM: &str = "text/event-stream";
+
+pub(super) fn parse<'a>(input: &'a Input<'_>) -> Result<Vec<Call<'a>>, Stop> {
+    let members = jsonrpc::members(input)?;
+    if !input.is_message {
+        headers::check(input.request.headers(), &members)
+            .inspect_err(|_| wording::speak_of_headers(input, &members))?;
+    }
+    if members.is_empty() {
+        return Ok(Vec::from_iter(bodiless(input)));
+    }
+    wording::speak_to_the_model(input, &members);
+    if !input.is_message && input.request.method() != Method::POST {
+        return Err(Denial::ambiguous("it has an MCP message, and is not a POST", "Send it as a POST.").into());
+    }
+    let mut calls = Vec::with_capacity(members.len());
+    for member in &members {
+        call::read(member, &mut calls)?;
+    }
+    Ok(calls)
 }
 
-impl Call<'_> {
-    pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
-        ("call", self.0.into())
-    }
-}
-impl Selector {
-    pub(super) fn read(node: &Node, _: Effect, _: &mut RegexBudget) -> Result<Self, Problem> {
-        Err(node.problem("unknown key"))
-    }
-    pub(super) fn schema() -> serde_json::Value {
-        false.into()
-    }
-    pub(super) fn matches(&self, _: &Call<'_>, _: &Trial<'_>) -> Result<bool, Denial> {
-        Ok(false)
-    }
-    pub(super) fn is_near(&self, _: &Call<'_>) -> bool {
-        false
-    }
-}
-impl fmt::Display for Selector {
-    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Ok(())
-    }
+fn bodiless(input: &Input<'_>) -> Option<Call<'static>> {
+    let headers = input.request.headers();
+    let accepted = headers.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok());
+    let wants_events = || accepted.map(str::to_ascii_lowercase).any(|list| list.contains(EVENT_STREAM));
+    let step = match *input.request.method() {
+        Method::GET if wants_events() => "stream",
+        Method::DELETE if headers.contains_key(SESSION_HEADER) => "end",
+        _ => return None,
+    };
+    Some(Call { method: None, subject: Subject::Session(step) })
 }

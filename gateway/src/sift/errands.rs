@@ -1,0 +1,110 @@
+//! What happens outside a reply because of a message in it: a record, an answer to the upstream, or a mailbox.
+
+use std::{future::poll_fn, pin::Pin, sync::Arc};
+
+use http::request::Parts;
+use http_body::Body;
+use tokio::{sync::Semaphore, time::timeout};
+use tollkeep_matchers::{Action, Denial, Endpoint, Errands, Request, RuleName};
+
+use super::mailbox::Inbox;
+use crate::{
+    audit::Record,
+    pipeline::{self, Link},
+    sandbox::Shared,
+    transport::{Inbound, Progress},
+};
+
+/// The requests that one reply may have under way. Beyond that, it is read no further until one ends.
+const MAX_UNDER_WAY: usize = 16;
+
+pub(crate) struct Runner {
+    /// Stands for the client's connection, which the errands may outlive.
+    link: Arc<Link>,
+    /// The method and target of the request, for records.
+    head: Parts,
+    progress: Arc<Progress>,
+    slots: Arc<Semaphore>,
+    /// A request that is sent for the client gets no errands of its own, or an upstream could keep a loop going.
+    may_send: bool,
+    inbox: Option<Inbox>,
+}
+
+impl Runner {
+    pub(crate) fn new(link: &Link, request: &Request<'_>, progress: Arc<Progress>, may_send: bool) -> Self {
+        let Endpoint { host, port } = request.endpoint().clone();
+        let (sandbox, scheme) = (link.sandbox.clone(), request.scheme());
+        let link = Link { sandbox, scheme, host: Some(host), port: Some(port), fault: None, unused: None.into() };
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        (head.method, head.uri) = (request.method().clone(), request.path().parse().unwrap_or_default());
+        let slots = Semaphore::new(MAX_UNDER_WAY).into();
+        Self { link: link.into(), head, progress, slots, may_send, inbox: None }
+    }
+
+    pub(super) fn sandbox(&self) -> &Arc<Shared> {
+        &self.link.sandbox
+    }
+
+    pub(super) fn progress(&self) -> &Arc<Progress> {
+        &self.progress
+    }
+
+    /// A record apart from the exchange's own, which is not written until the stream ends.
+    pub(super) fn start_record(&self) -> Record {
+        let mut record = self.link.record(&self.sandbox().policy(), Some(&self.head));
+        record.cut_short = None;
+        record
+    }
+
+    /// Waits until there is room for another request.
+    pub(super) async fn catch_up(&self) {
+        drop(self.slots.acquire().await);
+    }
+
+    /// The next denial that this reply is to carry. Nothing is lost if this is cancelled.
+    pub(super) async fn next_denial(&mut self) -> String {
+        if let Some(inbox) = &mut self.inbox
+            && let Some(denial) = inbox.denials.recv().await
+        {
+            return denial;
+        }
+        std::future::pending().await
+    }
+}
+
+impl Errands for Runner {
+    fn record(&mut self, action: Action, outcome: Result<RuleName, Denial>) -> String {
+        let mut record = self.start_record();
+        record.actions = vec![action];
+        match outcome {
+            Ok(rule) => record.rule = Some(rule),
+            Err(denial) => record.deny(denial),
+        }
+        record.id()
+    }
+
+    fn send(&mut self, request: http::Request<Vec<u8>>) {
+        if !self.may_send {
+            return;
+        }
+        let (link, slots) = (self.link.clone(), self.slots.clone());
+        let patience = self.sandbox().policy().settings.limits.headers;
+        let request = request.map(|body| Inbound::Own(body.into()));
+        self.sandbox().spawn(async move {
+            let _slot = slots.acquire().await;
+            timeout(patience, exchange(link, request)).await.ok();
+        });
+    }
+
+    fn carry_answers(&mut self, to: &Endpoint, target: &str) {
+        self.inbox = Some(self.sandbox().mailboxes.open(to, target));
+    }
+}
+
+/// Boxed, as the pipeline's future would otherwise contain itself.
+fn exchange(link: Arc<Link>, request: http::Request<Inbound>) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async move {
+        let mut reply = pipeline::handle(&link, request, None, &drop).await.into_body();
+        while let Some(Ok(_)) = poll_fn(|cx| Pin::new(&mut reply).poll_frame(cx)).await {}
+    })
+}

@@ -1,0 +1,96 @@
+//! Replies that a rule must read. Each is cut into messages, after redaction, and the grant decides on every one.
+//!
+//! Nothing that could not be read is passed on. What is held counts against the sandbox's budget until it is sent.
+
+mod errands;
+mod events;
+mod mailbox;
+mod source;
+mod stream;
+
+use bytes::Bytes;
+use http::{Response, header};
+use http_body::Body;
+use tollkeep_matchers::{Denial, Fate, Framing, Sifter};
+
+pub(crate) use self::{
+    errands::Runner,
+    mailbox::{Mailbox, Mailboxes},
+    stream::Sifted,
+};
+use self::{source::Source, stream::Stream};
+use crate::{
+    config::Limits,
+    pipeline::Share,
+    redact::{Coding, Decoder, Redacted},
+};
+
+/// What describes the body as the upstream sent it.
+const OUTDATED: [&str; 7] =
+    ["content-digest", "content-encoding", "content-length", "content-md5", "digest", "etag", "repr-digest"];
+
+/// A reply that is one message is read to its end here, so that its refusal can still be worded.
+pub(crate) async fn sift(
+    reply: Response<Redacted>,
+    mut sifter: Sifter,
+    mut runner: Runner,
+) -> Result<Response<Sifted>, Denial> {
+    let (mut head, body) = reply.into_parts();
+    let policy = runner.sandbox().policy();
+    let framing = if body.is_end_stream() { None } else { sifter.frame(&policy.grant, head.status, &head.headers)? };
+    let Some(framing) = framing else { return Ok(Response::from_parts(head, body.into())) };
+
+    let coding = Coding::of(&head.headers).map_err(|_| withheld("its content coding is unknown"))?;
+    let mut source = Source::new(body, coding.map(Decoder::new), runner.progress().clone());
+    for name in OUTDATED {
+        head.headers.remove(name);
+    }
+    let limits = policy.settings.limits;
+    if framing == Framing::Events {
+        return Ok(Response::from_parts(head, Sifted::events(Stream::new(source, sifter, runner, limits))));
+    }
+
+    let mut held = Held::new(Share::new(&runner.sandbox().budget));
+    while let Some(piece) = source.next().await.map_err(|_| withheld("its body is malformed or cut short"))? {
+        held.add(&piece, &limits).await?;
+    }
+    match sifter.sift(&policy.grant, b"", &held.bytes, &mut runner)? {
+        Fate::Passed => {}
+        Fate::Rewritten(text) => held.bytes = text.into_bytes(),
+        Fate::Withheld => return Err(withheld("it holds nothing that the grant allows")),
+    }
+    head.headers.insert(header::CONTENT_LENGTH, held.bytes.len().into());
+    Ok(Response::from_parts(head, Sifted::whole(Bytes::from_owner(held), source.found_secret())))
+}
+
+/// Bytes, and their part of the budget.
+struct Held {
+    bytes: Vec<u8>,
+    share: Share,
+}
+
+impl Held {
+    fn new(share: Share) -> Self {
+        Self { bytes: Vec::new(), share }
+    }
+
+    async fn add(&mut self, more: &[u8], limits: &Limits) -> Result<(), Denial> {
+        let total = self.bytes.len() + more.len();
+        self.share.grow_to(total, limits).await.map_err(|_| match total > limits.body_bytes {
+            true => withheld("a message in it is over limits.body_bytes"),
+            false => withheld("a message in it does not fit in limits.buffer_bytes beside the sandbox's others"),
+        })?;
+        self.bytes.extend_from_slice(more);
+        Ok(())
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn withheld(cause: &str) -> Denial {
+    Denial::ReplyWithheld { cause: cause.into() }
+}

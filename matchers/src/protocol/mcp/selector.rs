@@ -1,0 +1,136 @@
+//! The `mcp` key of a rule.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::{
+    call::{Arguments, CALL_TOOL, Call, Subject},
+    uri::{self, Uris},
+};
+use crate::{
+    Denial,
+    document::{Node, Problem, schema},
+    grant::Effect,
+    value::{Conditions, Names, RegexBudget, Trial},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Selector {
+    target: Target,
+    method: Option<Names>,
+}
+
+#[derive(Debug, Clone)]
+enum Target {
+    /// Whatever the methods reach or, with none, any tool, resource and prompt.
+    Any,
+    Tool(Names, Conditions),
+    Prompt(Names, Conditions),
+    Resource(Uris),
+}
+
+impl Selector {
+    pub(in super::super) fn read(node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Self, Problem> {
+        let fields = node.fields("`mcp`", &["tool", "args", "resource", "prompt", "method"])?;
+        let mut named = ["tool", "prompt", "resource"].into_iter().filter_map(|key| Some((key, fields.get(key)?)));
+        let (first, args) = (named.next(), fields.get("args"));
+        if let (Some((key, _)), Some((other, node))) = (first, named.next()) {
+            let help = format!("write a list, as in `mcp: [{{{key}: ...}}, {{{other}: ...}}]`");
+            return Err(node.problem(format!("no call is for both a {key} and a {other}")).help(help));
+        }
+        let mut names_and_args = |node| -> Result<_, Problem> {
+            Ok((Names::read(Some(node), effect, budget)?, Conditions::read(args, effect, budget)?))
+        };
+        let target = match (first, args) {
+            (Some(("tool", node)), _) => names_and_args(node).map(|(names, args)| Target::Tool(names, args))?,
+            (Some(("prompt", node)), _) => names_and_args(node).map(|(names, args)| Target::Prompt(names, args))?,
+            (_, Some(args)) => {
+                let help = "name one beside it, or write `tool: \"*\"` for any tool";
+                return Err(args.problem("only a tool or a prompt has `args`").help(help));
+            }
+            (Some((_, node)), None) => Target::Resource(Uris::read(node, effect, budget)?),
+            (None, None) => Target::Any,
+        };
+        Ok(Self { target, method: fields.read("method", |node| Names::read(Some(node), effect, budget))? })
+    }
+
+    pub(in super::super) fn schema() -> Value {
+        let keys = [
+            ("tool", "The tool's name.", schema::condition()),
+            ("prompt", "The prompt's name.", schema::condition()),
+            ("args", "Conditions on the tool's or prompt's arguments.", schema::entries(schema::condition())),
+            ("resource", "The resource's URI.", schema::condition()),
+            ("method", "The method. Sampling, elicitation and roots must be spelt out.", schema::condition()),
+        ];
+        schema::fields(&[], keys)
+    }
+
+    pub(in super::super) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> Result<bool, Denial> {
+        let (effect, allows) = (trial.effect, trial.effect == Effect::Allow);
+        match call.subject {
+            Subject::Session(_) | Subject::Upkeep if allows => return Ok(true),
+            Subject::Task if allows && self.starts_tasks() => return Ok(true),
+            _ => {}
+        }
+        if let Some(methods) = &self.method {
+            let must_be_spelt = allows && matches!(call.subject, Subject::Favour);
+            let fits = |method| if must_be_spelt { methods.spell(method) } else { methods.include(method, effect) };
+            if !call.method.is_some_and(fits) {
+                return Ok(false);
+            }
+        }
+        Ok(match (&self.target, call.subject) {
+            (Target::Any, Subject::Tool(..) | Subject::Prompt(..) | Subject::Resource(_) | Subject::Completion(..)) => {
+                true
+            }
+            (Target::Any, _) => self.method.is_some(),
+            (Target::Tool(names, conditions), Subject::Tool(name, arguments))
+            | (Target::Prompt(names, conditions), Subject::Prompt(name, arguments)) => {
+                names.include(name, effect)
+                    && match arguments {
+                        Arguments::Given(arguments) => conditions.hold(arguments, trial)?,
+                        Arguments::Some => allows || conditions.is_empty(),
+                        Arguments::All => !allows || conditions.is_empty(),
+                    }
+            }
+            (Target::Resource(uris), Subject::Resource(uri)) => uris.include(uri, effect),
+            // Any template might complete to a name that a deny rule hides.
+            (Target::Resource(uris), Subject::Completion(template, values)) => {
+                !allows || uris.is_any() || uris.include(template, effect) && values.is_none_or(uri::stay_inside)
+            }
+            _ => false,
+        })
+    }
+
+    fn starts_tasks(&self) -> bool {
+        matches!(self.target, Target::Any | Target::Tool(..))
+            && self.method.as_ref().is_none_or(|methods| methods.include(CALL_TOOL, Effect::Allow))
+    }
+
+    pub(in super::super) fn is_near(&self, call: &Call<'_>) -> bool {
+        match (&self.target, call.subject) {
+            (Target::Tool(names, _), Subject::Tool(name, _)) | (Target::Prompt(names, _), Subject::Prompt(name, _)) => {
+                names.include(name, Effect::Allow)
+            }
+            (Target::Resource(_), Subject::Resource(_) | Subject::Completion(..)) => true,
+            (Target::Any, Subject::Favour | Subject::Other) => self.method.is_some(),
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, names, conditions): (_, &dyn fmt::Display, _) = match (&self.target, &self.method) {
+            (Target::Any, None) => return f.write_str("any MCP tool, resource and prompt"),
+            (Target::Any, Some(methods)) => return write!(f, "the MCP method {methods}"),
+            (Target::Tool(names, conditions), _) => ("tool", names, Some(conditions)),
+            (Target::Prompt(names, conditions), _) => ("prompt", names, Some(conditions)),
+            (Target::Resource(uris), _) => ("resource", uris, None),
+        };
+        write!(f, "the MCP {kind} {names}")?;
+        self.method.iter().try_for_each(|methods| write!(f, " by the method {methods}"))?;
+        conditions.filter(|each| !each.is_empty()).map_or(Ok(()), |conditions| write!(f, " where {conditions}"))
+    }
+}
