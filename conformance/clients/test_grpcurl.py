@@ -112,3 +112,10 @@ def test_a_refused_call_is_permission_denied(tollkeep, calls):
     output = tollkeep.run(FLAGS, grpcurl("Drop", "all"), status=64 + 7)
     assert "Code: PermissionDenied\n  Message: Denied by Tollkeep: No rule allows" in output.stderr
     assert calls == []
+
+
+def test_replies_stay_compressed_on_a_host_without_a_secret(tollkeep, calls):
+    output = tollkeep.run("--allow rpc.example.com", "API_TOKEN=own; " + grpcurl("One", "a"))
+    assert replies(output) == ["a" + PADDING + "own"]
+    [event] = tollkeep.events(ocsf.HTTP)
+    assert event["traffic"]["bytes_in"] < len(PADDING)
