@@ -351,6 +351,62 @@ fn b9_graphql_over_a_websocket_meets_the_same_rules() {
 }
 
 #[test]
+fn b11_an_id_in_a_message_is_held_to_its_repository() {
+    let keys = "
+        allow:
+          - host: api.example.com
+            path: /live
+            websocket: allow
+            secret: github
+            graphql: {operation: mutation, field: comment, args: {$.id: {github_repo: acme/app}}}";
+    isolated(|world| {
+        let (heard, gateway) = (Heard::echo(world), world.serve(keys));
+        let socket = Socket::open(&gateway.sandbox(), upgrade("api.example.com/live").with_token());
+        let comment = |id: &str, repository: &str| {
+            let node = json!({"__typename": "Issue", "repository": {"nameWithOwner": repository}});
+            let nodes = json!({"data": {"nodes": [node]}}).to_string();
+            world.upstream.on("/live", move |exchange| {
+                exchange.read_body();
+                exchange.reply(200, &[], &nodes);
+            });
+            let query = format!("mutation {{ comment(id: {id:?}) }}");
+            json!({"id": "1", "type": "subscribe", "payload": {"query": query}}).to_string()
+        };
+        assert!(socket.ask(comment("I_theirs", "acme/other")).contains("no_rule"));
+        let ours = comment("I_ours", "acme/app");
+        assert_eq!(socket.ask(&ours), ours);
+        assert_eq!(heard.take(), [ours]);
+        assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*format!("Bearer {SECRET}")));
+    });
+}
+
+#[test]
+fn r10_a_peer_that_vanishes_is_not_made_to_look_as_if_it_had_closed() {
+    isolated(|world| {
+        let noticed = Gate::default();
+        let gate = noticed.clone();
+        world.upstream.on("/stays", move |exchange| {
+            let socket = Socket::accept(exchange, &[]);
+            assert_eq!((&*socket.text(TEXT), socket.next()), ("last words", None));
+            gate.open();
+        });
+        world.upstream.on("/goes", |exchange| {
+            Socket::accept(exchange, &[]).send(TEXT, "last words");
+            exchange.hang_up();
+        });
+        let gateway = world.serve(LIVE);
+        let socket = Socket::open(&gateway.sandbox(), upgrade("api.example.com/goes"));
+        assert_eq!((&*socket.text(TEXT), socket.next()), ("last words", None));
+        drop(socket);
+        Socket::open(&gateway.sandbox(), upgrade("api.example.com/stays")).send(TEXT, "last words");
+        noticed.pass();
+        for path in ["/goes", "/stays"] {
+            assert!(gateway.audit.find(&[("http_request.url.path", path)]).get("status_detail").contains("left"));
+        }
+    });
+}
+
+#[test]
 fn b9_a_body_rule_judges_each_message_under_the_grant_of_the_moment() {
     let keys = |op| format!("allow: [{{host: api.example.com, websocket: allow, body: {{$.op: {op}}}}}]");
     isolated(|world| {

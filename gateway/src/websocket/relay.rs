@@ -100,22 +100,24 @@ impl Relay<'_> {
         let (mut is_sending, mut is_receiving, mut note) = (true, true, None);
         let mut deadline = pin!(tokio::time::sleep(Duration::MAX));
         let (code, reason, note) = loop {
+            // In no fixed order, or a flood one way could starve the other.
+            let either = async {
+                tokio::select! {
+                    ending = &mut outbound, if is_sending => { is_sending = false; ending }
+                    ending = &mut inbound, if is_receiving => { is_receiving = false; ending }
+                }
+            };
             let ending = tokio::select! {
                 biased;
                 ending = &mut interrupted => ending,
-                ending = &mut outbound, if is_sending => { is_sending = false; ending }
-                ending = &mut inbound, if is_receiving => { is_receiving = false; ending }
+                ending = either => ending,
                 () = &mut deadline => return note,
             };
             match ending {
                 Ending::Imposed(code, reason, note) => break (code, reason, note),
-                Ending::Lost if is_sending || is_receiving => {
-                    note = Some("One side left without closing the WebSocket.")
-                }
-                Ending::Lost | Ending::Closed => {}
-            }
-            if !is_sending && !is_receiving {
-                return note;
+                _ if !is_sending && !is_receiving => return note,
+                Ending::Lost => note = Some("One side left without closing the WebSocket."),
+                Ending::Closed => {}
             }
             deadline.set(tokio::time::sleep(patience));
         };
