@@ -217,7 +217,7 @@ fn b7_an_ungranted_request_from_the_server_is_answered_in_the_clients_place() {
                 return accept(exchange);
             }
             let events = [(1, "sampling/createMessage"), (2, "elicitation/create"), (3, "roots/list")];
-            exchange.reply(200, &[EVENTS], events.map(|(id, method)| asks(id, method)).concat());
+            exchange.reply(200, &[EVENTS, "mcp-session-id: s1"], events.map(|(id, method)| asks(id, method)).concat());
         });
         each_version_pair(&gateway.sandbox(), |sandbox, host| {
             let before = world.upstream.requests().len();
@@ -230,7 +230,7 @@ fn b7_an_ungranted_request_from_the_server_is_answered_in_the_clients_place() {
             });
             let mut ids = Vec::new();
             for answer in answers {
-                assert_eq!(answer.headers.get("mcp-session-id"), Some("s1"));
+                assert_eq!(answer.headers.all("mcp-session-id"), ["s1"]);
                 assert!(answer.headers.get("authorization").unwrap().ends_with(SECRET));
                 let body: Value = serde_json::from_slice(&answer.body).unwrap();
                 assert_eq!(body["error"]["data"]["code"], "no_rule");

@@ -220,4 +220,9 @@ fn an_endpoint_leads_nowhere_that_is_more_open() {
     }
     let mut stream = Stream::open("allow: [{host: api.test, path: /sse, mcp: {}}, {host: api.test}]", "/sse");
     assert_eq!(stream.sift("endpoint", "/messages"), None);
+
+    let mut stream = Stream::open(NARROW, "/v1/sse");
+    stream.sift("endpoint", "/mcp");
+    stream.sift("endpoint", "messages");
+    assert_eq!(stream.done.carried, ["/mcp", "/v1/messages"]);
 }

@@ -15,13 +15,15 @@ const CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
 pub(crate) struct Reader {
     /// The request that this replies to or, once a stream has named its endpoint, a POST to that.
     request: KeptRequest,
+    /// The path that the client asked for.
+    path: String,
     /// A session that this very reply starts.
     session: Option<HeaderValue>,
 }
 
 impl Reader {
     pub(crate) fn new(request: &Request<'_>) -> Self {
-        Self { request: request.keep(), session: None }
+        Self { request: request.keep(), path: request.path().into(), session: None }
     }
 
     pub(crate) fn frame(
@@ -58,7 +60,7 @@ impl Reader {
     ) -> Result<Fate, Denial> {
         let request = self.request.request();
         if kind.trim_ascii().eq_ignore_ascii_case(b"endpoint") {
-            self.request = onward::follow_endpoint(grant, &request, message, errands)?;
+            self.request = onward::follow_endpoint(grant, &request, &self.path, message, errands)?;
             return Ok(Fate::Passed);
         }
         // Such as "Accepted", or the time in a keep-alive. No reader finds a message in it.

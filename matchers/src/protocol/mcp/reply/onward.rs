@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{
-    HeaderName, HeaderValue, Method, Uri,
+    HeaderValue, Method, Uri,
     header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
 };
 
@@ -24,19 +24,18 @@ const MAX_PATH_SHOWN: usize = 256;
 pub(super) fn follow_endpoint(
     grant: &Grant,
     stream: &Request<'_>,
+    base: &str,
     data: &[u8],
     errands: &mut dyn Errands,
 ) -> Result<KeptRequest, Denial> {
     let astray = || withheld("its MCP endpoint is not a plain path on the same origin");
-    let target = resolve(stream, data).ok_or_else(astray)?;
+    let target = resolve(stream, base, data).ok_or_else(astray)?;
     let kept = keep(post(stream, Some(target.clone()))?, stream).map_err(|_| astray())?;
     let ping = Body::Whole(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
     match grant.decide(&kept.request(), ping, &Facts::default(), Duration::ZERO).verdict {
         Verdict::Allowed(permit) if !permit.protocols.contains(&Protocol::Mcp) => {
             let path = inert(target.path().as_bytes(), MAX_PATH_SHOWN);
-            Err(withheld(format!(
-                "its MCP endpoint, {path}, is open by a rule that does not read MCP; add it to the `path` of the `mcp` rules"
-            )))
+            Err(withheld(format!("its MCP endpoint, {path}, has only a plain rule; add it to the `mcp` rules' paths")))
         }
         // Where the grant allows nothing, the client's first POST gets a denial that says so.
         _ => {
@@ -46,10 +45,11 @@ pub(super) fn follow_endpoint(
     }
 }
 
-fn resolve(stream: &Request<'_>, data: &[u8]) -> Option<Uri> {
+/// A relative reference starts from `path`.
+fn resolve(stream: &Request<'_>, path: &str, data: &[u8]) -> Option<Uri> {
     let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\\#".contains(byte);
     let text = str::from_utf8(data).ok().filter(|_| data.len() <= MAX_ENDPOINT_BYTES && data.iter().all(is_plain))?;
-    let (scheme, path) = (stream.scheme(), stream.path());
+    let scheme = stream.scheme();
     let target = if let Some(rest) = text.strip_prefix(&format!("{scheme}:")).unwrap_or(text).strip_prefix("//") {
         let (authority, target) = rest.split_at(rest.find('/')?);
         let (host, port) = parse_authority(authority).ok()?;
@@ -74,7 +74,9 @@ pub(super) fn answer(
     message: String,
 ) -> Result<http::Request<Vec<u8>>, Denial> {
     let mut answer = post(request, None)?;
-    answer.headers_mut().extend(session.map(|id| (HeaderName::from_static(SESSION_HEADER), id.clone())));
+    if let Some(id) = session {
+        answer.headers_mut().insert(SESSION_HEADER, id.clone());
+    }
     answer.headers_mut().insert(CONTENT_LENGTH, message.len().into());
     Ok(answer.map(|()| message.into_bytes()))
 }
