@@ -46,6 +46,17 @@ from_pypi() {
   PATH=$folder/bin:$PATH
 }
 
+# from_npm NAME SPEC...: installs packages with the first npm on PATH, and puts their programs on PATH.
+from_npm() {
+  local folder=$TOOLS/npm/$1
+  shift
+  if is_stale "$folder" "$*"; then
+    npm install --silent --ignore-scripts --prefix "$folder" "$@"
+    mark_fresh "$folder" "$*"
+  fi
+  PATH=$folder/node_modules/.bin:$PATH
+}
+
 # is_stale FOLDER WANTED: unless FOLDER holds a finished install of WANTED, clears it and succeeds.
 is_stale() {
   [ "$(cat "$1/.wanted" 2>/dev/null)" != "$2" ] || return 1

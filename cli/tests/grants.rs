@@ -76,8 +76,26 @@ fn the_streams_example_only_reads() {
 }
 
 #[test]
+fn the_mcp_example_does_what_it_says() {
+    for (tool, repo, status) in [
+        ("create_issue", "acme/app", 0),
+        ("create_issue", "acme/b", 1),
+        ("search_code", "", 0),
+        ("search_secrets", "", 1),
+    ] {
+        let params = json!({"name": tool, "arguments": {"repo": repo}});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+        let command =
+            ["explain", "--grant", "examples/mcp-tools.yaml", "POST", "tools.example.com/mcp", "--body", &body];
+        assert_eq!(tollkeep(&ROOT, &command).0, status, "{body}");
+    }
+    let folder = folder(&[("grant", "allow: [{host: a.test, mcp: {}}]")]);
+    assert!(tollkeep(&folder, &["check", "grant"]).2.contains("lets a DELETE of any path pass"));
+}
+
+#[test]
 fn the_manuals_yaml_is_valid() {
-    for page in ["grants", "configuration", "grpc", "websocket"] {
+    for page in ["grants", "configuration", "grpc", "mcp", "websocket"] {
         let text = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
         let blocks: Vec<&str> = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
         assert!(!blocks.is_empty());
