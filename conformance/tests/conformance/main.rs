@@ -27,6 +27,7 @@ mod grpc;
 mod harness;
 mod identity;
 mod limits;
+mod mcp;
 mod minted;
 mod mutual_tls;
 mod parent;
