@@ -219,7 +219,7 @@ impl SecretMisuse {
             Self::UnnamedByRule => "Send the request without it, or name the secret in the rule.",
             Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
             Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
-            Self::Issuer(_) => "Set `capture` on the rule. A rule with the literal path hands over the real ones.",
+            Self::Issuer(_) => "Set `capture` on the rule. A literal path or AWS action hands over the real ones.",
             Self::Trace => "Use another method.",
         }
     }

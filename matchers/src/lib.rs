@@ -42,6 +42,6 @@ pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::FieldPath;
 pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
-pub use protocol::{Body, Extent, Voice};
+pub use protocol::{AwsTarget, Body, Extent, Voice};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;

@@ -18,12 +18,12 @@ use crate::{
 impl Grant {
     /// Decides on a request. `age` is the time since the grant took effect.
     pub fn decide(&self, request: &Request<'_>, body: Body<'_>, facts: &Facts, age: Duration) -> Decision {
-        self.hear(&Input::new(request, body, false), facts, age)
+        self.hear(&Input::new(request, body, false, facts), facts, age)
     }
 
     /// Decides on one message of the WebSocket that `upgrade` opened. The verdict says if it needs reading at all.
     pub fn decide_message(&self, upgrade: &Request<'_>, message: Body<'_>, facts: &Facts, age: Duration) -> Decision {
-        self.hear(&Input::new(upgrade, message, true), facts, age)
+        self.hear(&Input::new(upgrade, message, true, facts), facts, age)
     }
 
     fn hear(&self, input: &Input<'_>, facts: &Facts, age: Duration) -> Decision {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{index::Rank, rule::Rule};
 use crate::{
-    Capture, Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
+    AwsTarget, Capture, Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
     protocol::{Call, Protocol},
 };
 
@@ -100,6 +100,7 @@ pub struct Permit {
     foreign_credentials: bool,
     ranges: bool,
     capture: Option<Capture>,
+    pub(super) aws: Option<AwsTarget>,
     pub(super) unnamed_issuer: Option<&'static str>,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
@@ -126,6 +127,7 @@ impl Permit {
             foreign_credentials,
             ranges,
             capture,
+            aws: None,
             unnamed_issuer: None,
             protocols: Vec::new(),
         })
@@ -176,6 +178,11 @@ impl Permit {
     /// Whether, for every action, a matching rule says `ranges: allow`.
     pub fn allows_ranges(&self) -> bool {
         self.ranges
+    }
+
+    /// What to sign the request for, if `aws` rules allowed it.
+    pub fn aws(&self) -> Option<&AwsTarget> {
+        self.aws.as_ref()
     }
 
     /// What to capture from the reply, if any matching rule says `capture`.

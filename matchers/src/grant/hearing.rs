@@ -12,8 +12,8 @@ use super::{
     rule::{Effect, Head, Rule},
 };
 use crate::{
-    Denial, Facts, Question,
-    protocol::{Call, Claim, Input, Protocol, Stop},
+    Denial, Facts, Question, SecretMisuse,
+    protocol::{Call, Claim, Input, Protocol, Selector, Stop},
     value::Trial,
 };
 
@@ -64,7 +64,7 @@ impl<'a> Hearing<'a> {
     }
 
     pub(super) fn note_issuer(&self, mut permit: Permit) -> Permit {
-        if permit.capture().is_none() && permit.secrets().next().is_some() {
+        if permit.capture().is_none() && permit.aws().is_none() && permit.secrets().next().is_some() {
             permit.unnamed_issuer = issuers::unnamed(self.head, self.allow.iter().map(|&(_, rule)| rule));
         }
         permit
@@ -76,6 +76,7 @@ impl<'a> Hearing<'a> {
 
     pub(super) fn conclude(&mut self, input: &Input<'_>) -> Result<Verdict, Stop> {
         let to = self.head.request.endpoint();
+        self.check_doubtful_path()?;
         self.check_whole_request(|rule| !rule.reads_inside())?;
         if self.head.request.is_websocket() && (!input.is_message || self.allow.is_empty()) {
             let permit = Permit::of(to, self.allow.iter().copied());
@@ -118,7 +119,9 @@ impl<'a> Hearing<'a> {
         // Every call has met the deny rules by now, so their order does not choose between the two denials.
         match permit.filter(|_| ungranted.is_none()) {
             None => Err(self.no_rule(ungranted.or(calls.iter().find(|call| call.is_certain()))).into()),
-            Some(permit) if self.questions.is_empty() => Ok(Verdict::Allowed(permit.read_as(protocols))),
+            Some(permit) if self.questions.is_empty() => {
+                Ok(Verdict::Allowed(self.for_aws(permit, &calls)?.read_as(protocols)))
+            }
             Some(_) => self.ask(),
         }
     }
@@ -131,6 +134,34 @@ impl<'a> Hearing<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Dot segments pass only in an S3 key, and only where no `path` has a say, as a pattern would misread them.
+    fn check_doubtful_path(&mut self) -> Result<(), Denial> {
+        let request = self.head.request;
+        let Err(denial) = request.check_path() else { return Ok(()) };
+        self.allow.retain(|(_, rule)| rule.paths.is_empty());
+        let is_aws_alone = self.claimants.iter().map(|rule| rule.protocol()).eq([Some(Protocol::Aws)]);
+        let denies_paths = self.grant.deny.for_host(&request.endpoint().host).any(|(_, rule)| !rule.paths.is_empty());
+        if is_aws_alone && !denies_paths && !self.allow.is_empty() { Ok(()) } else { Err(denial) }
+    }
+
+    /// Says what to sign for. A call that returns credentials gets no secret unless a rule names or captures it.
+    fn for_aws(&mut self, mut permit: Permit, calls: &[Call<'_>]) -> Result<Permit, Denial> {
+        let found = calls.iter().find_map(|call| if let Call::Aws(own) = call { Some((call, own)) } else { None });
+        let Some((call, own)) = found.filter(|_| self.is_claimed_by(Protocol::Aws)) else { return Ok(permit) };
+        permit.aws = Some(own.target().clone());
+        if own.returns_credentials() && permit.capture().is_none() {
+            let names_it = |selector: &Selector| matches!(selector, Selector::Aws(selector) if selector.names(own));
+            let naming = self.allow.iter().filter(|(_, rule)| rule.selectors.iter().any(names_it));
+            let named: Vec<&str> = naming.flat_map(|(_, rule)| &rule.secrets).map(|name| &**name).collect();
+            if let Some(secret) = permit.secrets().find(|secret| !named.contains(secret)) {
+                self.actions = vec![Action::new(call, None, Outcome::Denied)];
+                let misuse = SecretMisuse::Issuer("an AWS operation");
+                return Err(Denial::SecretNotGranted { secret: secret.into(), misuse });
+            }
+        }
+        Ok(permit)
     }
 
     /// Those that the request must be read as: for a claim, or because a rule that could apply names them.

@@ -49,7 +49,7 @@ pub(crate) fn decode(text: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// Tomcat drops parameters, a proxy that decodes turns `%3F` and `%23` into the path's end, and others drop blanks.
-fn is_dot_segment(segment: &[u8]) -> bool {
+pub(crate) fn is_dot_segment(segment: &[u8]) -> bool {
     let mut visible = segment.iter().take_while(|b| !matches!(b, b';' | b'?' | b'#')).filter(|&&b| b > b' ');
     matches!((visible.next(), visible.next(), visible.next()), (Some(b'.'), None | Some(b'.'), None))
 }

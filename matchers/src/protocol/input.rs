@@ -6,7 +6,7 @@ use http::header::CONTENT_TYPE;
 
 use super::{Voice, Wording};
 use crate::{
-    Denial, Request,
+    Denial, Facts, Request,
     json::Json,
     path,
     request::query::{self, Parameter},
@@ -52,15 +52,16 @@ pub(crate) struct Input<'a> {
     pub(crate) body: Body<'a>,
     /// The body is one WebSocket message, and the request is the upgrade that it follows.
     pub(crate) is_message: bool,
+    pub(crate) facts: &'a Facts,
     json: OnceCell<Result<Json<'a>, Denial>>,
     parameters: OnceCell<Vec<Parameter<'a>>>,
     voice: Cell<Voice>,
 }
 
 impl<'a> Input<'a> {
-    pub(crate) fn new(request: &'a Request<'a>, body: Body<'a>, is_message: bool) -> Self {
+    pub(crate) fn new(request: &'a Request<'a>, body: Body<'a>, is_message: bool, facts: &'a Facts) -> Self {
         let (json, parameters, voice) = Default::default();
-        Self { request, body, is_message, json, parameters, voice }
+        Self { request, body, is_message, facts, json, parameters, voice }
     }
 
     /// From now on, denials of this request are worded so. A parser says it early, and again when it knows more.
@@ -140,7 +141,7 @@ fn is_json(media_type: &str) -> bool {
     matches!(subtype, "json" | "json-rpc") || subtype.ends_with("+json") || subtype.starts_with("x-amz-json-")
 }
 
-fn form(bytes: &[u8]) -> Result<Vec<Parameter<'_>>, Denial> {
+pub(super) fn form(bytes: &[u8]) -> Result<Vec<Parameter<'_>>, Denial> {
     let invalid = Denial::ambiguous("its form is not valid UTF-8", "Percent-encode it.");
     let text = str::from_utf8(bytes).map_err(|_| invalid)?;
     // Many APIs, GitHub's among them, read JSON whatever the type says.

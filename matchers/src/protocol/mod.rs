@@ -8,6 +8,7 @@
 //! - `Selector` is the protocol's key in a rule. `matches` says whether it picks a call, and `is_near` whether it is
 //!   worth a hint. Its `Display` goes into the grant's fingerprint, so different selectors never read alike.
 
+mod aws;
 mod git;
 mod graphql;
 mod grpc;
@@ -18,6 +19,8 @@ mod voice;
 
 use std::fmt;
 
+pub use aws::AwsTarget;
+pub(crate) use aws::{Declared, is_signed_for_s3};
 pub use input::{Body, Extent};
 pub(crate) use input::{Input, Stop};
 use serde_json::Value;
@@ -33,6 +36,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Protocol {
+    Aws,
     Git,
     Graphql,
     Grpc,
@@ -42,6 +46,7 @@ pub(crate) enum Protocol {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Selector {
+    Aws(aws::Selector),
     Git(git::Selector),
     Graphql(graphql::Selector),
     Grpc(grpc::Selector),
@@ -51,6 +56,7 @@ pub(crate) enum Selector {
 
 /// One action inside a request.
 pub(crate) enum Call<'a> {
+    Aws(aws::Call),
     Git(git::Call<'a>),
     Graphql(graphql::Call),
     Grpc(grpc::Call<'a>),
@@ -68,11 +74,12 @@ pub(crate) enum Claim {
 }
 
 impl Protocol {
-    pub(crate) const ALL: [Self; 5] = [Self::Git, Self::Graphql, Self::Grpc, Self::JsonRpc, Self::Mcp];
+    pub(crate) const ALL: [Self; 6] = [Self::Aws, Self::Git, Self::Graphql, Self::Grpc, Self::JsonRpc, Self::Mcp];
 
     /// Its key in a rule, and its name in the audit log.
     pub(crate) const fn key(self) -> &'static str {
         match self {
+            Self::Aws => "aws",
             Self::Git => "git",
             Self::Graphql => "graphql",
             Self::Grpc => "grpc",
@@ -83,6 +90,7 @@ impl Protocol {
 
     pub(crate) fn title(self) -> &'static str {
         match self {
+            Self::Aws => "AWS",
             Self::Git => "git",
             Self::Graphql => "GraphQL",
             Self::Grpc => "gRPC",
@@ -95,7 +103,7 @@ impl Protocol {
         match self {
             Self::Git => Claim::Requests(git::is_claimed),
             Self::Grpc => Claim::Nothing,
-            Self::Graphql | Self::JsonRpc | Self::Mcp => Claim::Paths,
+            Self::Aws | Self::Graphql | Self::JsonRpc | Self::Mcp => Claim::Paths,
         }
     }
 
@@ -106,6 +114,7 @@ impl Protocol {
 
     pub(crate) fn read(self, node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Selector, Problem> {
         Ok(match self {
+            Self::Aws => Selector::Aws(aws::Selector::read(node, effect, budget)?),
             Self::Git => Selector::Git(git::Selector::read(node, effect, budget)?),
             Self::Graphql => Selector::Graphql(graphql::Selector::read(node, effect, budget)?),
             Self::Grpc => Selector::Grpc(grpc::Selector::read(node, effect, budget)?),
@@ -117,6 +126,7 @@ impl Protocol {
     /// A description for editors, and the JSON Schema of one selector.
     pub(crate) fn schema(self) -> (&'static str, Value) {
         match self {
+            Self::Aws => ("AWS calls, by service, region, action, bucket and key.", aws::Selector::schema()),
             Self::Git => ("Fetches and pushes, by repository and ref.", git::Selector::schema()),
             Self::Graphql => ("GraphQL root fields and their arguments.", graphql::Selector::schema()),
             Self::Grpc => ("gRPC calls, by service and method.", grpc::Selector::schema()),
@@ -132,6 +142,10 @@ impl Protocol {
         selectors: impl Iterator<Item = &'a Selector>,
     ) -> Result<Vec<Call<'a>>, Stop> {
         Ok(match self {
+            Self::Aws => {
+                let own = selectors.filter_map(|each| if let Selector::Aws(own) = each { Some(own) } else { None });
+                aws::parse(input, own)?.into_iter().map(Call::Aws).collect()
+            }
             Self::Git => git::parse(input)?.into_iter().map(Call::Git).collect(),
             Self::Graphql => {
                 let own = selectors.filter_map(|each| if let Selector::Graphql(own) = each { Some(own) } else { None });
@@ -147,6 +161,7 @@ impl Protocol {
 impl Selector {
     pub(crate) fn protocol(&self) -> Protocol {
         match self {
+            Self::Aws(_) => Protocol::Aws,
             Self::Git(_) => Protocol::Git,
             Self::Graphql(_) => Protocol::Graphql,
             Self::Grpc(_) => Protocol::Grpc,
@@ -157,6 +172,7 @@ impl Selector {
 
     pub(crate) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> Result<bool, Denial> {
         match (self, call) {
+            (Self::Aws(selector), Call::Aws(call)) => Ok(selector.matches(call)),
             (Self::Git(selector), Call::Git(call)) => Ok(selector.matches(call, trial)),
             (Self::Graphql(selector), Call::Graphql(call)) => selector.matches(call, trial),
             (Self::Grpc(selector), Call::Grpc(call)) => Ok(selector.matches(call, trial)),
@@ -168,6 +184,7 @@ impl Selector {
 
     pub(crate) fn is_near(&self, call: &Call<'_>) -> bool {
         match (self, call) {
+            (Self::Aws(selector), Call::Aws(call)) => selector.is_near(call),
             (Self::Git(selector), Call::Git(call)) => selector.is_near(call),
             (Self::Graphql(selector), Call::Graphql(call)) => selector.is_near(call),
             (Self::Grpc(selector), Call::Grpc(call)) => selector.is_near(call),
@@ -182,6 +199,7 @@ impl Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Aws(selector) => selector.fmt(f),
             Self::Git(selector) => selector.fmt(f),
             Self::Graphql(selector) => selector.fmt(f),
             Self::Grpc(selector) => selector.fmt(f),
@@ -194,6 +212,7 @@ impl fmt::Display for Selector {
 impl Call<'_> {
     pub(crate) fn protocol(&self) -> Protocol {
         match self {
+            Self::Aws(_) => Protocol::Aws,
             Self::Git(_) => Protocol::Git,
             Self::Graphql(_) => Protocol::Graphql,
             Self::Grpc(_) => Protocol::Grpc,
@@ -209,6 +228,7 @@ impl Call<'_> {
 
     pub(crate) fn label(&self) -> (&'static str, std::borrow::Cow<'_, str>) {
         match self {
+            Self::Aws(call) => call.label(),
             Self::Git(call) => call.label(),
             Self::Graphql(call) => call.label(),
             Self::Grpc(call) => call.label(),

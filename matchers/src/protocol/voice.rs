@@ -5,7 +5,7 @@ use std::fmt;
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use serde::Serialize;
 
-use super::{git, grpc};
+use super::{aws, git, grpc};
 use crate::{Denial, Request, inert};
 
 /// Of a denial's detail, and of its hint.
@@ -67,7 +67,10 @@ impl Voice {
     pub(crate) fn or_by_head(self, request: &Request<'_>) -> Self {
         match self.0 {
             Some(_) => self,
-            None => grpc::voice_by_head(request).or_else(|| git::voice_by_head(request)).unwrap_or_default(),
+            None => grpc::voice_by_head(request)
+                .or_else(|| git::voice_by_head(request))
+                .or_else(|| aws::voice_by_head(request))
+                .unwrap_or_default(),
         }
     }
 

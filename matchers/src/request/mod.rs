@@ -11,7 +11,7 @@ pub(crate) use fields::same_name;
 pub use form_watch::FormWatch;
 use http::{HeaderMap, Method, Uri, request::Parts, uri::PathAndQuery};
 
-use crate::{Denial, Endpoint, Host, Scheme, path};
+use crate::{Denial, Endpoint, Host, Scheme, path, protocol::is_signed_for_s3};
 
 /// Registered methods have under 20 characters.
 const MAX_METHOD: usize = 32;
@@ -32,6 +32,7 @@ pub struct Request<'a> {
     scheme: Scheme,
     endpoint: Endpoint,
     head: &'a Parts,
+    has_doubtful_path: bool,
     is_websocket: bool,
 }
 
@@ -41,16 +42,29 @@ impl<'a> Request<'a> {
     /// The target is then in origin form, with the client's own path and query bytes. There is exactly one Host header,
     /// and no field that belongs to the client's connection. The `http` crate drops a fragment while it parses, so
     /// refusing one is up to the caller.
+    ///
+    /// A request that is signed for S3 may keep dot segments. The decision refuses it unless `aws` rules read them as a key.
     pub fn canonicalise(head: &'a mut Parts, arrival: Arrival<'_>) -> Result<Self, Denial> {
         check_method(&head.method)?;
         let endpoint = destination::settle(head, arrival)?;
         into_origin_form(&mut head.uri)?;
-        path::check(head.uri.path().as_bytes())?;
+        let path_flaw = path::check(head.uri.path().as_bytes()).err();
+        path::check_escapes(head.uri.path().as_bytes())?;
         path::check_escapes(head.uri.query().unwrap_or_default().as_bytes())?;
         let is_websocket = fields::check_upgrade(head)?;
         fields::canonicalise(&mut head.headers, head.version)?;
         overrides::neutralise(head)?;
-        Ok(Self { scheme: arrival.scheme, endpoint, head, is_websocket })
+        let has_doubtful_path = path_flaw.is_some();
+        let request = Self { scheme: arrival.scheme, endpoint, head, is_websocket, has_doubtful_path };
+        match path_flaw {
+            Some(denial) if request.path().contains('\\') || !is_signed_for_s3(&request) => Err(denial),
+            _ => Ok(request),
+        }
+    }
+
+    /// Refuses a path that was let in only because it may hold an S3 key.
+    pub(crate) fn check_path(&self) -> Result<(), Denial> {
+        if self.has_doubtful_path { path::check(self.path().as_bytes()) } else { Ok(()) }
     }
 
     /// How the request travels.
@@ -90,8 +104,14 @@ impl<'a> Request<'a> {
 
     /// A copy, by which what follows the request can be judged.
     pub fn keep(&self) -> KeptRequest {
-        let Self { scheme, is_websocket, .. } = *self;
-        KeptRequest { scheme, endpoint: self.endpoint.clone(), head: self.head.clone(), is_websocket }
+        let Self { scheme, is_websocket, has_doubtful_path, .. } = *self;
+        KeptRequest {
+            scheme,
+            endpoint: self.endpoint.clone(),
+            head: self.head.clone(),
+            is_websocket,
+            has_doubtful_path,
+        }
     }
 }
 
@@ -100,14 +120,15 @@ pub struct KeptRequest {
     scheme: Scheme,
     endpoint: Endpoint,
     head: Parts,
+    has_doubtful_path: bool,
     is_websocket: bool,
 }
 
 impl KeptRequest {
     /// The request as it was judged.
     pub fn request(&self) -> Request<'_> {
-        let Self { scheme, is_websocket, .. } = *self;
-        Request { scheme, endpoint: self.endpoint.clone(), head: &self.head, is_websocket }
+        let Self { scheme, is_websocket, has_doubtful_path, .. } = *self;
+        Request { scheme, endpoint: self.endpoint.clone(), head: &self.head, is_websocket, has_doubtful_path }
     }
 }
 

@@ -52,6 +52,15 @@ impl Names {
         self.condition.is_none()
     }
 
+    /// Whether `name` is written out, and not only matched by a wildcard or a regex.
+    pub(crate) fn spell_out(&self, name: &str) -> bool {
+        self.condition.iter().flat_map(|condition| &condition.tests).any(|test| match test {
+            Test::Glob { glob, .. } => glob.literal() == Some(name.as_bytes()),
+            Test::Equals(text) => **text == *name,
+            _ => false,
+        })
+    }
+
     pub(crate) fn include(&self, name: &str, effect: Effect) -> bool {
         self.condition.as_ref().is_none_or(|condition| condition.fits(name.as_bytes(), effect))
             || self.folded.iter().any(|glob| glob.matches(name.to_ascii_lowercase().as_bytes()))

@@ -1,0 +1,118 @@
+//! The operation that a request calls, in every service but S3.
+//!
+//! A name counts only where the service would go by it, and only if the request has no other.
+
+use http::Method;
+
+use super::{Action, Input, Stop, issuers, only_header};
+use crate::{
+    Denial,
+    protocol::input::form,
+    request::query::{Kinship, Parameter},
+};
+
+/// The services that go by `Action` alone.
+const QUERY_ONLY: [&str; 12] = [
+    "autoscaling",
+    "cloudformation",
+    "ec2",
+    "elasticache",
+    "elasticbeanstalk",
+    "elasticloadbalancing",
+    "iam",
+    "rds",
+    "redshift",
+    "sdb",
+    "sns",
+    "sts",
+];
+/// Those that take `Action` beside a newer protocol.
+const QUERY_TOO: [&str; 3] = ["monitoring", "ses", "sqs"];
+/// Twice the longest name of an operation.
+const MAX_NAME_BYTES: usize = 160;
+const FORM: &str = "application/x-www-form-urlencoded";
+
+const UNCLEAR: Denial = Denial::ambiguous(
+    "it does not name one AWS action, in the way that its service reads",
+    "Name the action once, as the AWS SDKs do.",
+);
+
+/// `None` if the service may be a REST service, whose paths are not known here.
+pub(super) fn of(input: &Input<'_>, service: &str) -> Result<Option<Action>, Stop> {
+    let request = input.request;
+    let (target, protocol) = (only_header(request, "x-amz-target")?, only_header(request, "smithy-protocol")?);
+    let is_plain_post = request.method() == Method::POST
+        && !QUERY_ONLY.contains(&service)
+        && !input.parameters().iter().any(names_action);
+    let name = match (target, protocol) {
+        (None, None) if takes_form(service, request.path()) => by_parameter(input)?,
+        (None, None) => return by_path(input, service),
+        (Some(target), None) if is_plain_post && request.path() == "/" => {
+            let is_json = input.media_type()?.starts_with("application/x-amz-json-");
+            let is_dotted = target.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+            target.rsplit_once('.').filter(|_| is_json && is_dotted).ok_or(UNCLEAR)?.1.into()
+        }
+        (None, Some("rpc-v2-cbor")) if is_plain_post && input.media_type()? == "application/cbor" => {
+            match *request.path().split('/').collect::<Vec<_>>() {
+                ["", "service", _, "operation", name] => name.into(),
+                _ => return Err(UNCLEAR.into()),
+            }
+        }
+        _ => return Err(UNCLEAR.into()),
+    };
+    let is_name = (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric());
+    if is_name { Ok(Some(Action::named(name))) } else { Err(UNCLEAR.into()) }
+}
+
+pub(super) fn takes_form(service: &str, path: &str) -> bool {
+    // Older clients of SQS post to the queue's URL.
+    (QUERY_ONLY.contains(&service) || QUERY_TOO.contains(&service)) && (path == "/" || service == "sqs")
+}
+
+fn by_parameter(input: &Input<'_>) -> Result<String, Stop> {
+    let fields = match *input.request.method() {
+        Method::GET | Method::POST if input.is_empty() => Vec::new(),
+        Method::POST if input.media_type()? == FORM => form(input.whole()?)?,
+        _ => return Err(UNCLEAR.into()),
+    };
+    let mut named = input.parameters().iter().chain(&fields).filter(|parameter| names_action(parameter));
+    match (named.next(), named.next()) {
+        (Some(only), None) if only.is_certain && *only.key == *b"Action" => {
+            Ok(String::from_utf8_lossy(only.raw_value).into_owned())
+        }
+        _ => Err(UNCLEAR.into()),
+    }
+}
+
+/// Amazon's older front ends also take `Operation`.
+fn names_action(parameter: &Parameter<'_>) -> bool {
+    [&b"action"[..], b"operation", b"x-amz-target"].iter().any(|key| parameter.kinship(key) != Kinship::Unrelated)
+}
+
+fn by_path(input: &Input<'_>, service: &str) -> Result<Option<Action>, Stop> {
+    let request = input.request;
+    if QUERY_ONLY.contains(&service) || issuers::must_name_actions(service) {
+        return Err(UNCLEAR.into());
+    }
+    let segments: Vec<_> = request.path().split('/').skip(1).collect();
+    let covered = |name: &'static str, covered_by| Action { name: name.into(), covered_by };
+    let name = match (service, request.method().as_str(), &*segments) {
+        ("bedrock", "POST", ["model", _, "converse"]) => return Ok(Some(covered("Converse", &["InvokeModel"]))),
+        ("bedrock", "POST", ["model", _, "converse-stream"]) => {
+            return Ok(Some(covered("ConverseStream", &["InvokeModelWithResponseStream"])));
+        }
+        ("bedrock", "POST", ["model", _, "invoke"]) => Some("InvokeModel"),
+        ("bedrock", "POST", ["model", _, "invoke-with-response-stream"]) => Some("InvokeModelWithResponseStream"),
+        ("bedrock", "POST", ["model", _, "count-tokens"]) => Some("CountTokens"),
+        ("bedrock", "POST", ["guardrail", _, "version", _, "apply"]) => Some("ApplyGuardrail"),
+        ("bedrock", "POST", ["async-invoke"]) => Some("StartAsyncInvoke"),
+        ("bedrock", "GET", ["async-invoke"]) => Some("ListAsyncInvokes"),
+        ("bedrock", "GET", ["async-invoke", _]) => Some("GetAsyncInvoke"),
+        ("bedrock", "GET", ["foundation-models"]) => Some("ListFoundationModels"),
+        ("bedrock", "GET", ["foundation-models", _]) => Some("GetFoundationModel"),
+        ("bedrock", "GET", ["inference-profiles"]) => Some("ListInferenceProfiles"),
+        ("bedrock", "GET", ["inference-profiles", _]) => Some("GetInferenceProfile"),
+        _ => issuers::at_path(service, request),
+    };
+    Ok(name.map(Action::named))
+}
