@@ -11,6 +11,7 @@ mod sandbox;
 mod schema;
 mod serve;
 mod setup;
+mod withheld;
 
 use std::process::ExitCode;
 
@@ -44,7 +45,7 @@ enum Command {
     Presets(presets::Args),
     /// Print the JSON Schema of a grant or a configuration
     Schema(schema::Args),
-    /// Check that this machine can run sandboxes, and say what to change if not
+    /// Check that this machine can run sandboxes, or that a configuration's secrets can be fetched
     Doctor(doctor::Args),
 }
 
@@ -67,7 +68,7 @@ fn main() -> ExitCode {
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),
         Command::Schema(args) => schema::main(&args),
-        Command::Doctor(args) => doctor::main(&args),
+        Command::Doctor(args) => doctor::main(&args, &state),
     }
 }
 

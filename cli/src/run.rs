@@ -18,7 +18,10 @@ use tollkeep_gateway::{
 };
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
 
-use crate::setup::{self, Failure, StateArgs, say};
+use crate::{
+    setup::{self, Failure, StateArgs, say},
+    withheld::Withheld,
+};
 
 /// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
 pub(crate) const FAILED: u8 = 125;
@@ -99,13 +102,14 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     }
     let sandbox = gateway.sandbox(&format!("run-{id}"), grant)?;
 
+    let helpers = gateway.secret_locations().flat_map(helper_files);
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
         env: environment(&gateway, &sandbox),
         trust: setup::trust(&gateway),
         state_dir: state.path().into(),
         secret_files: gateway.secret_locations().filter_map(file_of).collect(),
-        read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().collect(),
+        read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),
         hide: args.hide.clone(),
         share: args.share.clone(),
         host_ports: args.host_port.clone(),
@@ -123,11 +127,10 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
 fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)> {
     let mut placeholders = sandbox.variables();
     crate::git::number_after_ours(&mut placeholders);
-    let is_source = |name: &OsString| {
-        gateway.secret_locations().any(|from| matches!(from, Location::Env(source) if name == source.as_str()))
-    };
+    let withheld = Withheld::find(gateway);
     let is_replaced = |name: &OsString| name.to_str().is_some_and(|name| placeholders.contains_key(name));
-    let mut kept: Vec<_> = env::vars_os().filter(|(name, _)| !is_source(name) && !is_replaced(name)).collect();
+    let mut kept: Vec<_> =
+        env::vars_os().filter(|(name, value)| !withheld.covers(name, value) && !is_replaced(name)).collect();
     kept.retain(|(name, value)| !gateway.holds_secret(name) && !gateway.holds_secret(value));
     kept.extend(placeholders.into_iter().map(|(name, value)| (name.into(), value.into())));
     crate::git::fill_gaps(&mut kept);
@@ -136,6 +139,10 @@ fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)
 
 fn file_of(location: &Location) -> Option<PathBuf> {
     if let Location::File { path, .. } = location { Some(path.clone()) } else { None }
+}
+
+fn helper_files(location: &Location) -> Vec<PathBuf> {
+    if let Location::Exec(helper) = location { helper.files() } else { Vec::new() }
 }
 
 fn attach(sandbox: &Sandbox, sockets: Sockets) -> Result<(), tollkeep_gateway::Error> {

@@ -18,4 +18,5 @@ from_conda go go-nocgo=1.26.3
 from_conda grpcurl grpcurl=1.9.3
 from_conda node nodejs=24.16.0
 from_conda python python=3.13.16
+from_conda vault vault=2.0.1
 from_pypi clients conformance/clients/requirements.txt

@@ -87,7 +87,8 @@ impl Gateway {
 
     /// Where the secrets come from. A sandbox must be kept from all of these.
     pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
-        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations())
+        let login = self.settings.vault.iter().flat_map(|vault| vault.locations());
+        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations()).chain(login)
     }
 
     /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, revokes what was minted or

@@ -6,6 +6,7 @@
 
 mod audit;
 mod broker;
+mod checkup;
 pub mod config;
 mod dns;
 mod error;
@@ -26,6 +27,7 @@ mod upstream;
 mod websocket;
 
 pub use audit::{Denied, Remedy, Summary};
+pub use checkup::{SourceCheck, check_sources};
 pub use error::Error;
 pub use fixed::Server;
 pub use gateway::Gateway;

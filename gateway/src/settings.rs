@@ -17,6 +17,7 @@ use crate::{
 pub(crate) struct Settings {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
+    pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
     context: Arc<Context>,
@@ -38,9 +39,11 @@ impl Settings {
     ) -> Result<Self, Error> {
         let roots = system_roots.iter().chain(&config.network.roots).map(|root| CertificateDer::from(root.as_ref()));
         let tls = tls::upstream_config(roots)?;
-        let context = match before.filter(|before| before.network == config.network) {
+        let context = match before.filter(|before| before.network == config.network && before.vault == config.vault) {
             Some(before) => before.context.clone(),
-            None => Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets")).into(),
+            None => Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets"))
+                .with_vault(config.vault.clone().unwrap_or_default())
+                .into(),
         };
         let releases = before.map_or_else(Releases::new, |before| before.releases.clone());
         let (mut secrets, mut unavailable) = (Vec::new(), Vec::new());
@@ -58,6 +61,7 @@ impl Settings {
         Ok(Self {
             network: config.network.clone(),
             limits: config.limits,
+            vault: config.vault.clone(),
             secrets,
             unavailable,
             resolver: Resolver::new(config.network.resolvers.clone()),

@@ -20,6 +20,8 @@ pub struct Context {
     http: OnceLock<Option<reqwest::Client>>,
     #[cfg(feature = "aws")]
     pub(crate) aws: tokio::sync::OnceCell<aws_config::SdkConfig>,
+    #[cfg(feature = "vault")]
+    pub(crate) vault: crate::vault::Vault,
 }
 
 impl Context {
@@ -34,7 +36,19 @@ impl Context {
             http: OnceLock::new(),
             #[cfg(feature = "aws")]
             aws: tokio::sync::OnceCell::new(),
+            #[cfg(feature = "vault")]
+            vault: Default::default(),
         }
+    }
+
+    /// Says how `vault:` locations are read.
+    #[cfg_attr(not(feature = "vault"), expect(unused_mut, unused_variables, reason = "there are no such locations"))]
+    pub fn with_vault(mut self, settings: crate::VaultSettings) -> Self {
+        #[cfg(feature = "vault")]
+        {
+            self.vault.settings = settings;
+        }
+        self
     }
 
     /// Sends the calls to each host for which `is_proxied` holds through the HTTP proxy at `url`. `authorization` is
@@ -53,6 +67,20 @@ impl Context {
     pub(crate) fn http(&self) -> Result<&reqwest::Client, FetchError> {
         let build = || self.client_builder().tls_backend_preconfigured(self.tls.clone()).build().ok();
         self.http.get_or_init(build).as_ref().ok_or(FetchError::Unreachable)
+    }
+
+    /// A client that trusts `roots` alone, if there are any.
+    #[cfg(feature = "vault")]
+    pub(crate) fn http_trusting(&self, roots: &[CertificateDer<'static>]) -> Result<reqwest::Client, FetchError> {
+        if roots.is_empty() {
+            return self.http().cloned();
+        }
+        let mut store = rustls::RootCertStore::empty();
+        store.add_parsable_certificates(roots.iter().cloned());
+        let tls = ClientConfig::builder_with_provider(self.tls.crypto_provider().clone());
+        let tls = tls.with_safe_default_protocol_versions().map_err(|_| FetchError::Unreachable)?;
+        let tls = tls.with_root_certificates(store).with_no_client_auth();
+        self.client_builder().tls_backend_preconfigured(tls).build().map_err(|_| FetchError::Unreachable)
     }
 
     /// The start of any client: it follows no redirect, and uses the parent proxy and no other.

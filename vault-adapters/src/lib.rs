@@ -5,16 +5,20 @@
 mod aws;
 mod cache;
 mod context;
+mod exec;
 mod local;
 mod location;
 pub mod mint;
 mod origin;
 mod source;
 mod value;
+mod vault;
 
 pub use cache::{Secret, Versions};
 pub use context::Context;
+pub use exec::Helper;
 pub use location::{BadLocation, Location};
 pub use origin::Origin;
 pub use source::{FetchError, Fetched, Fetching, Source};
 pub use value::Value;
+pub use vault::{RoleId, VaultEngine, VaultLogin, VaultPath, VaultSettings};

@@ -43,13 +43,17 @@ fn contents(path: &Path, pointer: Option<&str>) -> Result<Zeroizing<Vec<u8>>, Fe
 
     let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
     let Some(pointer) = pointer else {
-        return Ok(text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text).to_vec().into());
+        return Ok(without_final_newline(text).to_vec().into());
     };
     let mut document: serde_json::Value = serde_json::from_slice(text).map_err(|_| FetchError::NoSuchString)?;
     match document.pointer_mut(pointer).map(serde_json::Value::take) {
         Some(serde_json::Value::String(secret)) => Ok(secret.into_bytes().into()),
         _ => Err(FetchError::NoSuchString),
     }
+}
+
+pub(crate) fn without_final_newline(text: &[u8]) -> &[u8] {
+    text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text)
 }
 
 #[cfg(test)]

@@ -10,7 +10,9 @@ use std::{
 use thiserror::Error;
 use zeroize::Zeroizing;
 
-use crate::{Context, FetchError, Fetched, Fetching, Source, Value, local};
+use crate::{
+    Context, FetchError, Fetched, Fetching, Helper, Source, Value, VaultPath, exec, local, source::FETCH_DEADLINE,
+};
 
 /// The place that a secret is read from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +27,10 @@ pub enum Location {
         /// A JSON pointer to a string inside the file. Without one, the whole file is the secret.
         pointer: Option<String>,
     },
+    /// `exec:CMD`.
+    Exec(Helper),
+    /// `vault:MOUNT/PATH#KEY`.
+    Vault(VaultPath),
     /// `aws-sm:ID[#KEY]`.
     #[cfg(feature = "aws")]
     SecretsManager {
@@ -38,7 +44,7 @@ pub enum Location {
 /// Why a `from:` value cannot be read. It never quotes the value, which may be a secret pasted by mistake.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[error("{0}")]
-pub struct BadLocation(&'static str);
+pub struct BadLocation(pub(crate) &'static str);
 
 impl Location {
     /// Reads a `from:` value. A relative path starts at `folder`, and `~/` at the home folder.
@@ -49,9 +55,27 @@ impl Location {
             }
             Some(("env", name)) => Ok(Self::Env(name.into())),
             Some(("file", rest)) => Self::parse_file(rest, folder),
+            Some(("exec", rest)) => Helper::parse(rest, folder).map(Self::Exec),
+            Some(("vault", rest)) => VaultPath::parse(rest).map(Self::Vault),
             Some(("aws-sm", rest)) => crate::aws::parse_location(rest).map_err(BadLocation),
-            _ => Err(BadLocation("a secret comes from env:NAME or file:PATH, and is never written here itself")),
+            _ => Err(BadLocation(
+                "a secret comes from env:, file:, exec:, vault: or aws-sm:, and is never written here itself",
+            )),
         }
+    }
+
+    /// The source of a secret that is used just as it is kept here.
+    #[cfg_attr(not(feature = "vault"), expect(unused_variables, reason = "only Vault leases"))]
+    pub(crate) fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
+        #[cfg(feature = "vault")]
+        if let Self::Vault(path) = self {
+            return Box::new(crate::vault::Entry::new(path.clone(), context.clone(), sandbox));
+        }
+        Box::new(Stored { location: self.clone(), context: context.clone() })
+    }
+
+    pub(crate) fn is_per_sandbox(&self) -> bool {
+        matches!(self, Self::Vault(path) if path.is_leased())
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -59,10 +83,16 @@ impl Location {
     }
 
     /// What is there now. A minter reads its own keys this way, and they need not be fit for a header.
+    #[cfg_attr(not(any(feature = "aws", feature = "vault")), expect(unused_variables, reason = "all is local"))]
     pub(crate) async fn read(&self, context: &Context) -> Result<Material, FetchError> {
         match self {
             Self::Env(name) => local::read_variable(name),
             Self::File { path, pointer } => local::read_file(path.clone(), pointer.clone()).await,
+            Self::Exec(helper) => helper.run().await,
+            #[cfg(feature = "vault")]
+            Self::Vault(path) => context.vault.read(path, context).await,
+            #[cfg(not(feature = "vault"))]
+            Self::Vault(_) => Err(FetchError::Unreachable),
             #[cfg(feature = "aws")]
             Self::SecretsManager { id, key } => crate::aws::secrets_manager::read(id, key.as_deref(), context).await,
         }
@@ -89,6 +119,8 @@ impl fmt::Display for Location {
             Self::Env(name) => write!(f, "env:{name}"),
             Self::File { path, pointer: None } => write!(f, "file:{}", path.display()),
             Self::File { path, pointer: Some(pointer) } => write!(f, "file:{}#{pointer}", path.display()),
+            Self::Exec(helper) => write!(f, "exec:{}", helper.name()),
+            Self::Vault(path) => write!(f, "vault:{path}"),
             #[cfg(feature = "aws")]
             Self::SecretsManager { id, key: None } => write!(f, "aws-sm:{id}"),
             #[cfg(feature = "aws")]
@@ -105,15 +137,9 @@ pub(crate) struct Material {
 }
 
 /// A secret that is used just as its location holds it.
-pub(crate) struct Stored {
+struct Stored {
     location: Location,
     context: Arc<Context>,
-}
-
-impl Stored {
-    pub(crate) fn new(location: Location, context: Arc<Context>) -> Self {
-        Self { location, context }
-    }
 }
 
 impl Source for Stored {
@@ -122,5 +148,9 @@ impl Source for Stored {
             let Material { bytes, fresh_for } = self.location.read(&self.context).await?;
             Ok(Fetched::new(Value::new(&bytes)?, fresh_for))
         })
+    }
+
+    fn deadline(&self) -> Duration {
+        if matches!(self.location, Location::Exec(_)) { exec::DEADLINE } else { FETCH_DEADLINE }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Context, Location, Source, location::Stored, mint::Minter};
+use crate::{Context, Location, Source, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,9 +17,8 @@ pub enum Origin {
 impl Origin {
     /// Makes a source, and contacts nothing yet. `sandbox` is the one that it serves, if each has its own.
     pub fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
-        let _ = sandbox;
         match self {
-            Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
+            Self::Stored(location) => location.open(context, sandbox),
             Self::Minted(minter) => minter.open(context.clone()),
         }
     }
@@ -27,7 +26,7 @@ impl Origin {
     /// Whether each sandbox gets a value of its own, which is released when the sandbox ends.
     pub fn is_per_sandbox(&self) -> bool {
         match self {
-            Self::Stored(_) => false,
+            Self::Stored(location) => location.is_per_sandbox(),
             Self::Minted(minter) => minter.is_per_sandbox(),
         }
     }

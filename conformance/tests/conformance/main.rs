@@ -35,5 +35,6 @@ mod sandboxed;
 mod secrets;
 mod serve;
 mod slots;
+mod stores;
 mod tunnels;
 mod websocket;

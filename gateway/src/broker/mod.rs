@@ -7,6 +7,7 @@ mod binding;
 mod foreign;
 mod git;
 mod header;
+mod likeness;
 mod message;
 mod placeholder;
 mod release;
@@ -18,6 +19,7 @@ use std::{ops::Range, sync::Arc};
 use http::{HeaderMap, Method, Uri, header as names, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tollkeep_matchers::{Denial, Host, Permit, Request, Scheme, SecretMisuse};
+use tollkeep_vault_adapters::Versions;
 use zeroize::Zeroizing;
 
 use self::{
@@ -38,6 +40,9 @@ use crate::upstream::Verified;
 const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Telegram's tokens hold a colon, which it does not decode.
 const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b':');
+
+/// A request's secrets are fetched again if one rotates meanwhile, which hardly happens twice.
+const MAX_FETCH_ROUNDS: usize = 4;
 
 /// The secrets that one permitted request gets, and where each goes.
 pub(crate) struct Plan<'a> {
@@ -96,12 +101,12 @@ impl Plan<'_> {
 
     /// Puts the secrets into `head`, which `connection` is about to carry.
     pub(crate) async fn attach(&self, connection: &Verified<'_>, head: &mut Parts) -> Result<(), Denial> {
+        let values = self.fetch_together().await?;
         // Later places first, so that the earlier ones stay where the survey found them.
-        for Use { binding, place } in self.uses.iter().rev() {
+        for (Use { binding, place }, versions) in self.uses.iter().zip(&values).rev() {
             if !std::ptr::eq(connection.permit(), self.permit) {
                 return Err(misused(binding, SecretMisuse::UnboundHost));
             }
-            let versions = binding.secret.fetch().await?;
             place.write(head, expose(versions.current())).ok_or_else(|| Denial::SecretUnavailable {
                 secret: binding.name().into(),
                 cause: "it does not fit in its slot".into(),
@@ -117,6 +122,21 @@ impl Plan<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A value for each use. Two keys of one lease are never taken from either side of its replacement.
+    async fn fetch_together(&self) -> Result<Vec<Arc<Versions>>, Denial> {
+        let mut rounds = 1..MAX_FETCH_ROUNDS;
+        loop {
+            let mut values = Vec::new();
+            for used in &self.uses {
+                values.push(used.binding.secret.fetch().await?);
+            }
+            let outdated = self.uses.iter().zip(&values).find(|(used, value)| !used.binding.secret.is_current(value));
+            let Some((used, _)) = outdated.filter(|_| values.len() > 1) else { return Ok(values) };
+            let cause = "it keeps changing".into();
+            rounds.next().ok_or_else(|| Denial::SecretUnavailable { secret: used.binding.name().into(), cause })?;
+        }
     }
 
     pub(crate) fn withhold_session(&self, reply: &mut HeaderMap) {

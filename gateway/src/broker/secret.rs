@@ -109,6 +109,11 @@ impl Brokered {
         Ok(versions)
     }
 
+    /// Whether `versions` still go with the other keys of their document or lease.
+    pub(super) fn is_current(&self, versions: &Arc<Versions>) -> bool {
+        self.store.secret.is_current(versions)
+    }
+
     /// Notes that an upstream answered 401 to the value that was attached at `attached_at`.
     pub(crate) fn reject(&self, attached_at: Instant) {
         self.store.secret.reject(attached_at);
@@ -119,8 +124,10 @@ impl Brokered {
     }
 
     pub(super) fn new_placeholder(&self) -> Result<String, Error> {
-        let prefix = self.config.origin.prefix().unwrap_or_default().as_bytes();
-        placeholder::shaped_like(self.store.secret.known().as_ref().map_or(prefix, |known| expose(known.current())))
+        match self.store.secret.known() {
+            Some(known) => placeholder::shaped_like(expose(known.current())),
+            None => placeholder::shaped_like(super::likeness::guess(&self.config).as_bytes()),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use tollkeep_matchers::{
 use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
-pub(super) const KEYS: [&str; 6] = ["version", "secrets", "network", "audit", "sandboxes", "limits"];
+pub(super) const KEYS: [&str; 7] = ["version", "secrets", "network", "vault", "audit", "sandboxes", "limits"];
 const LIMIT_KEYS: [&str; 10] = [
     "handshake",
     "headers",
@@ -81,6 +81,7 @@ impl Loader {
     pub(super) fn parse(&mut self, path: &Path, bytes: &[u8]) -> Option<File> {
         let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
         secrets::conceal(&root);
+        root.get("vault").inspect(|section| super::vault::conceal(section, ""));
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         Some(File { root, folder: absolute.parent().unwrap_or(&absolute).into() })
     }
@@ -103,7 +104,7 @@ impl Loader {
 
     /// Reads a grant whose author is the operator.
     pub(super) fn operators_grant(&mut self, file: &File) -> Draft {
-        let keys = [&Draft::KEYS[..], &["secrets", "network"]].concat();
+        let keys = [&Draft::KEYS[..], &["secrets", "network", "vault"]].concat();
         let help = "it belongs in a configuration, which is given with --config";
         let Some(fields) = self.top_level(file, "a grant", &keys, help) else { return Draft::default() };
         self.shared_sections(fields, file);
@@ -134,6 +135,9 @@ impl Loader {
         if let Some(node) = fields.get("network") {
             self.network(node, file);
         }
+        if let Some(node) = fields.get("vault") {
+            self.vault(node, file);
+        }
     }
 
     /// Checks a grant against the secrets, and compiles it.
@@ -146,6 +150,7 @@ impl Loader {
     }
 
     pub(super) fn finish<T>(mut self, made: Option<T>) -> Result<(Config, T), Error> {
+        self.complete_vault();
         match made.filter(|_| !self.report.has_errors()) {
             Some(made) => {
                 self.config.warnings = self.report.warnings();

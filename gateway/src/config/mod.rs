@@ -13,6 +13,7 @@ mod schema;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod vault;
 mod view;
 
 use std::path::Path;

@@ -19,6 +19,8 @@ use tollkeep_vault_adapters::Origin;
 pub struct Config {
     pub(crate) secrets: Vec<SecretConfig>,
     pub(crate) network: Network,
+    /// `None` if there is no `vault` section and no secret in Vault.
+    pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     pub(crate) limits: Limits,
     pub(crate) audit_file: Option<PathBuf>,
     pub(crate) sandboxes: Vec<FixedSandbox>,

@@ -68,6 +68,10 @@ impl Loader {
     }
 
     fn ca_file(&mut self, node: &Node, file: &File) -> Result<(), Problem> {
+        self.certificates(node, file).map(|roots| self.config.network.roots.extend(roots))
+    }
+
+    pub(super) fn certificates(&mut self, node: &Node, file: &File) -> Result<Vec<CertificateDer<'static>>, Problem> {
         let path = file.path(node)?;
         let bytes = self.read(&path).map_err(|error| {
             node.problem(format!("cannot read {}: {error}", path.display()))
@@ -83,8 +87,7 @@ impl Loader {
             let problem = node.problem(format!("{} does not hold valid certificates", path.display()));
             return Err(problem.help("give CA certificates in PEM, or one in DER, in a file under 16 MiB"));
         }
-        self.config.network.roots.extend(roots);
-        Ok(())
+        Ok(roots)
     }
 
     fn fixed_answer(&mut self, key: &Node, value: &Node) -> Result<(), Problem> {

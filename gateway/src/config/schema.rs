@@ -15,6 +15,7 @@ pub fn grant_schema() -> Value {
     Draft::schema([
         ("secrets", "Only for `run --grant`: where each secret is kept, and where it may go.", secrets()),
         ("network", "Only for `run --grant`: how upstreams are found and trusted.", network()),
+        ("vault", "Only for `run --grant`: how to reach Vault or OpenBao, and log in.", super::vault::schema()),
     ])
 }
 
@@ -24,6 +25,7 @@ pub fn config_schema() -> Value {
         ("version", "The format's version.", integer(1, 1)),
         ("secrets", "Where each secret is kept, and where it may go.", secrets()),
         ("network", "How upstreams are found and trusted.", network()),
+        ("vault", "How to reach Vault or OpenBao, and log in.", super::vault::schema()),
         ("audit", "The audit log.", fields(&[], [("file", "The file that events are appended to.", text())])),
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
         ("limits", "Deadlines and sizes.", limits()),
@@ -38,7 +40,11 @@ fn secrets() -> Value {
         ("value", "Its value, with {secret} in it.", pattern(r"\{secret\}")),
     ];
     let keys = [
-        ("from", "env:NAME or file:PATH[#POINTER].", pattern("^(env|file|aws-sm):")),
+        (
+            "from",
+            "env:NAME, file:PATH[#POINTER], exec:CMD, vault:MOUNT/PATH#KEY or aws-sm:ID[#KEY].",
+            pattern("^(env|file|exec|vault|aws-sm):"),
+        ),
         ("env", "The variable that holds the placeholder inside the sandbox.", text()),
         ("hosts", "The only hosts that the secret is sent to.", choices(text())),
         (

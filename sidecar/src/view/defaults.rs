@@ -83,10 +83,12 @@ const FILES: &[&str] = &[
     "~/.s3cfg",
     "~/.terraform.d/credentials.tfrc.json",
     "~/.vault-token",
+    "$AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
     "$AWS_SHARED_CREDENTIALS_FILE",
     "$GOOGLE_APPLICATION_CREDENTIALS",
     "$KUBECONFIG",
     "$NETRC",
+    "$VAULT_CLIENT_KEY",
     "$XAUTHORITY",
 ];
 

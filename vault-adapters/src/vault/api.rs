@@ -1,0 +1,191 @@
+//! Calls to Vault. vaultrs is given every setting, so that it takes none from the environment, and neither its
+//! clients nor its errors leave this file: the first hold the token and the second Vault's own words.
+
+use std::{collections::HashMap, error::Error, time::Duration};
+
+use serde::Deserialize;
+use serde_json::json;
+use vaultrs::{
+    api::{AuthInfo, kv1::responses::GetSecretResponse},
+    auth::{approle, kubernetes},
+    client::{VaultClient, VaultClientSettingsBuilder},
+    error::ClientError,
+    kv1, token,
+};
+use zeroize::{Zeroize, Zeroizing};
+
+use super::VaultSettings;
+use crate::{Context, FetchError};
+
+/// With a plain HTTP address vaultrs loads no roots for the HTTP client that we discard. It is never dialled.
+const UNUSED_ADDRESS: &str = "http://vault.invalid";
+
+pub(super) struct Api {
+    http: reqwest::Client,
+    address: String,
+    namespace: Option<String>,
+}
+
+/// Why a call failed.
+pub(super) enum Fault {
+    /// Vault's own refusal.
+    Status(u16),
+    Other(FetchError),
+}
+
+/// A token or a lease, as it was granted or renewed.
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Grant {
+    /// In seconds. A token with none never expires.
+    pub(super) lease_duration: u32,
+    pub(super) renewable: bool,
+}
+
+struct Client(VaultClient);
+
+impl Api {
+    pub(super) fn new(settings: &VaultSettings, context: &Context) -> Result<Self, FetchError> {
+        let unset = || FetchError::Refused("Vault has no address: set VAULT_ADDR or `vault.address`".into());
+        let address = settings.address.clone().ok_or_else(unset)?;
+        Ok(Self { http: context.http_trusting(&settings.roots)?, address, namespace: settings.namespace.clone() })
+    }
+
+    pub(super) async fn read(&self, token: &str, path: &str) -> Result<GetSecretResponse, Fault> {
+        let (mount, rest) = path.split_once('/').unwrap_or((path, ""));
+        Ok(kv1::get_raw(&self.client(token)?.0, mount, rest).await?)
+    }
+
+    pub(super) async fn log_in_approle(&self, mount: &str, role_id: &str, secret_id: &str) -> Result<Login, Fault> {
+        Ok(login(approle::login(&self.client("")?.0, mount, role_id, secret_id).await?))
+    }
+
+    pub(super) async fn log_in_kubernetes(&self, mount: &str, role: &str, jwt: &str) -> Result<Login, Fault> {
+        Ok(login(kubernetes::login(&self.client("")?.0, mount, role, jwt).await?))
+    }
+
+    pub(super) async fn look_up_token(&self, token: &str) -> Result<Grant, Fault> {
+        let mut found = token::lookup_self(&self.client(token)?.0).await?;
+        found.id.zeroize();
+        // A token in its last second has a `ttl` of zero too.
+        let seconds = found.ttl.max(found.expire_time.is_some().into());
+        Ok(Grant::new(seconds, found.renewable.unwrap_or(false)))
+    }
+
+    pub(super) async fn renew_token(&self, token: &str) -> Result<Grant, Fault> {
+        Ok(login(token::renew_self(&self.client(token)?.0, None).await?).1)
+    }
+
+    pub(super) async fn revoke_token(&self, token: &str) -> Result<(), Fault> {
+        Ok(token::revoke_self(&self.client(token)?.0).await?)
+    }
+
+    /// vaultrs has no call for this.
+    pub(super) async fn renew_lease(&self, token: &str, id: &str) -> Result<Grant, Fault> {
+        let mut request = self.http.put(format!("{}/v1/sys/leases/renew", self.address));
+        let headers = [("x-vault-request", "true"), ("x-vault-token", token)].into_iter();
+        for (name, value) in headers.chain(self.namespace.as_deref().map(|name| ("x-vault-namespace", name))) {
+            request = request.header(name, value);
+        }
+        let reply = request.json(&json!({"lease_id": id})).send().await.map_err(|error| transport(&error))?;
+        match reply.status().as_u16() {
+            200 => reply.json().await.map_err(|error| transport(&error)),
+            status => Err(Fault::Status(status)),
+        }
+    }
+
+    /// A policy can confine the first form to one role's leases, and most policies grant the second.
+    pub(super) async fn revoke_lease(&self, token: &str, id: &str) -> Result<(), Fault> {
+        let (client, body) = (self.client(token)?, HashMap::from([("lease_id", id)]));
+        match kv1::set(&client.0, "sys", &format!("leases/revoke/{id}"), &body).await {
+            Err(ClientError::APIError { code: 403, .. }) => {
+                Ok(kv1::set(&client.0, "sys", "leases/revoke", &body).await?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn client(&self, token: &str) -> Result<Client, FetchError> {
+        // vaultrs panics on a value that does not fit in a header.
+        let mut headers = [token].into_iter().chain(self.namespace.as_deref());
+        if !headers.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(FetchError::Refused("Vault's token or namespace is not one word of ASCII".into()));
+        }
+        let mut settings = VaultClientSettingsBuilder::default();
+        settings.address(UNUSED_ADDRESS).verify(true).ca_certs(Vec::new()).identity(None).token("");
+        let settings = settings.namespace(self.namespace.clone()).build().map_err(|_| FetchError::Unreachable)?;
+        let mut client = VaultClient::new(settings).map_err(|_| FetchError::Unreachable)?;
+        (client.http.http, client.http.base, client.middle.token) =
+            (self.http.clone(), self.address.clone(), token.into());
+        Ok(Client(client))
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.0.middle.token.zeroize();
+    }
+}
+
+pub(super) type Login = (Zeroizing<String>, Grant);
+
+fn login(info: AuthInfo) -> Login {
+    (info.client_token.into(), Grant::new(info.lease_duration, info.renewable))
+}
+
+impl Grant {
+    pub(super) fn new(seconds: u64, renewable: bool) -> Self {
+        Self { lease_duration: seconds.try_into().unwrap_or(u32::MAX), renewable }
+    }
+
+    pub(super) fn time(self) -> Duration {
+        Duration::from_secs(self.lease_duration.into())
+    }
+}
+
+impl Fault {
+    pub(super) fn is_outage(&self) -> bool {
+        match self {
+            // 412 is a replica that lags, 429 a quota, and 472 to 474 are standbys.
+            Self::Status(status) => matches!(status, 412 | 429 | 472..=474 | 500..),
+            Self::Other(error) => error.is_outage(),
+        }
+    }
+
+    /// `refusal` says what it means if Vault has turned the call down.
+    pub(super) fn meaning(self, refusal: &str) -> FetchError {
+        match self {
+            Self::Status(503) => FetchError::Down("Vault is sealed or out of service (503)".into()),
+            Self::Status(status) if self.is_outage() => FetchError::Down(format!("Vault is out of order ({status})")),
+            Self::Status(status) => FetchError::Refused(format!("{refusal} ({status})")),
+            Self::Other(error) => error,
+        }
+    }
+}
+
+impl From<FetchError> for Fault {
+    fn from(error: FetchError) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<ClientError> for Fault {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::APIError { code, .. } => Self::Status(code),
+            other => transport(&other),
+        }
+    }
+}
+
+fn transport(error: &(dyn Error + 'static)) -> Fault {
+    let causes = || std::iter::successors(Some(error), |&error| error.source());
+    Fault::Other(match causes().find_map(|cause| cause.downcast_ref::<reqwest::Error>()) {
+        Some(error) if error.is_timeout() => FetchError::TimedOut,
+        // rustls' error is wrapped twice, in a way that hides its type.
+        Some(_) if causes().any(|cause| cause.to_string().contains("invalid peer certificate")) => {
+            FetchError::Down("Vault's certificate is not trusted: check VAULT_CACERT or `vault.ca_file`".into())
+        }
+        Some(error) if !error.is_decode() => FetchError::Unreachable,
+        _ => FetchError::Down("Vault's address gave a redirect, or a reply that is not Vault's".into()),
+    })
+}
