@@ -88,7 +88,8 @@ impl Gateway {
     /// Where the secrets come from. A sandbox must be kept from all of these.
     pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
         let parent = self.settings.network.parent_proxy.iter().filter_map(|parent| parent.location());
-        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations()).chain(parent)
+        let login = self.settings.vault.iter().flat_map(|vault| vault.locations());
+        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations()).chain(login).chain(parent)
     }
 
     /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, revokes what was minted or

@@ -17,6 +17,7 @@ use crate::{
 pub(crate) struct Settings {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
+    pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
     context: Arc<Context>,
@@ -44,9 +45,13 @@ impl Settings {
             Some(terms) => Some(Arc::new(Parent::load(terms, &config.network, &new_context().into()).await?)),
             None => None,
         };
-        let context = match before.filter(|before| before.network == config.network && before.parent == parent) {
+        let is_same = |old: &&Self| old.network == config.network && old.parent == parent && old.vault == config.vault;
+        let context = match before.filter(is_same) {
             Some(before) => before.context.clone(),
-            None => parent.iter().fold(new_context(), |context, parent| parent.carry(context)).into(),
+            None => {
+                let context = new_context().with_vault(config.vault.clone().unwrap_or_default());
+                parent.iter().fold(context, |context, parent| parent.carry(context)).into()
+            }
         };
         let releases = before.map_or_else(Releases::new, |before| before.releases.clone());
         let (mut secrets, mut unavailable) = (Vec::new(), Vec::new());
@@ -64,6 +69,7 @@ impl Settings {
         Ok(Self {
             network: config.network.clone(),
             limits: config.limits,
+            vault: config.vault.clone(),
             secrets,
             unavailable,
             resolver: Resolver::new(config.network.resolvers.clone()),

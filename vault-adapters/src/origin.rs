@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{ClientCertificate, Context, Location, Source, location::Stored, mint::Minter};
+use crate::{ClientCertificate, Context, Location, Source, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,10 +19,9 @@ pub enum Origin {
 impl Origin {
     /// Makes a source, and contacts nothing yet. `sandbox` is the one that it serves, if each has its own.
     pub fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
-        let _ = sandbox;
         match self {
             Self::ClientCertificate(files) => files.open(context),
-            Self::Stored(location) => Box::new(Stored::new(location.clone(), context.clone())),
+            Self::Stored(location) => location.open(context, sandbox),
             Self::Minted(minter) => minter.open(context.clone()),
         }
     }
@@ -31,7 +30,7 @@ impl Origin {
     pub fn is_per_sandbox(&self) -> bool {
         match self {
             Self::ClientCertificate(_) => false,
-            Self::Stored(_) => false,
+            Self::Stored(location) => location.is_per_sandbox(),
             Self::Minted(minter) => minter.is_per_sandbox(),
         }
     }
