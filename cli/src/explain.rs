@@ -12,7 +12,7 @@ use http::{
     header::{CONTENT_ENCODING, CONTENT_TYPE, HOST},
 };
 use serde_json::json;
-use tollkeep_gateway::config;
+use tollkeep_gateway::config::{self, Config};
 use tollkeep_matchers::{
     Action, Arrival, Body, Denial, Endpoint, Facts, Flaw, Grant, Handling, HostPattern, Outcome, Permit,
     Question as Fact, Request, Scheme, Tunnel, Verdict, inert, suggest_tunnel,
@@ -59,9 +59,11 @@ pub(crate) fn main(args: &Args) -> ExitCode {
     }
 }
 
-fn load(args: &Args) -> Result<Grant, String> {
+fn load(args: &Args) -> Result<(Grant, Config), String> {
     let checked = config::check(&args.grant).map_err(|error| error.to_string())?;
-    checked.grant.ok_or_else(|| format!("error: --grant needs a grant, and this file is a {}", checked.kind))
+    let grant =
+        checked.grant.ok_or_else(|| format!("error: --grant needs a grant, and this file is a {}", checked.kind))?;
+    Ok((grant, checked.config))
 }
 
 struct Question<'a> {
@@ -134,7 +136,7 @@ impl<'a> Question<'a> {
         Ok(Self { method, scheme, default_port, authority: on_the_wire(authority), target, headers, body })
     }
 
-    fn ask(self, grant: &Grant) -> Answer {
+    fn ask(self, (grant, config): &(Grant, Config)) -> Answer {
         let to = match Endpoint::parse(&self.authority, self.default_port) {
             Ok(to) => to,
             Err(denial) => return Err(denial).into(),
@@ -142,7 +144,9 @@ impl<'a> Question<'a> {
         let tunnel = if let Handling::Tunnel(kind) = grant.handling(&to) { Some(kind) } else { None };
         match (self.scheme, tunnel) {
             (Some(scheme), None) | (Some(scheme @ Scheme::Http), Some(Tunnel::Tls)) => {
-                let answer = self.decide(grant, scheme, &to).unwrap_or_else(|denial| Err(denial).into());
+                let answer = self
+                    .decide(grant, scheme, &to, &config.facts_about(&to.host))
+                    .unwrap_or_else(|denial| Err(denial).into());
                 Answer { suggestion: answer.suggestion.filter(|_| tunnel.is_none()), ..answer }
             }
             _ => {
@@ -152,7 +156,7 @@ impl<'a> Question<'a> {
         }
     }
 
-    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint) -> Result<Answer, Denial> {
+    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint, facts: &Facts) -> Result<Answer, Denial> {
         let flaw = |cause, remedy| Denial::Ambiguous(Flaw { cause, remedy });
         let illegal = || flaw("the target is too long, or has a character that HTTP forbids", "Percent-encode it.");
         if self.target.contains('#') {
@@ -173,7 +177,7 @@ impl<'a> Question<'a> {
             .or_try_insert(host)
             .map_err(|_| Denial::HeadersTooLarge)?;
         let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
-        let decision = grant.decide(&request, Body::Whole(&self.body), &Facts::default(), Duration::ZERO);
+        let decision = grant.decide(&request, Body::Whole(&self.body), facts, Duration::ZERO);
         let spell = |Fact::RepositoryOfNode(id)| format!("which repository owns the node {id}");
         let verdict = match decision.verdict {
             Verdict::Allowed(permit) => Ruling::Allowed(permit),

@@ -16,8 +16,11 @@ from_apt openssl openssl
 from_conda gh gh=2.102.0
 from_conda go go-nocgo=1.26.3
 from_conda grpcurl grpcurl=1.9.3
+from_conda mc minio-client=2025.08.13.08.35.41
+from_conda minio minio-server=2025.01.20.14.49.07
 from_conda node nodejs=24.16.0
 from_conda python python=3.13.16
 from_npm mcp @modelcontextprotocol/{sdk@1.32.3,server-everything@2026.8.31,conformance@0.1.16}
 from_conda vault vault=2.0.1
+from_pypi aws conformance/clients/requirements-aws.txt
 from_pypi clients conformance/clients/requirements.txt

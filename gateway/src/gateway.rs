@@ -89,7 +89,9 @@ impl Gateway {
     pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
         let parent = self.settings.network.parent_proxy.iter().filter_map(|parent| parent.location());
         let login = self.settings.vault.iter().flat_map(|vault| vault.locations());
-        self.settings.secrets.iter().flat_map(|secret| secret.config.origin.locations()).chain(login).chain(parent)
+        let origins = self.settings.secrets.iter().map(|secret| &secret.config.origin);
+        let own = origins.flat_map(|origin| origin.locations().into_iter().chain(origin.ambient_aws_locations()));
+        own.chain(login).chain(parent)
     }
 
     /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, revokes what was minted or

@@ -209,6 +209,10 @@ pub enum SecretMisuse {
     PlainHttp,
     #[error("TRACE would echo it")]
     Trace,
+    #[error("it signs only what an `aws` rule allows")]
+    NoAwsRule,
+    #[error("the presigned URL has expired")]
+    PresignedUrlExpired,
     #[error("this is {0} that returns new credentials")]
     Issuer(&'static str),
 }
@@ -221,6 +225,8 @@ impl SecretMisuse {
             Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
             Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
             Self::Issuer(_) => "Set `capture` on the rule. A literal path or AWS action hands over the real ones.",
+            Self::NoAwsRule => "Give the rule an `aws` key that names the service and its actions.",
+            Self::PresignedUrlExpired => "Presign it again, for at most seven days.",
             Self::Trace => "Use another method.",
         }
     }

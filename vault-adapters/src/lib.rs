@@ -15,6 +15,7 @@ mod source;
 mod value;
 mod vault;
 
+pub use aws::{AwsKeys, AwsRole, GivenAwsKeys};
 pub use cache::{Secret, Versions};
 pub use client_certificate::ClientCertificate;
 pub use context::Context;

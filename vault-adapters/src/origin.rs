@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{ClientCertificate, Context, Location, Source, mint::Minter};
+use crate::{AwsKeys, ClientCertificate, Context, Location, Source, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,12 +14,15 @@ pub enum Origin {
     ClientCertificate(ClientCertificate),
     /// `oauth2:`, `gcp:` or `github_app:`
     Minted(Box<Minter>),
+    /// `aws:`
+    Aws(Box<AwsKeys>),
 }
 
 impl Origin {
     /// Makes a source, and contacts nothing yet. `sandbox` is the one that it serves, if each has its own.
     pub fn open(&self, context: &Arc<Context>, sandbox: Option<&str>) -> Box<dyn Source> {
         match self {
+            Self::Aws(keys) => keys.open(context, sandbox),
             Self::ClientCertificate(files) => files.open(context),
             Self::Stored(location) => location.open(context, sandbox),
             Self::Minted(minter) => minter.open(context.clone()),
@@ -29,6 +32,7 @@ impl Origin {
     /// Whether each sandbox gets a value of its own, which is released when the sandbox ends.
     pub fn is_per_sandbox(&self) -> bool {
         match self {
+            Self::Aws(keys) => keys.role.is_some(),
             Self::ClientCertificate(_) => false,
             Self::Stored(location) => location.is_per_sandbox(),
             Self::Minted(minter) => minter.is_per_sandbox(),
@@ -38,6 +42,7 @@ impl Origin {
     /// Whether reading it has no effect and asks nobody, so that it can be read before any request needs it.
     pub fn is_local(&self) -> bool {
         match self {
+            Self::Aws(keys) => keys.is_local(),
             Self::ClientCertificate(files) => files.chain.is_local() && files.key.is_local(),
             Self::Stored(location) => location.is_local(),
             Self::Minted(_) => false,
@@ -52,6 +57,7 @@ impl Origin {
     /// Every place that it reads. A sandbox must be kept from all of them.
     pub fn locations(&self) -> Vec<&Location> {
         match self {
+            Self::Aws(keys) => keys.locations(),
             Self::ClientCertificate(files) => vec![&files.chain, &files.key],
             Self::Stored(location) => vec![location],
             Self::Minted(minter) => minter.locations(),
@@ -62,6 +68,7 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Aws(keys) => keys.fmt(f),
             Self::ClientCertificate(files) => write!(f, "the client certificate at {}", files.chain),
             Self::Stored(location) => location.fmt(f),
             Self::Minted(minter) => minter.fmt(f),

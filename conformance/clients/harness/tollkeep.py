@@ -22,8 +22,10 @@ from . import ocsf
 TOKEN = secrets.token_hex(20)
 GITHUB_TOKEN = "ghp_" + secrets.token_hex(18)
 ANTHROPIC_KEY = "sk-ant-api03-" + secrets.token_urlsafe(70)
+AWS_SECRET_KEY = secrets.token_hex(20)
 # The gateway's environment holds each of these that its flags or its configuration name.
 SECRETS = {"API_TOKEN": TOKEN, "GH_TOKEN": GITHUB_TOKEN, "ANTHROPIC_API_KEY": ANTHROPIC_KEY}
+SECRETS["AWS_SECRET_ACCESS_KEY"] = AWS_SECRET_KEY
 
 # Seconds. Only a hang takes this long, even with a debug build on a busy machine.
 PATIENCE = 180

@@ -37,6 +37,7 @@ mod redaction;
 mod sandboxed;
 mod secrets;
 mod serve;
+mod signing;
 mod slots;
 mod stores;
 mod tunnels;

@@ -6,7 +6,7 @@ use http::HeaderName;
 use memchr::memmem::Finder;
 use tollkeep_matchers::Grant;
 
-use super::{Brokered, header::Template};
+use super::{Brokered, aws, header::Template};
 use crate::Error;
 
 /// Placeholders by the secret's name.
@@ -50,7 +50,9 @@ impl Bindings {
         let variable = |binding: &Binding| {
             Some((binding.secret.config.env.clone()?, String::from_utf8_lossy(binding.placeholder()).into_owned()))
         };
-        in_order.filter_map(variable).chain(self.git_variables(grant)).collect()
+        let signs = self.iter().any(|binding| aws::keys_of(&binding.secret.config).is_some());
+        let secret_key = signs.then_some(aws::SECRET_KEY_VARIABLE).map(|(name, value)| (name.into(), value.into()));
+        in_order.filter_map(variable).chain(secret_key).chain(self.git_variables(grant)).collect()
     }
 
     /// The variable of each secret that the grant names.

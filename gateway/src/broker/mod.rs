@@ -3,6 +3,7 @@
 //! A [`Survey`] finds what a request carries. With a permit it becomes a [`Plan`], or a denial. A plan is carried out
 //! only for a verified connection, and that is the first moment at which a secret is fetched.
 
+mod aws;
 mod binding;
 mod foreign;
 mod git;
@@ -22,12 +23,8 @@ use tollkeep_matchers::{Denial, Host, Permit, Request, Scheme, SecretMisuse};
 use tollkeep_vault_adapters::Versions;
 use zeroize::Zeroizing;
 
-use self::{
-    binding::Binding,
-    secret::expose,
-    survey::{Place, Use},
-};
 pub(crate) use self::{
+    aws::{Chunks, KEY_ID_VARIABLE, Payload},
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
     header::{basic, basic_of},
@@ -35,6 +32,11 @@ pub(crate) use self::{
     release::Releases,
     secret::Brokered,
     survey::Survey,
+};
+use self::{
+    binding::Binding,
+    secret::expose,
+    survey::{Place, Use},
 };
 use crate::{
     settings::Settings,
@@ -55,6 +57,8 @@ pub(crate) struct Plan<'a> {
     /// The client certificate to present.
     certificate: Option<&'a Binding>,
     drops_cookies: bool,
+    /// What an AWS signature will say about the body.
+    pub(crate) payload: Option<Payload>,
 }
 
 impl<'a> Survey<'a> {
@@ -96,7 +100,7 @@ impl<'a> Survey<'a> {
         let drops_cookies = !self.bound.is_empty() && !permit.allows_foreign_credentials();
         let presents = |binding: &&Binding| is_named(binding) && binding.secret.is_certificate();
         let certificate = self.bound.iter().copied().find(presents).filter(|_| request.scheme() == Scheme::Https);
-        Ok(Plan { permit, uses: self.uses, certificate, drops_cookies })
+        Ok(Plan { permit, uses: self.uses, certificate, drops_cookies, payload: None })
     }
 }
 
@@ -132,8 +136,8 @@ impl Plan<'_> {
         if self.drops_cookies && !self.uses.iter().any(|used| used.is_in_header(&names::COOKIE)) {
             head.headers.remove(names::COOKIE);
         }
-        if !self.uses.is_empty() && !self.permit.allows_ranges() {
-            // Ranges would let an echo be fetched in pieces too short to recognise.
+        if self.uses.iter().any(|used| !matches!(used.place, Place::Signature(_))) && !self.permit.allows_ranges() {
+            // Ranges would let an echo be fetched in pieces too short to recognise. A signature holds no key.
             for name in ["range", "if-range", "request-range", "x-ms-range"] {
                 head.headers.remove(name);
             }
@@ -185,6 +189,8 @@ impl Place {
                 }
                 return Some(());
             }
+            // `Plan::sign` writes it, once nothing else will change.
+            Self::Signature(_) => return Some(()),
             Self::Path(range) => (range.clone(), PATH_ESCAPES),
             Self::Query(Range { start, end }) => {
                 let query = head.uri.path().len() + 1;

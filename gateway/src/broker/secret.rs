@@ -15,7 +15,7 @@ use tollkeep_matchers::{Denial, Host};
 use tollkeep_vault_adapters::{ClientCertificate, Context, FetchError, Location, Origin, Secret, Value, Versions};
 use zeroize::Zeroizing;
 
-use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, placeholder};
+use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, aws, placeholder};
 use crate::{
     Error,
     config::{SecretConfig, Slot},
@@ -144,6 +144,9 @@ impl Brokered {
     }
 
     pub(super) fn new_placeholder(&self) -> Result<String, Error> {
+        if aws::keys_of(&self.config).is_some() {
+            return placeholder::shaped_like(b"AKIA");
+        }
         match self.store.secret.known() {
             Some(known) => placeholder::shaped_like(expose(known.current())),
             None => placeholder::shaped_like(super::likeness::guess(&self.config).as_bytes()),
@@ -184,6 +187,7 @@ fn scanner_for(versions: &Versions) -> Option<Scanner> {
             [QUERY_ESCAPES, PATH_ESCAPES].map(|set| percent_encode(value, set).to_string().into_bytes().into()),
         );
     }
+    forms.extend(versions.all().filter_map(aws::token_as_s3_echoes_it));
     forms.sort_by(|a, b| a.cmp(b));
     forms.dedup();
     Scanner::new(&forms.iter().map(|form| form.as_slice()).collect::<Vec<_>>()).ok()

@@ -8,6 +8,7 @@ use tollkeep_matchers::{Request, inert};
 
 use super::{
     Binding, Bindings,
+    aws::{Form, is_signature_parameter},
     foreign::{is_credential_header, is_credential_parameter, same_name},
     header::{Template, decode_basic},
 };
@@ -39,6 +40,8 @@ pub(super) enum Place {
     Path(Range<usize>),
     /// These bytes of the query.
     Query(Range<usize>),
+    /// An AWS signature, which is made again.
+    Signature(Form),
 }
 
 impl<'a> Survey<'a> {
@@ -79,10 +82,15 @@ impl<'a> Survey<'a> {
     }
 
     fn query(&mut self, query: &str, bindings: &'a Bindings, network: &Network) {
+        let presigner = bindings.presigner(query);
+        self.uses.extend(presigner.map(|(binding, form)| Use { binding, place: Place::Signature(form) }));
         let mut start = 0;
         for pair in query.split('&') {
             let end = start + pair.len();
             start = end + 1;
+            if presigner.is_some() && is_signature_parameter(pair) {
+                continue;
+            }
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
             let place = |key: &[u8]| format!("query parameter {}", inert(key, MAX_NAME_BYTES));
             let (key, credential) = (decoded(key), decoded(value));
@@ -116,6 +124,9 @@ impl<'a> Survey<'a> {
                     match binding.template(name, value) {
                         Some(template) => {
                             self.uses.push(Use { binding, place: Place::Header { name: name.clone(), nth, template } });
+                        }
+                        None if binding.signs(name, value) => {
+                            self.uses.push(Use { binding, place: Place::Signature(Form::Header) })
                         }
                         None => drop(self.stray.get_or_insert_with(|| (binding, place()))),
                     }

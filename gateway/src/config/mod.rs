@@ -94,6 +94,8 @@ pub struct Checked {
     pub kind: &'static str,
     /// Each is worded for a terminal, and starts with `warning: `.
     pub warnings: Vec<String>,
+    /// The operator's settings that the file holds.
+    pub config: Config,
 }
 
 /// Validates a grant, a configuration or a preset, telling them apart by their keys.
@@ -121,5 +123,10 @@ pub fn check(path: &Path) -> Result<Checked, Error> {
         }
     });
     let (config, grant) = loader.finish(grant)?;
-    Ok(Checked { kind: if grant.is_some() { "grant" } else { other_kind }, grant, warnings: config.warnings })
+    Ok(Checked {
+        kind: if grant.is_some() { "grant" } else { other_kind },
+        grant,
+        warnings: config.warnings.clone(),
+        config,
+    })
 }

@@ -46,6 +46,7 @@ fn secrets() -> Value {
             "env:NAME, file:PATH[#POINTER], exec:CMD, vault:MOUNT/PATH#KEY or aws-sm:ID[#KEY].",
             pattern("^(env|file|exec|vault|aws-sm):"),
         ),
+        ("aws", "AWS keys to sign requests with, in place of `from`.", super::origin::aws::schema()),
         ("env", "The variable that holds the placeholder inside the sandbox.", text()),
         ("hosts", "The only hosts that the secret is sent to.", choices(text())),
         (

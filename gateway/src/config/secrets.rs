@@ -15,6 +15,7 @@ use super::{
     loader::{File, Loader},
     origin,
 };
+use crate::broker::KEY_ID_VARIABLE;
 
 const KEYS: &[&str] = &["env", "hosts", "slots", "inject", "placeholder", "plain_http"];
 /// Stands for the secret in a slot or an injected value.
@@ -98,17 +99,26 @@ fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem
         return Err(key.problem("a client certificate has only `hosts`").help("remove this: TLS presents it unasked"));
     }
     let slots = fields.each("slots", slot)?;
-    let inherited = if let Origin::Stored(Location::Env(variable)) = &origin { Some(variable.clone()) } else { None };
+    let (inherited, slots) = match &origin {
+        Origin::Aws(_) => (Some(KEY_ID_VARIABLE.into()), origin::aws::refuse_slots(fields).map(|()| slots)?),
+        Origin::Stored(Location::Env(variable)) => (Some(variable.clone()), or_default(slots)),
+        Origin::ClientCertificate(_) => (None, slots),
+        _ => (None, or_default(slots)),
+    };
     Ok(SecretConfig {
         name: name.name()?.into(),
         env: fields.read("env", variable)?.or(inherited),
         origin,
         hosts: fields.each("hosts", Node::host_pattern)?,
-        slots: if slots.is_empty() && !is_certificate { default_slots() } else { slots },
+        slots,
         inject: fields.read("inject", inject)?,
         placeholder: fields.read("placeholder", placeholder)?,
         plain_http: fields.read("plain_http", Node::is_allowed)?.unwrap_or(false),
     })
+}
+
+fn or_default(slots: Vec<Slot>) -> Vec<Slot> {
+    if slots.is_empty() { default_slots() } else { slots }
 }
 
 pub(super) fn default_slots() -> Vec<Slot> {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const TOO_LARGE: Denial = Denial::TooLarge { what: "body is over the limit", setting: Some("limits.body_bytes") };
-const NO_ROOM: Denial = Denial::TooLarge {
+pub(super) const NO_ROOM: Denial = Denial::TooLarge {
     what: "body does not fit beside the others that this sandbox is sending",
     setting: Some("limits.buffer_bytes"),
 };
@@ -111,6 +111,15 @@ impl Inspected {
             None if http_body::Body::is_end_stream(&self.upload) => Body::Whole(&[]),
             None => Body::Partial(&[]),
         }
+    }
+
+    pub(super) fn was_read(&self) -> bool {
+        self.read.is_some()
+    }
+
+    /// Whether what is forwarded has lost the client's content coding.
+    pub(super) fn was_decoded(&self) -> bool {
+        self.read.as_ref().is_some_and(|read| read.decoder.is_some())
     }
 
     pub(super) async fn read(

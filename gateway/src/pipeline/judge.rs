@@ -1,7 +1,7 @@
 //! Asks the grant, and gives it whatever it needs until it decides: the body, or a fact from outside.
 
-use http::{Response, StatusCode};
-use tollkeep_matchers::{Decision, Denial, Facts, Permit, Question, Request, Verdict, Voice};
+use http::{HeaderMap, Response, StatusCode};
+use tollkeep_matchers::{Decision, Denial, Extent, Facts, Permit, Question, Request, Verdict, Voice};
 
 use super::{Exchange, Link, inspect::Inspected};
 use crate::{audit::Record, policy::Policy};
@@ -9,7 +9,7 @@ use crate::{audit::Record, policy::Policy};
 impl Exchange<'_> {
     pub(super) async fn judge(&mut self, request: &Request<'_>, body: &mut Inspected) -> Result<Permit, Denial> {
         let (policy, sandbox) = (self.policy, &self.link.sandbox);
-        let mut facts = Facts::default();
+        let mut facts = policy.bindings.facts_about(&request.endpoint().host);
         loop {
             let Decision { verdict, actions, voice, suggestion, .. } =
                 policy.grant.decide(request, body.so_far(), &facts, policy.age());
@@ -27,19 +27,26 @@ impl Exchange<'_> {
                     self.record.suggestion = suggestion.filter(|_| self.record.finding.is_none());
                     return Err(denial);
                 }
-                Verdict::NeedsBody(extent) => {
-                    if body.upload.stop_waiting_for_upstream() {
-                        let mut go_on = Response::new(());
-                        *go_on.status_mut() = StatusCode::CONTINUE;
-                        (self.on_interim)(go_on);
-                    }
-                    Box::pin(body.read(extent, request.headers(), &sandbox.budget, &policy.settings.limits)).await?;
-                }
+                Verdict::NeedsBody(extent) => self.read_body(extent, request.headers(), body).await?,
                 Verdict::NeedsFacts(questions, permit) => {
                     Box::pin(self.find_out(request, questions, &permit, &mut facts)).await?;
                 }
             }
         }
+    }
+
+    pub(super) async fn read_body(
+        &self,
+        extent: Extent,
+        headers: &HeaderMap,
+        body: &mut Inspected,
+    ) -> Result<(), Denial> {
+        if body.upload.stop_waiting_for_upstream() {
+            let mut go_on = Response::new(());
+            *go_on.status_mut() = StatusCode::CONTINUE;
+            (self.on_interim)(go_on);
+        }
+        Box::pin(body.read(extent, headers, &self.link.sandbox.budget, &self.policy.settings.limits)).await
     }
 }
 

@@ -8,6 +8,7 @@ mod facts;
 mod inspect;
 mod judge;
 mod link;
+mod payload;
 mod redirects;
 mod refusal;
 mod reply;
@@ -107,12 +108,17 @@ impl Exchange<'_> {
             Ok(permit) => permit,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
-        let plan = match survey.authorise(&request, &permit) {
+        let mut plan = match survey.authorise(&request, &permit) {
             Ok(plan) => plan,
             Err(denial) => {
                 self.record.finding = Some(denial.clone());
                 return Err(self.hear_out(body.upload, denial).await);
             }
+        };
+        let settled = self.settle_payload(&request, &plan, &mut body);
+        plan.payload = match unless_stalled(&progress, stall, request.endpoint(), settled).await {
+            Ok(payload) => payload,
+            Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
 
         let (scheme, handshake) = (request.scheme(), Handshake::of(&request));
@@ -175,6 +181,9 @@ impl Exchange<'_> {
         let mut connection = connect().await?;
 
         plan.attach(&connection, &mut head).await?;
+        if let Some(chunks) = plan.sign(&connection, &mut head).await? {
+            body.sign_with(chunks.charged_to(&self.link.sandbox.budget, settings.limits)).map_err(bad_body)?;
+        }
         self.record.secrets = plan.secrets();
         let attached_at = std::time::Instant::now();
         let screen = self.policy.screen_for(&to.host);
@@ -214,7 +223,14 @@ impl Exchange<'_> {
 }
 
 fn bad_body(broken: Broken) -> Denial {
-    if broken == Broken::MethodOverride { FormWatch::DENIAL } else { Denial::Ambiguous(BAD_BODY) }
+    match broken {
+        Broken::MethodOverride => FormWatch::DENIAL,
+        Broken::SignedChunkTooLarge => {
+            Denial::TooLarge { what: "body has a signed chunk of over 4 MiB", setting: None }
+        }
+        Broken::TooLarge => inspect::NO_ROOM,
+        _ => Denial::Ambiguous(BAD_BODY),
+    }
 }
 
 fn expects_continue(head: &Parts) -> bool {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{
     Screen,
     coding::{Coding, Decoder},
+    events::Events,
     grpc::Messages,
     screen::Masker,
 };
@@ -23,6 +24,7 @@ pub(super) struct Filter {
 }
 
 enum Mode {
+    Events(Box<Events>),
     Plain(Option<Bytes>),
     Decoded(Box<Decoder>),
     /// A checksum covers the coded bytes, so they go on unchanged or not at all.
@@ -48,6 +50,10 @@ pub(super) enum Output {
 }
 
 impl Filter {
+    pub(super) fn events(events: Events) -> Self {
+        Self { masker: Masker::default(), mode: Mode::Events(events.into()), ended: false }
+    }
+
     pub(super) fn new(coding: Option<Coding>, keep_coded: bool) -> Self {
         let mode = match coding.map(Decoder::new) {
             None => Mode::Plain(None),
@@ -68,6 +74,7 @@ impl Filter {
     pub(super) fn give(&mut self, screen: &Screen, chunk: Bytes, last: bool) {
         self.ended = last;
         match &mut self.mode {
+            Mode::Events(events) => events.give(chunk),
             Mode::Plain(input) => *input = Some(chunk),
             Mode::Decoded(decoder) => decoder.give(chunk),
             Mode::Grpc(messages) => messages.give(chunk),
@@ -82,6 +89,7 @@ impl Filter {
 
     pub(super) fn next(&mut self, screen: &Screen) -> Result<Output, Broken> {
         let released = match &mut self.mode {
+            Mode::Events(events) => events.next(screen, &mut self.masker, self.ended)?,
             Mode::Plain(input) => input.take().map(|chunk| self.masker.feed(screen, chunk, self.ended)),
             Mode::Decoded(decoder) => match decoder.next()? {
                 Some(piece) => Some(self.masker.feed(screen, piece, false)),

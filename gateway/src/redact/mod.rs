@@ -2,6 +2,7 @@
 //! makes one.
 
 mod coding;
+mod events;
 mod filter;
 mod grpc;
 mod needle;
@@ -24,6 +25,7 @@ use tollkeep_matchers::Denial;
 
 use self::{
     coding::Unreadable,
+    events::Events,
     filter::{Filter, Output},
     grpc::Messages,
 };
@@ -34,14 +36,16 @@ pub(crate) use self::{
 };
 use crate::{config::Limits, pipeline::Budget, transport::Broken, upstream::Download};
 
-/// Headers by which a client checks a stored object's coded bytes. S3 uses its ETag for that.
-const CHECKSUM_PREFIXES: [&str; 9] = [
+/// Headers by which a client checks a stored object's coded bytes. S3 uses its ETag for that, and is known
+/// by `x-amz-id-2`.
+const CHECKSUM_PREFIXES: [&str; 10] = [
     "content-digest",
     "content-md5",
     "digest",
     "docker-content-digest",
     "repr-digest",
     "x-amz-checksum-",
+    "x-amz-id-2",
     "x-amz-server-side-encryption",
     "x-goog-hash",
     "x-ms-blob-content-md5",
@@ -59,6 +63,7 @@ pub(crate) fn redact(
     if !screen.is_empty() && !source.is_end_stream() {
         let withheld = |cause: &str| Denial::ReplyWithheld { cause: cause.into() };
         let coding = Coding::of(&head.headers).map_err(|Unreadable| withheld("its content coding is unknown"))?;
+        let events = Events::of(&head.headers).filter(|_| coding.is_none());
         let keep_coded = coding.is_some() && has_checksum(&head.headers);
         if coding.is_some() && head.status == StatusCode::PARTIAL_CONTENT {
             return Err(withheld("a part of a compressed body cannot be scanned"));
@@ -68,7 +73,7 @@ pub(crate) fn redact(
             head.headers.remove(header::CONTENT_LENGTH);
         }
         filter = Some(match (Messages::of(&mut head, budget, limits), coding) {
-            (Ok(None), _) => Filter::new(coding, keep_coded),
+            (Ok(None), _) => events.map_or_else(|| Filter::new(coding, keep_coded), Filter::events),
             (Ok(Some(messages)), None) => Filter::grpc(messages),
             _ => return Err(withheld("its gRPC messages are in an unknown encoding")),
         });

@@ -43,6 +43,40 @@ fn gzip(text: &[u8], level: Compression) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn event(payload: &str) -> Vec<u8> {
+    let sealed = |bytes: Vec<u8>| {
+        let mut crc = flate2::Crc::new();
+        crc.update(&bytes);
+        [bytes, crc.sum().to_be_bytes().into()].concat()
+    };
+    let lengths = [u32::try_from(payload.len()).unwrap() + 16, 0].map(u32::to_be_bytes).concat();
+    sealed([sealed(lengths), payload.into()].concat())
+}
+
+#[test]
+fn a_masked_event_has_a_valid_checksum_at_every_split() {
+    let stream = |secret: &str| [event("first"), event(""), event(&format!("ends with {secret}"))].concat();
+    let (sent, screen) = (stream(SECRET), screen_for(SECRET));
+    for split in 0..sent.len() {
+        let (first, rest) = sent.split_at(split);
+        let passed = pass(Filter::events(Events::default()), &screen, &[first, rest]);
+        assert_eq!(passed, (stream(&mask_of(SECRET.len())), Ok(())));
+    }
+}
+
+#[test]
+fn an_event_is_released_whole_unless_it_is_corrupt() {
+    let (whole, screen) = (event("all_of_it_could_start_a_token"), screen_for(SECRET));
+    let then_cut = pass(Filter::events(Events::default()), &screen, &[&whole, &[0]]);
+    assert_eq!(then_cut, (whole.clone(), Err(Broken::Sender)));
+    for at in [2, whole.len() - 1] {
+        let mut corrupt = whole.clone();
+        corrupt[at] ^= 1;
+        let (released, end) = pass(Filter::events(Events::default()), &screen, &[&corrupt]);
+        assert!(end.is_err() && released.len() <= 12, "{released:?}");
+    }
+}
+
 #[test]
 fn every_spelling_is_masked_at_every_split() {
     for secret in [SECRET, "pass word \"%25\\n\\\\", "pässwörd-\u{1F511}"] {

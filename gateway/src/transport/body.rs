@@ -18,6 +18,7 @@ pub(crate) enum Broken {
     BadCoding,
     MethodOverride,
     TooLarge,
+    SignedChunkTooLarge,
     SecretInStoredObject,
     Withheld,
 }
@@ -28,6 +29,7 @@ impl Broken {
             Self::Sender => "The body was malformed or cut short.",
             Self::Receiver => "The receiver went away.",
             Self::MethodOverride => "A field of the form overrides the method.",
+            Self::SignedChunkTooLarge => "A signed chunk of the body is too large to hold.",
             Self::BadCoding => "The body's content coding was corrupt.",
             Self::TooLarge => "A message that had to be read whole was over limits.body_bytes or limits.buffer_bytes.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",

@@ -18,7 +18,7 @@ use tokio::{
 use tollkeep_matchers::FormWatch;
 
 use crate::{
-    broker,
+    broker::{self, Chunks},
     settings::Settings,
     transport::{Broken, Inbound, Progress, Sending},
 };
@@ -40,6 +40,7 @@ pub(crate) struct Upload {
     /// Without these, no trailer is sent.
     trailer_rules: Option<Arc<Settings>>,
     form_watch: Option<FormWatch>,
+    signer: Option<Box<Chunks>>,
     go_ahead: Option<Arc<Notify>>,
     waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
 }
@@ -59,6 +60,7 @@ impl Upload {
             has_ended: false,
             trailer_rules: None,
             form_watch: None,
+            signer: None,
             go_ahead,
             waiting: None,
         }
@@ -71,6 +73,19 @@ impl Upload {
 
     pub(crate) fn watched_by(self, form_watch: Option<FormWatch>) -> Self {
         Self { form_watch, ..self }
+    }
+
+    /// Has `signer` sign the whole body, of which nothing may have been sent yet.
+    pub(crate) fn sign_with(&mut self, mut signer: Chunks) -> Result<(), Broken> {
+        for data in self.queued.iter_mut().filter_map(Frame::data_mut) {
+            *data = signer.feed(data)?;
+        }
+        self.queued.retain(|frame| frame.data_ref().is_none_or(|data| !data.is_empty()));
+        if self.has_ended || self.body.is_end_stream() {
+            signer.finish()?;
+        }
+        self.signer = Some(signer.into());
+        Ok(())
     }
 
     /// Reads the chunks that have arrived already, so that a request that is at fault from the start never leaves.
@@ -150,6 +165,24 @@ impl Upload {
         Some(self)
     }
 
+    fn pull_signed(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        loop {
+            let mut frame = ready!(self.pull(cx)?);
+            let Some(signer) = &mut self.signer else { return Poll::Ready(frame.map(Ok)) };
+            let Some(data) = frame.as_mut().and_then(Frame::data_mut) else {
+                return Poll::Ready(signer.finish().map(|()| frame).transpose());
+            };
+            *data = signer.feed(data)?;
+            if self.body.is_end_stream() {
+                signer.finish()?;
+            }
+            if !data.is_empty() {
+                return Poll::Ready(frame.map(Ok));
+            }
+            self.progress.add_taken();
+        }
+    }
+
     /// The client's next frame. Each passes here once.
     fn pull(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)?);
@@ -192,7 +225,7 @@ impl Body for Upload {
         let mut next = match self.queued.pop_front() {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None if self.has_ended => Poll::Ready(None),
-            None => self.pull(cx),
+            None => self.pull_signed(cx),
         };
         let state = match &mut next {
             Poll::Pending => Sending::WaitsForClient,

@@ -1,10 +1,15 @@
 //! AWS as a place that keeps secrets, and as a source of its own credentials.
 
+mod ambient;
+mod keys;
 #[cfg(feature = "aws")]
 pub(crate) mod sdk;
 #[cfg(feature = "aws")]
 pub(crate) mod secrets_manager;
+#[cfg(feature = "aws")]
+mod session;
 
+pub use self::keys::{AwsKeys, AwsRole, GivenAwsKeys};
 use crate::Location;
 
 /// Reads what follows `aws-sm:`.

@@ -1,7 +1,7 @@
 //! The key of a secret that says where it comes from. Each secret has exactly one.
 
+pub(super) mod aws;
 pub(super) mod client_certificate;
-
 pub(super) mod mint;
 
 use tollkeep_matchers::document::{Fields, Node, Problem, closest, looks_like_a_token};
@@ -17,6 +17,7 @@ const KINDS: &[(&str, Reader)] = &[
     ("oauth2", mint::oauth2),
     ("gcp", mint::gcp),
     ("github_app", mint::github_app),
+    ("aws", aws::read),
 ];
 
 /// Inside an origin, the keys that take the location of a secret, and so may have a secret pasted into them.

@@ -1,0 +1,139 @@
+//! S1, S9 and X1 for AWS keys: when a request is signed, and with what. MinIO judges the signatures in the second tier.
+
+use tollkeep_conformance::{
+    Expect::{Allowed, Denied},
+    ROTATED, SECRET, Setup, case, grant, isolated, mask, request,
+};
+
+const KEY_ID: &str = "ASIACanary7QmREALKEY";
+const EMPTY: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
+
+fn setup() -> Setup {
+    let rules = "
+        allow:
+          - {host: [api.example.com, h2.example.com], aws: {service: s3, bucket: reports, key: out/**}, secret: aws}
+          - {host: api.example.com, aws: {service: s3, bucket: public}, foreign_credentials: allow}
+          - {host: db.example.com, aws: {service: dynamodb}, body: {$.TableName: notes}, secret: aws}
+          - {host: other.example.com, secret: aws}";
+    grant(rules).env("ID", KEY_ID).env("KEY", SECRET).env("SESSION", ROTATED).secrets(
+        "aws: {hosts: ['*.example.com'], aws: {
+           access_key_id: 'env:ID', secret_access_key: 'env:KEY', session_token: 'env:SESSION',
+           endpoints: {api.example.com: s3, h2.example.com: s3, db.example.com: dynamodb}}}",
+    )
+}
+
+fn signed_by(id: &str) -> String {
+    let scope = "20260101/us-east-1/s3/aws4_request";
+    format!("authorization: AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders=host, Signature={EMPTY}")
+}
+
+fn ours() -> String {
+    signed_by("$AWS_ACCESS_KEY_ID")
+}
+
+#[test]
+fn s1_aws_keys_sign_only_under_an_aws_rule_that_names_them() {
+    let theirs = signed_by("AKIASOMEBODYELSES000");
+    let cases = [
+        case("GET https://api.example.com/reports/out/a", Allowed)
+            .header(&ours())
+            .header("range: bytes=0-9")
+            .forwards("range: bytes=0-9")
+            .forwards("x-amz-security-token: $ROTATED")
+            .forwards(&format!("x-amz-content-sha256: {EMPTY}")),
+        case("GET https://api.example.com/reports/out/a", Allowed).drops("authorization"),
+        case("GET https://api.example.com/public/a", Allowed).header(&theirs).forwards(&theirs),
+        case("GET https://other.example.com/", Denied("secret_not_granted"))
+            .header("authorization: Bearer $AWS_ACCESS_KEY_ID"),
+    ];
+    isolated(|world| world.table(setup(), &cases));
+}
+
+#[test]
+fn s9_other_signatures_and_stale_urls_are_not_signed() {
+    let presigned = "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Date=20200101T000000Z&X-Amz-Expires=60&X-Amz-Signature=0\
+                     &X-Amz-SignedHeaders=host&X-Amz-Credential=$AWS_ACCESS_KEY_ID%2F20200101%2Fus-east-1%2Fs3%2Faws4_request";
+    isolated(|world| {
+        let gateway = world.serve(setup());
+        let object = || request("GET api.example.com/reports/out/a");
+        for (sent, code) in [
+            (object().header(&signed_by("AKIASOMEBODYELSES000")), "foreign_credential"),
+            (object().header(&ours()).header("x-amz-security-token: mine"), "foreign_credential"),
+            (object().header(&ours()).header("x-amz-content-sha256: OTHER"), "ambiguous_request"),
+            (request("GET api.example.com/public/a").header(&ours()), "secret_not_granted"),
+            (request("GET other.example.com/").header(&ours()), "secret_not_granted"),
+            (request(&format!("GET api.example.com/reports/out/a?{presigned}")), "secret_not_granted"),
+        ] {
+            let reply = gateway.sandbox().send(sent);
+            assert_eq!(reply.denial(), Some(code), "{reply:?}");
+        }
+        world.assert_nothing_left();
+    });
+}
+
+#[test]
+fn s1_a_signature_covers_the_amz_headers_and_the_judged_body() {
+    let body = r#"{"TableName":"notes"}"#;
+    isolated(|world| {
+        let gateway = world.serve(setup());
+        let scan = || {
+            let scan = request("POST db.example.com/").header(&ours().replace("/s3/", "/dynamodb/")).body(body);
+            scan.header("x-amz-target: DynamoDB_20120810.Scan").header("content-type: application/x-amz-json-1.0")
+        };
+        let wrong = gateway.sandbox().send(scan().header(&format!("x-amz-content-sha256: {EMPTY}")));
+        assert_eq!(wrong.denial(), Some("ambiguous_request"));
+        gateway.sandbox().send(scan().header(UNSIGNED)).ok();
+        let seen = world.upstream.last().headers;
+        assert_eq!(
+            seen.get("x-amz-content-sha256"),
+            Some("9e2494a8be95ec0c29f5de7c8a3edf2a73c0469a5819e04eee4092aaa5872f09")
+        );
+        let signature = seen.get("authorization").unwrap();
+        assert!(signature.contains(&format!("Credential={KEY_ID}/")));
+        assert!(signature.contains("host;x-amz-content-sha256;x-amz-date;x-amz-security-token;x-amz-target,"));
+    });
+}
+
+#[test]
+fn s1_signed_chunks_stream_and_a_cut_upload_is_aborted() {
+    let old = "0".repeat(64);
+    let chunk = |data: &str| format!("{:x};chunk-signature={old}\r\n{data}\r\n", data.len());
+    isolated(|world| {
+        let gateway = world.serve(setup());
+        for host in ["api.example.com", "h2.example.com"] {
+            let put = |body: &str| {
+                let put = request(&format!("PUT {host}/reports/out/a")).header(&ours()).body(body);
+                gateway.sandbox().send(put.header("x-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD"))
+            };
+            let whole = chunk(&"x".repeat(100_000)) + &chunk("");
+            put(&whole).ok();
+            let seen = String::from_utf8(world.upstream.last().body).unwrap();
+            assert!(seen.len() == whole.len() && !seen.contains(&old));
+            assert_eq!(put(&chunk("no last chunk")).denial(), Some("ambiguous_request"));
+        }
+    });
+}
+
+#[test]
+fn x1_an_s3_error_echoes_neither_the_key_id_nor_the_token() {
+    let as_bytes = ROTATED.bytes().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ");
+    let error =
+        |[id, token, bytes]: [&str; 3]| format!("<Id>{id}</Id><Token>{token}</Token><Bytes>3a {bytes} 0a</Bytes>");
+    isolated(|world| {
+        let echo = error([KEY_ID, ROTATED, &as_bytes]);
+        world.upstream.on("/reports/out/a", move |exchange| exchange.reply(403, &[], &echo));
+        let gateway = world.serve(setup());
+        let reply = gateway.sandbox().send(request("GET api.example.com/reports/out/a").header(&ours()));
+        assert_eq!(reply.text(), error([&mask(KEY_ID), &mask(ROTATED), &mask(&as_bytes)]));
+    });
+}
+
+#[test]
+fn s1_aws_keys_take_no_slot() {
+    isolated(|world| {
+        let config = "version: 1\nsecrets: {aws: {aws: {}, hosts: [a.example.com], slots: [header:authorization]}}";
+        let output = world.tollkeep(&["check", world.write("etc/slots.yaml", config).to_str().unwrap()]);
+        assert!(output.stderr.contains("they take no `slots`"), "{output:?}");
+    });
+}
