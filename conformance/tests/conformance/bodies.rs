@@ -91,7 +91,9 @@ fn b1_a_body_that_is_too_large_or_cut_short_never_leaves() {
             send(&sandbox, head(), padded(100_001).as_bytes()).denied("request_too_large");
             let declared = head().header("content-length: 100001").header("expect: 100-continue");
             sandbox.start(declared.streamed()).reply().denied("request_too_large");
-            let mut cut = sandbox.start(head().header("content-length: 1000").streamed());
+            let mut cut =
+                sandbox.start(head().header("content-length: 1000").header("expect: 100-continue").streamed());
+            assert_eq!(cut.head().0, 100);
             cut.write(GOOD);
             cut.abort();
         }

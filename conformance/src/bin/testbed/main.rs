@@ -11,11 +11,13 @@ mod routes;
 
 use std::{env, ffi::OsString, io, process::ExitCode};
 
+use tokio::signal::unix::{SignalKind, signal};
+
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let outcome = match arguments.as_slice() {
         [mode, program, rest @ ..] if mode == "isolate" => namespaces::isolate(program, rest),
-        [mode, program, rest @ ..] if mode == "init" => namespaces::init(program, rest),
+        [mode, program, rest @ ..] if mode == "init" => heed_signals().and_then(|()| namespaces::init(program, rest)),
         [mode, program, rest @ ..] if mode == "unprivileged" => namespaces::unprivileged(program, rest),
         [mode, program, rest @ ..] if mode == "unmapped" => namespaces::unmapped(program, rest),
         [mode] if mode == "lend" => lend::lend().map(|()| ExitCode::SUCCESS),
@@ -25,4 +27,14 @@ fn main() -> ExitCode {
         eprintln!("testbed: {error}");
         ExitCode::FAILURE
     })
+}
+
+/// A background job or `nohup` starts with some signals ignored, and children inherit that. One that is caught here is
+/// back to its default in them.
+fn heed_signals() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _context = runtime.enter();
+    [SignalKind::interrupt(), SignalKind::quit(), SignalKind::hangup()]
+        .into_iter()
+        .try_for_each(|kind| signal(kind).map(drop))
 }
