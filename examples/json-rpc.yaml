@@ -4,10 +4,12 @@ name: read-one-account
 allow:
   - id: chain
     host: rpc.example.com
+    path: /
     jsonrpc: {method: [eth_chainId, eth_blockNumber]}
     websocket: allow
   - id: account
     host: rpc.example.com
+    path: /
     jsonrpc:
       method: [eth_getBalance, eth_getTransactionCount]
       params: {"$[0]": "0x00000000000000000000000000000000000000ab"}

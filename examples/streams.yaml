@@ -7,6 +7,7 @@ name: watcher
 allow:
   - id: node
     host: node.example.com
+    path: /
     websocket: allow
     jsonrpc: {method: [eth_subscribe, eth_unsubscribe, "eth_get*"]}
 

@@ -7,7 +7,9 @@ from harness import ocsf
 from harness.tollkeep import TOKEN, mask
 
 CONFIG = "secrets: {chat: {from: 'env:API_TOKEN', hosts: [chat.example.com], slots: ['websocket:$.params.token']}}"
-GRANT = "allow: [{host: chat.example.com, websocket: allow, jsonrpc: {method: [login, say]}, secret: chat}]"
+GRANT = """
+allow: [{host: chat.example.com, path: /live, websocket: allow, jsonrpc: {method: [login, say]}, secret: chat}]
+"""
 
 
 def test_node_logs_in_by_message_and_is_refused_a_call(tollkeep, upstream):

@@ -205,3 +205,26 @@ fn x4_a_grpc_reply_that_cannot_be_scanned_is_withheld_and_a_large_one_streams() 
         receive(&mut large, &start_of_a_large_one);
     });
 }
+
+#[test]
+fn x4_compressed_messages_in_a_framing_that_is_not_followed_are_withheld() {
+    isolated(|world| {
+        let gateway = world.serve("allow: [{host: api.example.com, secret: github}]");
+        for (media_type, offer, field) in [
+            ("application/connect+proto", "connect-accept-encoding", "connect-content-encoding"),
+            ("application/grpc-web-text", "grpc-accept-encoding", "grpc-encoding"),
+        ] {
+            for (encoding, denial) in [("gzip", Some("reply_withheld")), ("identity", None)] {
+                let media_type = format!("content-type: {media_type}");
+                let call = request("POST api.example.com/a.B/C").header(&media_type).header(&format!("{offer}: gzip"));
+                world.upstream.on("/a.B/C", move |exchange| {
+                    exchange.read_body();
+                    let head = [&*media_type, &format!("{field}: {encoding}"), &format!("connection: {field}")];
+                    exchange.reply(200, &head, framed(0, "text"));
+                });
+                assert_eq!(gateway.sandbox().send(call.body("x")).denial(), denial);
+                assert_ne!(world.upstream.last().headers.get(offer), Some("gzip"));
+            }
+        }
+    });
+}

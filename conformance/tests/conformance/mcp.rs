@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 use tollkeep_conformance::{
-    Call, Exchange, Gate, Reply, Request, SECRET, Sandbox, World, eventually, grant, isolated, mask, request,
+    Call, Exchange, Gate, Reply, Request, SECRET, Sandbox, World, eventually, grant, isolated, mask, request, settled,
 };
 
 use crate::common::each_version_pair;
@@ -322,5 +322,52 @@ fn b6_a_legacy_client_reads_its_denial_on_its_stream() {
         gate.open();
         assert_eq!(next_event(&mut events), format!("data: {TRIMMED}\n\n"));
         assert_eq!(world.upstream.targets(), ["/sse", "/messages?session=1"]);
+    });
+}
+
+#[test]
+fn b6_a_failure_that_cannot_be_read_keeps_its_status_and_loses_its_body() {
+    isolated(|world| {
+        let gateway = world.serve(GRANT);
+        for (status, media_type, body) in [
+            (404, JSON, r#"{"statusCode":404,"path":"/mcp","method":"POST"}"#),
+            (401, JSON, r#"{"Error":"x"}"#),
+            (401, "content-type: text/html; charset=utf-16", "<p>"),
+        ] {
+            world.upstream.on("/mcp", move |exchange| {
+                exchange.read_body();
+                exchange.reply(status, &[media_type, "www-authenticate: Bearer"], body);
+            });
+            each_version_pair(&gateway.sandbox(), |sandbox, host| {
+                let reply = sandbox.send(call(host, "ping"));
+                assert_eq!((reply.status, reply.headers.get("www-authenticate")), (status, Some("Bearer")));
+                assert!(reply.complete && reply.body.is_empty(), "{reply:?}");
+            });
+        }
+    });
+}
+
+#[test]
+fn b7_a_flood_of_requests_from_servers_gets_a_bounded_number_of_answers() {
+    isolated(|world| {
+        let (gateway, gate) = (world.serve(GRANT), Gate::default());
+        let in_server = gate.clone();
+        let batch: Value =
+            (0..100).map(|id| json!({"jsonrpc": "2.0", "id": id, "method": "elicitation/create"})).collect();
+        world.upstream.on("/mcp", move |exchange| {
+            if exchange.request.method == "POST" {
+                in_server.pass();
+                return accept(exchange);
+            }
+            exchange.reply(200, &[JSON], batch.to_string());
+        });
+        for _ in 0..3 {
+            gateway.sandbox().send(stream("api.example.com/mcp"));
+        }
+        let answers = || world.upstream.requests().iter().filter(|seen| seen.method == "POST").count();
+        eventually("every slot in use", || (answers() >= 32).then_some(()));
+        assert_eq!(settled(answers), 32);
+        (0..32).for_each(|_| gate.open());
+        assert_eq!(settled(answers), 32);
     });
 }

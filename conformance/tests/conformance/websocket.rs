@@ -570,3 +570,33 @@ fn l4_a_websocket_that_is_not_read_slows_its_sender() {
         eventually("the sender to go on", || listener.next().filter(|_| down.load(SeqCst) > stopped_at));
     });
 }
+
+#[test]
+fn r10_a_rule_for_messages_fetches_nothing_from_a_server_that_ignores_the_upgrade() {
+    isolated(|world| {
+        let gateway = world.serve("allow: [{host: api.example.com, websocket: allow, jsonrpc: {}, secret: github}]");
+        for status in [200, 302, 401, 500] {
+            world.upstream.on("/admin/keys", move |exchange| exchange.reply(status, &["x-note: kept"], "private"));
+            let reply = gateway.sandbox().send(upgrade("api.example.com/admin/keys").with_token());
+            let expected = if status < 400 { (502, None) } else { (status, Some("kept")) };
+            assert_eq!((reply.status, reply.headers.get("x-note")), expected);
+            assert!(reply.complete && !reply.text().contains("private"), "{reply:?}");
+        }
+    });
+}
+
+#[test]
+fn b6_a_handshake_opens_no_unread_mcp_stream() {
+    let keys = "
+        allow: [{host: api.example.com, websocket: allow}]
+        deny: [{host: api.example.com, mcp: {tool: hidden}}]";
+    isolated(|world| {
+        let list = json!({"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "hidden"}, {"name": "shown"}]}});
+        let event = format!("data: {list}\n\n");
+        world.upstream.on("/mcp", move |exchange| exchange.reply(200, &["content-type: text/event-stream"], &event));
+        let gateway = world.serve(keys);
+        let handshake = upgrade("api.example.com/mcp").header("accept: text/event-stream");
+        let text = gateway.sandbox().send(handshake).ok().text();
+        assert!(text.contains("shown") && !text.contains("hidden"), "{text}");
+    });
+}

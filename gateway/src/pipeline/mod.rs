@@ -31,7 +31,7 @@ use crate::{
     broker::{Plan, Survey},
     policy::Policy,
     redact::{Screen, offer_readable_codings, redact, redact_head},
-    sift::{Mailbox, Runner, Sifted, sift},
+    sift::{Mailbox, Runner, Sifted, declined, sift},
     transport::{Broken, Inbound, Progress, Sending},
     upstream::{self, Download, Manner, OnInterim, Pinned, Unsent, Upload},
     websocket::{Handshake, WebSocket},
@@ -134,6 +134,9 @@ impl Exchange<'_> {
         reply::prepare(reply.status(), reply.headers_mut())?;
         plan.withhold_session(reply.headers_mut());
         let reply = redact(reply, screen, &link.sandbox.budget, &policy.settings.limits)?;
+        if permit.is_only_to_upgrade() {
+            return declined(reply).map(Answer::Relayed);
+        }
         link.sandbox.redirects.note(&permit.endpoint().host, &reply);
         let Some(sifting) = sifting else { return Ok(Answer::Relayed(reply.map(Sifted::from))) };
         let sifted = Box::pin(sift(reply, sifting.0, sifting.1));

@@ -32,6 +32,8 @@ static NOT_RELAYED: [HeaderName; 8] = [
     Denial::HEADER,
 ];
 
+const CODINGS: [&str; 3] = ["connect-content-encoding", "content-encoding", "grpc-encoding"];
+
 /// Checks the head of an upstream's response, and removes what is not relayed.
 pub(crate) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(), Denial> {
     let withheld = |cause: &str| Err(Denial::ReplyWithheld { cause: cause.into() });
@@ -51,7 +53,7 @@ pub(crate) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(),
     let options = options.map(<[u8]>::trim_ascii).filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
     let named = options.filter_map(|option| HeaderName::from_bytes(option).ok());
     // The redactor must still see how the body is coded.
-    let mut dropped: Vec<_> = named.filter(|name| name != header::CONTENT_ENCODING).collect();
+    let mut dropped: Vec<_> = named.filter(|name| !CODINGS.contains(&name.as_str())).collect();
     dropped.extend(headers.keys().filter(|name| *name == header::TE || NOT_RELAYED.contains(name)).cloned());
     for name in dropped {
         headers.remove(name);

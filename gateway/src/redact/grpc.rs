@@ -23,6 +23,8 @@ use crate::{
 
 const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
+const CONNECT_ENCODING: HeaderName = HeaderName::from_static("connect-content-encoding");
+const CONNECT_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("connect-accept-encoding");
 /// A byte of flags, and the length in four.
 const PREFIX_BYTES: usize = 5;
 const COMPRESSED: u8 = 0x01;
@@ -66,8 +68,15 @@ struct Decoded {
 
 /// Takes the encodings that we could not scan out of a call's offer.
 pub(super) fn offer_readable_encodings(request: &mut HeaderMap) {
+    let mut types = [header::CONTENT_TYPE, header::ACCEPT].into_iter().flat_map(|name| request.get_all(name));
+    let is_text = types.any(|value| value.as_bytes().to_ascii_lowercase().starts_with(b"application/grpc-web-text"));
     // Without a blank, as gRPC's own clients write it.
-    offer_only(request, ACCEPT_ENCODING, ",", |name| coding_named(name).is_ok());
+    offer_only(request, ACCEPT_ENCODING, ",", |name| if is_text { is_plain(name) } else { coding_named(name).is_ok() });
+    request.remove(CONNECT_ACCEPT_ENCODING);
+}
+
+fn is_plain(name: &[u8]) -> bool {
+    matches!(coding_named(name), Ok(None))
 }
 
 fn coding_named(name: &[u8]) -> Result<Option<Coding>, Unreadable> {
@@ -95,11 +104,17 @@ pub(super) fn mask_binary(screen: &Screen, value: &HeaderValue) -> Option<Header
 }
 
 impl Messages {
-    /// `None` unless `reply` says that it is gRPC, or gRPC-Web in binary.
+    /// `None` unless `reply` says that it is gRPC, or gRPC-Web in binary. No other framing is followed, so no
+    /// other may compress its messages.
     pub(super) fn of(reply: &mut Parts, budget: &Arc<Budget>, limits: &Limits) -> Result<Option<Self>, Unreadable> {
         let media_type = reply.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        let Some(suffix) = media_type.strip_prefix(b"application/grpc") else { return Ok(None) };
-        if !matches!(suffix.strip_prefix(b"-web").unwrap_or(suffix), [] | [b'+' | b';', ..]) {
+        let suffix = media_type.strip_prefix(b"application/grpc").map(|end| end.strip_prefix(b"-web").unwrap_or(end));
+        let is_followed = matches!(suffix, Some([] | [b'+' | b';', ..]));
+        let is_coded = |name: HeaderName| reply.headers.get_all(name).iter().any(|value| !is_plain(value.as_bytes()));
+        if is_coded(CONNECT_ENCODING) || !is_followed && is_coded(ENCODING) {
+            return Err(Unreadable);
+        }
+        if !is_followed {
             return Ok(None);
         }
         let mut encodings = reply.headers.get_all(ENCODING).iter();

@@ -70,7 +70,7 @@ pub(crate) fn redact(
         filter = Some(match (Messages::of(&mut head, budget, limits), coding) {
             (Ok(None), _) => Filter::new(coding, keep_coded),
             (Ok(Some(messages)), None) => Filter::grpc(messages),
-            _ => return Err(withheld("its gRPC messages are in an unknown encoding")),
+            _ => return Err(withheld("its messages are in an encoding that cannot be scanned")),
         });
     }
     let masked = redact_head(&mut head, &screen);

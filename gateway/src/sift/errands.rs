@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::Pin, sync::Arc};
 
 use http::request::Parts;
 use http_body::Body;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tollkeep_matchers::{Action, Denial, Endpoint, Errands, Request, RuleName};
 
 use super::mailbox::Inbox;
@@ -15,8 +15,8 @@ use crate::{
     transport::{Inbound, Progress},
 };
 
-/// The requests that one reply may have under way. Beyond that, it is read no further until one ends.
-const MAX_UNDER_WAY: usize = 16;
+/// The answers that one sandbox may have under way. A server asks one thing at a time, and any more get no answer.
+pub(crate) const MAX_ERRANDS: usize = 32;
 
 pub(crate) struct Runner {
     /// Stands for the client's connection, which the errands may outlive.
@@ -24,7 +24,8 @@ pub(crate) struct Runner {
     /// The method and target of the request, for records.
     head: Parts,
     progress: Arc<Progress>,
-    slots: Arc<Semaphore>,
+    /// Whether the last message called for an answer.
+    has_asked: bool,
     /// A request that is sent for the client gets no errands of its own, or an upstream could keep a loop going.
     may_send: bool,
     inbox: Option<Inbox>,
@@ -37,8 +38,7 @@ impl Runner {
         let link = Link { sandbox, scheme, host: Some(host), port: Some(port), fault: None, unused: None.into() };
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri) = (request.method().clone(), request.path().parse().unwrap_or_default());
-        let slots = Semaphore::new(MAX_UNDER_WAY).into();
-        Self { link: link.into(), head, progress, slots, may_send, inbox: None }
+        Self { link: link.into(), head, progress, has_asked: false, may_send, inbox: None }
     }
 
     pub(super) fn sandbox(&self) -> &Arc<Shared> {
@@ -56,9 +56,11 @@ impl Runner {
         record
     }
 
-    /// Waits until there is room for another request.
-    pub(super) async fn catch_up(&self) {
-        drop(self.slots.acquire().await);
+    /// Slows a server that keeps asking until there is room for another answer. Other replies do not wait.
+    pub(super) async fn catch_up(&mut self) {
+        if std::mem::take(&mut self.has_asked) {
+            drop(self.sandbox().errands.acquire().await);
+        }
     }
 
     /// The next denial that this reply is to carry. Nothing is lost if this is cancelled.
@@ -87,12 +89,14 @@ impl Errands for Runner {
         if !self.may_send {
             return;
         }
-        let (link, slots) = (self.link.clone(), self.slots.clone());
+        self.has_asked = true;
+        let Ok(slot) = self.sandbox().errands.clone().try_acquire_owned() else { return };
+        let link = self.link.clone();
         let patience = self.sandbox().policy().settings.limits.headers;
         let request = request.map(|body| Inbound::Own(body.into()));
         self.sandbox().spawn(async move {
-            let _slot = slots.acquire().await;
             timeout(patience, exchange(link, request)).await.ok();
+            drop(slot);
         });
     }
 

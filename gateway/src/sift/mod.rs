@@ -9,12 +9,12 @@ mod source;
 mod stream;
 
 use bytes::Bytes;
-use http::{Response, header};
+use http::{Response, header, response::Parts};
 use http_body::Body;
 use tollkeep_matchers::{Denial, Fate, Framing, Sifter};
 
 pub(crate) use self::{
-    errands::Runner,
+    errands::{MAX_ERRANDS, Runner},
     mailbox::{Mailbox, Mailboxes},
     stream::Sifted,
 };
@@ -36,11 +36,15 @@ pub(crate) async fn sift(
     mut runner: Runner,
 ) -> Result<Response<Sifted>, Denial> {
     let (mut head, body) = reply.into_parts();
-    let policy = runner.sandbox().policy();
-    let framing = if body.is_end_stream() { None } else { sifter.frame(&policy.grant, head.status, &head.headers)? };
-    let Some(framing) = framing else { return Ok(Response::from_parts(head, body.into())) };
+    let (policy, masked) = (runner.sandbox().policy(), body.found_secret());
+    let framing = if body.is_end_stream() { Ok(None) } else { sifter.frame(&policy.grant, head.status, &head.headers) };
+    let coding = Coding::of(&head.headers).map_err(|_| withheld("its content coding is unknown"));
+    let (framing, coding) = match (framing, coding) {
+        (Ok(None), _) => return Ok(Response::from_parts(head, body.into())),
+        (Ok(Some(framing)), Ok(coding)) => (framing, coding),
+        (Err(denial), _) | (_, Err(denial)) => return unreadable(head, masked, denial, &runner),
+    };
 
-    let coding = Coding::of(&head.headers).map_err(|_| withheld("its content coding is unknown"))?;
     let mut source = Source::new(body, coding.map(Decoder::new), runner.progress().clone());
     for name in OUTDATED {
         head.headers.remove(name);
@@ -51,16 +55,48 @@ pub(crate) async fn sift(
     }
 
     let mut held = Held::new(Share::new(&runner.sandbox().budget));
-    while let Some(piece) = source.next().await.map_err(|_| withheld("its body is malformed or cut short"))? {
-        held.add(&piece, &limits).await?;
-    }
-    match sifter.sift(&policy.grant, b"", &held.bytes, &mut runner)? {
-        Fate::Passed => {}
-        Fate::Rewritten(text) => held.bytes = text.into_bytes(),
-        Fate::Withheld => return Err(withheld("it holds nothing that the grant allows")),
+    let reading = async {
+        while let Some(piece) = source.next().await.map_err(|_| withheld("its body is malformed or cut short"))? {
+            held.add(&piece, &limits).await?;
+        }
+        match sifter.sift(&policy.grant, b"", &held.bytes, &mut runner)? {
+            Fate::Passed => {}
+            Fate::Rewritten(text) => held.bytes = text.into_bytes(),
+            Fate::Withheld => return Err(withheld("it holds nothing that the grant allows")),
+        }
+        Ok(())
+    };
+    if let Err(denial) = reading.await {
+        return unreadable(head, source.found_secret(), denial, &runner);
     }
     head.headers.insert(header::CONTENT_LENGTH, held.bytes.len().into());
     Ok(Response::from_parts(head, Sifted::whole(Bytes::from_owner(held), source.found_secret())))
+}
+
+/// What is left of the reply to a handshake that got no 101, where the grant allows only the WebSocket.
+pub(crate) fn declined(reply: Response<Redacted>) -> Result<Response<Sifted>, Denial> {
+    let (head, body) = reply.into_parts();
+    if head.status.is_success() || head.status.is_redirection() {
+        return Err(withheld("a WebSocket was asked for, and it is something else"));
+    }
+    Ok(emptied(head, body.found_secret()))
+}
+
+/// Clients act on a failure's status: they log in after a 401, and start a new session after a 404.
+fn unreadable(head: Parts, masked: bool, denial: Denial, runner: &Runner) -> Result<Response<Sifted>, Denial> {
+    if head.status.is_success() {
+        return Err(denial);
+    }
+    runner.start_record().deny(denial);
+    Ok(emptied(head, masked))
+}
+
+fn emptied(mut head: Parts, masked: bool) -> Response<Sifted> {
+    for name in OUTDATED {
+        head.headers.remove(name);
+    }
+    head.headers.insert(header::CONTENT_LENGTH, 0.into());
+    Response::from_parts(head, Sifted::whole(Bytes::new(), masked))
 }
 
 /// Bytes, and their part of the budget.

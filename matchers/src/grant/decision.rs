@@ -99,6 +99,7 @@ pub struct Permit {
     secrets: Vec<Arc<str>>,
     foreign_credentials: bool,
     ranges: bool,
+    is_only_to_upgrade: bool,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
 }
@@ -115,7 +116,15 @@ impl Permit {
         secrets.sort_unstable();
         secrets.dedup();
         let (endpoint, rule) = (endpoint.clone(), named.name.clone());
-        Some(Self { endpoint, rule, secrets, foreign_credentials, ranges, protocols: Vec::new() })
+        Some(Self {
+            endpoint,
+            rule,
+            secrets,
+            foreign_credentials,
+            ranges,
+            is_only_to_upgrade: false,
+            protocols: Vec::new(),
+        })
     }
 
     /// What holds for this action and for another one too.
@@ -128,6 +137,15 @@ impl Permit {
 
     pub(super) fn read_as(self, protocols: Vec<Protocol>) -> Self {
         Self { protocols, ..self }
+    }
+
+    pub(super) fn only_to_upgrade(self) -> Self {
+        Self { is_only_to_upgrade: true, ..self }
+    }
+
+    /// Whether this handshake rests on rules for its messages, which do not grant what a plain GET would fetch.
+    pub fn is_only_to_upgrade(&self) -> bool {
+        self.is_only_to_upgrade
     }
 
     /// Whether `rule` would add nothing to this.

@@ -72,8 +72,7 @@ impl<'a> Hearing<'a> {
         if self.head.request.is_websocket() && (!input.is_message || self.allow.is_empty()) {
             let permit = Permit::of(to, self.allow.iter().copied());
             let permit = permit.ok_or_else(|| Denial::Upgrade { protocol: "websocket".into() })?;
-            self.check_upgrade_makes_no_call(input)?;
-            return Ok(Verdict::Allowed(permit));
+            return self.conclude_upgrade(input, permit).map(Verdict::Allowed);
         }
         if self.allow.is_empty() && self.claimants.is_empty() {
             return Err(self.no_rule(None).into());
@@ -116,14 +115,25 @@ impl<'a> Hearing<'a> {
         }
     }
 
-    /// A server that ignores the upgrade would run a call in its URL, and no rule would have judged it.
-    fn check_upgrade_makes_no_call(&self, input: &Input<'_>) -> Result<(), Stop> {
-        for protocol in self.protocols().into_iter().filter(|protocol| protocol.has_messages()) {
-            if !protocol.parse(input, std::iter::empty())?.is_empty() {
-                return Err(Denial::ambiguous("it is both an upgrade and a call", "Send the call as a message.").into());
-            }
+    /// A server that ignores the upgrade runs a plain GET, so the handshake meets every deny rule that one would.
+    fn conclude_upgrade(&mut self, input: &Input<'_>, permit: Permit) -> Result<Permit, Stop> {
+        let (mut protocols, mut calls) = (self.protocols(), Vec::new());
+        for &protocol in &protocols {
+            calls.extend(protocol.parse(input, std::iter::empty())?);
         }
-        Ok(())
+        if calls.iter().any(|call| call.protocol().has_messages()) {
+            return Err(Denial::ambiguous("it is both an upgrade and a call", "Send the call as a message.").into());
+        }
+        protocols.retain(|&protocol| calls.iter().any(|call| call.protocol() == protocol));
+        // The allow rules' conditions are for the messages.
+        let allow = std::mem::take(&mut self.allow);
+        self.keep_rules_that_fit_the_body(input)?;
+        self.check_whole_request(|rule| rule.selectors.is_empty())?;
+        calls.iter().try_for_each(|call| self.check_call(call))?;
+
+        let plain = Permit::of(permit.endpoint(), allow.iter().copied().filter(|(_, rule)| !rule.reads_inside()));
+        let is_plain = plain.is_some_and(|plain| allow.iter().all(|(_, rule)| plain.covers(rule)));
+        Ok(if is_plain { permit.read_as(protocols) } else { permit.only_to_upgrade() })
     }
 
     /// Those that the request must be read as: for a claim, or because a rule that could apply names them.

@@ -29,16 +29,18 @@ pub(crate) struct Call<'a> {
     method: Cow<'a, str>,
     /// Otherwise the request only looks like a call. Connect and gRPC-Web servers still run it, so deny rules apply.
     is_grpc: bool,
+    /// Some server would take its type for gRPC's, so even a deny rule that names nothing applies.
+    has_grpc_type: bool,
 }
 
 pub(super) fn parse<'a>(input: &'a Input<'_>) -> Result<Vec<Call<'a>>, Stop> {
-    let request = input.request;
+    let (request, has_grpc_type) = (input.request, has_grpc_type(input.request));
     let is_name =
         |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._".contains(&b));
     let names = request.path().strip_prefix('/').and_then(|path| path.split_once('/'));
     if let Some((service, method)) = names.filter(|(service, method)| is_name(service) && is_name(method)) {
         let is_grpc = is_grpc(request) && request.query().is_none();
-        return Ok(vec![Call { service: service.into(), method: method.into(), is_grpc }]);
+        return Ok(vec![Call { service: service.into(), method: method.into(), is_grpc, has_grpc_type }]);
     }
     if is_grpc(request) && request.path().contains(['%', ';']) {
         return Err(Denial::ambiguous("its path is not a gRPC method's", "Call /package.Service/Method.").into());
@@ -47,9 +49,25 @@ pub(super) fn parse<'a>(input: &'a Input<'_>) -> Result<Vec<Call<'a>>, Stop> {
     let last_two = |reading: Reading| {
         let names: Vec<_> = reading.segments().filter(|name| !name.is_empty()).map(String::from_utf8_lossy).collect();
         let [.., service, method] = &*names else { return None };
-        Some(Call { service: service.to_string().into(), method: method.to_string().into(), is_grpc: false })
+        Some(Call {
+            service: service.to_string().into(),
+            method: method.to_string().into(),
+            is_grpc: false,
+            has_grpc_type,
+        })
     };
-    Ok(Reading::loose(request.path().as_bytes()).into_iter().filter_map(last_two).collect())
+    let mut calls: Vec<_> = Reading::loose(request.path().as_bytes()).into_iter().filter_map(last_two).collect();
+    if calls.is_empty() && has_grpc_type {
+        let method = request.path().trim_matches('/').into();
+        calls.push(Call { service: "".into(), method, is_grpc: false, has_grpc_type });
+    }
+    Ok(calls)
+}
+
+fn has_grpc_type(request: &Request<'_>) -> bool {
+    let fields = request.headers().get_all(CONTENT_TYPE).iter();
+    let mut types = fields.flat_map(|field| field.as_bytes().split(|&byte| byte == b','));
+    types.any(|media_type| media_type.trim_ascii().to_ascii_lowercase().starts_with(b"application/grpc"))
 }
 
 fn is_grpc(request: &Request<'_>) -> bool {
@@ -91,7 +109,8 @@ impl Selector {
     }
 
     pub(super) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> bool {
-        (call.is_grpc || trial.effect == Effect::Deny && !(self.service.is_any() && self.method.is_any()))
+        let names_some = !(self.service.is_any() && self.method.is_any());
+        (call.is_grpc || trial.effect == Effect::Deny && (call.has_grpc_type || names_some))
             && self.service.include(&call.service, trial.effect)
             && self.method.include(&call.method, trial.effect)
     }

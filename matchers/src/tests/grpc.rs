@@ -53,3 +53,12 @@ fn a_denial_is_a_status_that_grpc_clients_read() {
 fn a_path_is_no_service() {
     assert!(refusal("allow: [{host: api.test, grpc: {method: /acme.Shop/Get}}]").contains("give the two apart"));
 }
+
+#[test]
+fn a_deny_rule_that_names_nothing_catches_whatever_has_the_type() {
+    let paths = ["/a.Orders/Delete", "/a.Orders/Delete?x", "/api/a.Orders/Delete", "/Delete"].map(call);
+    let types = ["Application/GRPC", "application/grpc-web-text", "text/plain\ncontent-type: application/grpc"];
+    let types = types.map(|media_type| format!("POST /a.Orders/Delete\ncontent-type: {media_type}"));
+    let calls: Vec<_> = paths.iter().chain(&types).map(String::as_str).collect();
+    denies("grpc: {}", &calls, &["GET /a/b", "POST /a.Orders/Delete\ncontent-type: application/json"]);
+}

@@ -283,3 +283,33 @@ fn equivalent_spellings_get_one_decision() {
         assert_eq!(outcome(&grant, &request), expected, "{request}");
     }
 }
+
+#[test]
+fn a_parameter_header_needs_an_argument_to_mirror() {
+    let with = |params| post("\nmcp-param-region: prod", message("tools/call", params));
+    expect(
+        "allow: [{host: api.test, path: /mcp, mcp: {tool: q}}]",
+        &[
+            (&with(json!({"name": "q", "arguments": {"region": "prod"}})), ALLOWED),
+            (&with(json!({"name": "q", "arguments": {}})), AMBIGUOUS),
+            (&with(json!({"name": "q", "arguments": null})), AMBIGUOUS),
+            (&with(json!({"name": "q"})), AMBIGUOUS),
+            (&format!("{STREAM}\nmcp-param-region: prod"), AMBIGUOUS),
+        ],
+    );
+}
+
+#[test]
+fn a_method_beside_a_target_must_be_able_to_reach_it() {
+    let rule = |keys: &str| format!("allow: [{{host: api.test, path: /mcp, mcp: {{{keys}}}}}]");
+    for keys in [
+        "tool: q, method: sampling/createMessage",
+        "tool: q, method: [tools/call, roots/list]",
+        "prompt: q, method: 'tools/*'",
+        "resource: 'a:b', method: prompts/get",
+    ] {
+        assert!(refusal(rule(keys)).contains("write a list"), "{keys}");
+    }
+    expect(&rule("tool: q, method: tools/call"), &[(&tool("q", json!({})), ALLOWED)]);
+    expect(&rule("resource: 'a:b', method: 'resources/*'"), &[(&read("a:b"), ALLOWED)]);
+}

@@ -6,6 +6,7 @@ mod git;
 mod github;
 mod graphql;
 mod grpc;
+mod handshakes;
 mod hosts;
 mod jsonrpc;
 mod mcp;

@@ -76,3 +76,16 @@ fn a_rule_that_reads_inside_is_called_useless_only_if_it_is() {
     warns(&[RPC, "{host: api.test, jsonrpc: {method: put}}"], "", None);
     warns(&[RPC], "{jsonrpc: {method: put}}, {body: {$.id: 1}}", None);
 }
+
+#[test]
+fn a_rule_for_messages_is_told_to_name_its_socket() {
+    let wide = Some("pass for a WebSocket handshake");
+    for (keys, wanted) in [
+        ("jsonrpc: {}", wide),
+        ("body: {$.a: 1}, path: [/ws, /v1/*]", wide),
+        ("jsonrpc: {}, path: /ws", None),
+        ("path: /**", None),
+    ] {
+        warns(&[&format!("{{host: api.test, websocket: allow, {keys}}}")], "", wanted);
+    }
+}

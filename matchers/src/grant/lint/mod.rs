@@ -55,7 +55,9 @@ pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
                 .or_else(|| odd_port(rule)),
             Effect::Deny => idle(&allowing, rule),
         };
-        if let Some((message, help)) = found.or_else(|| template(rule)).or_else(|| pathless(rule)) {
+        if let Some((message, help)) =
+            found.or_else(|| template(rule)).or_else(|| pathless(rule)).or_else(|| wide_handshake(rule))
+        {
             problems.extend(places.get(&rule.name).map(|node| node.problem(message).help(help)));
         }
     }
@@ -120,6 +122,14 @@ fn pathless(rule: &Rule) -> Finding {
     .then(|| {
         let message = format!("the rule {} lets a DELETE of any path pass for the end of an MCP session", rule.name);
         (message, "give it the server's `path`, such as /mcp")
+    })
+}
+
+fn wide_handshake(rule: &Rule) -> Finding {
+    let is_wide = rule.paths.is_empty() || rule.paths.iter().any(|path| path.as_str().contains('*'));
+    (rule.websocket && rule.reads_inside() && is_wide).then(|| {
+        let message = format!("the rule {} lets a GET of many paths pass for a WebSocket handshake", rule.name);
+        (message, "give it the socket's exact `path`, such as /ws")
     })
 }
 

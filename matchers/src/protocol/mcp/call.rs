@@ -31,8 +31,8 @@ const UPKEEP: [&str; 13] = [
 ];
 /// These need a task's id, which only the tool's caller was told. `tasks/list` would tell other callers' ids.
 pub(super) const ON_A_TASK: [&str; 4] = ["tasks/cancel", "tasks/get", "tasks/result", "tasks/update"];
-const ON_A_RESOURCE: [&str; 3] = [READ_RESOURCE, "resources/subscribe", "resources/unsubscribe"];
-const COMPLETE: &str = "completion/complete";
+pub(super) const ON_A_RESOURCE: [&str; 3] = [READ_RESOURCE, "resources/subscribe", "resources/unsubscribe"];
+pub(super) const COMPLETE: &str = "completion/complete";
 
 const MALFORMED: Denial = Denial::ambiguous(
     "its MCP parameters do not say plainly what they are for",

@@ -30,7 +30,7 @@ pub(super) fn check(headers: &HeaderMap, members: &[Member<'_>]) -> Result<(), D
         if count >= MAX_REPEATING {
             return Err(Denial::TooLarge { what: "head has more than 64 MCP headers", setting: None });
         }
-        let is_about_a_call = same_name(name, METHOD) || same_name(name, NAME);
+        let is_about_a_call = same_name(name, METHOD) || same_name(name, NAME) || starts_like(name, PARAMETER);
         if is_about_a_call && members.is_empty() {
             return Err(MISMATCH);
         }
@@ -75,7 +75,10 @@ fn names(member: &Member<'_>, name: &str) -> Result<bool, Denial> {
 
 /// Only the tool's schema says which argument a header mirrors. One of the header's own name is taken to be it.
 fn mirrors(member: &Member<'_>, name: &str, value: &HeaderValue) -> Result<bool, Denial> {
-    let Some(Json::Object(arguments)) = member_of(member.content, "arguments")? else { return Ok(true) };
+    let arguments = match member_of(member.content, "arguments")? {
+        Some(Json::Object(arguments)) if !arguments.is_empty() => arguments,
+        _ => return Ok(false),
+    };
     let mut namesakes = arguments.iter().filter(|(key, _)| Json::may_be_read_as(key, name));
     namesakes.try_fold(true, |all, (_, argument)| {
         let text = text(value)?;

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    call::{Arguments, CALL_TOOL, Call, Subject},
+    call::{Arguments, CALL_TOOL, COMPLETE, Call, GET_PROMPT, LISTEN, ON_A_RESOURCE, Subject},
     uri::{self, Uris},
 };
 use crate::{
@@ -52,7 +52,11 @@ impl Selector {
             (Some((_, node)), None) => Target::Resource(Uris::read(node, effect, budget)?),
             (None, None) => Target::Any,
         };
-        Ok(Self { target, method: fields.read("method", |node| Names::read(Some(node), effect, budget))? })
+        let method = fields.read("method", |node| Names::read(Some(node), effect, budget))?;
+        if let (Some((key, _)), Some(node), Some(methods)) = (first, fields.get("method"), &method) {
+            check_reach(key, node, methods, effect)?;
+        }
+        Ok(Self { target, method })
     }
 
     pub(in super::super) fn schema() -> Value {
@@ -118,6 +122,22 @@ impl Selector {
             _ => false,
         }
     }
+}
+
+/// Beside a tool, prompt or resource, `method` only narrows. One that never carries such a thing would pick nothing.
+fn check_reach(key: &str, node: &Node, methods: &Names, effect: Effect) -> Result<(), Problem> {
+    let reaching = match key {
+        "tool" => vec![CALL_TOOL],
+        "prompt" => vec![GET_PROMPT, COMPLETE],
+        _ => [&ON_A_RESOURCE[..], &[COMPLETE, LISTEN]].concat(),
+    };
+    let is_astray = |name: &str| !name.contains('*') && !reaching.iter().any(|own| own.eq_ignore_ascii_case(name));
+    let has_stray = node.items().iter().any(|item| item.text().is_ok_and(is_astray));
+    if has_stray || !reaching.iter().any(|own| methods.include(own, effect)) {
+        let help = format!("to pick both, write a list, as in `mcp: [{{{key}: ...}}, {{method: ...}}]`");
+        return Err(node.problem(format!("a {key} is reached only by {}", reaching.join(", "))).help(help));
+    }
+    Ok(())
 }
 
 impl fmt::Display for Selector {
