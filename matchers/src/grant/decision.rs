@@ -102,6 +102,7 @@ pub struct Permit {
     capture: Option<Capture>,
     pub(super) aws: Option<AwsTarget>,
     pub(super) unnamed_issuer: Option<&'static str>,
+    is_only_to_upgrade: bool,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
 }
@@ -129,6 +130,7 @@ impl Permit {
             capture,
             aws: None,
             unnamed_issuer: None,
+            is_only_to_upgrade: false,
             protocols: Vec::new(),
         })
     }
@@ -144,6 +146,15 @@ impl Permit {
 
     pub(super) fn read_as(self, protocols: Vec<Protocol>) -> Self {
         Self { protocols, ..self }
+    }
+
+    pub(super) fn only_to_upgrade(self) -> Self {
+        Self { is_only_to_upgrade: true, ..self }
+    }
+
+    /// Whether this handshake rests on rules for its messages, which do not grant what a plain GET would fetch.
+    pub fn is_only_to_upgrade(&self) -> bool {
+        self.is_only_to_upgrade
     }
 
     /// Whether `rule` would add nothing to this.
