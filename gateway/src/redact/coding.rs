@@ -13,6 +13,8 @@ const PIECE_BYTES: usize = 32 * 1024;
 /// 16 MiB: brotli's largest window, and twice what RFC 9659 lets zstd use in HTTP.
 const ZSTD_WINDOW_LOG: u32 = 24;
 const DEFLATE_WINDOW_LOG: u8 = 15;
+/// Gzip members or zstd frames that yield nothing, beyond one for each that does. Encoders write one or two.
+const MAX_EMPTY_STREAMS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -73,12 +75,25 @@ pub(super) fn offer_only(request: &mut HeaderMap, field: HeaderName, comma: &str
 
 pub(crate) struct Decoder {
     coding: Coding,
-    /// `None` before the first byte, and after each complete gzip member or zstd frame.
+    /// `None` before the first byte, and after each complete gzip member.
     engine: Option<Engine>,
+    place: Place,
+    empty_streams: usize,
     input: Bytes,
     /// The last step filled its output, so there may be more without new input.
     overflowed: bool,
     output: Vec<u8>,
+}
+
+/// Where the input so far ends. A stream is also one gzip member or zstd frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    BeforeStream,
+    InStream {
+        has_yielded: bool,
+    },
+    /// Brotli and deflate have one stream, and nothing may follow it.
+    End,
 }
 
 enum Engine {
@@ -95,7 +110,16 @@ struct Step {
 
 impl Decoder {
     pub(crate) fn new(coding: Coding) -> Self {
-        Self { coding, engine: None, input: Bytes::new(), overflowed: false, output: Vec::new() }
+        let place = Place::BeforeStream;
+        Self {
+            coding,
+            engine: None,
+            place,
+            empty_streams: 0,
+            input: Bytes::new(),
+            overflowed: false,
+            output: Vec::new(),
+        }
     }
 
     /// Call once `next` has returned `None`.
@@ -106,6 +130,9 @@ impl Decoder {
     /// The next decoded piece, or `None` when more input is needed.
     pub(crate) fn next(&mut self) -> Result<Option<Bytes>, Broken> {
         while self.overflowed || !self.input.is_empty() {
+            if self.place == Place::End {
+                return Err(Broken::BadCoding);
+            }
             let engine = match &mut self.engine {
                 Some(engine) => engine,
                 idle => idle.insert(Engine::new(self.coding, &self.input).ok_or(Broken::BadCoding)?),
@@ -114,9 +141,8 @@ impl Decoder {
             let step = engine.step(&self.input, &mut self.output).ok_or(Broken::BadCoding)?;
             self.input.advance(step.read);
             self.overflowed = step.written == PIECE_BYTES && !step.complete;
-            if step.complete {
-                self.engine = None;
-            }
+            let has_yielded = step.written > 0 || self.place == Place::InStream { has_yielded: true };
+            self.place = if step.complete { self.end_stream(has_yielded)? } else { Place::InStream { has_yielded } };
             if step.written > 0 {
                 return Ok(Some(Bytes::copy_from_slice(self.output.split_at(step.written).0)));
             }
@@ -127,9 +153,20 @@ impl Decoder {
         Ok(None)
     }
 
+    fn end_stream(&mut self, has_yielded: bool) -> Result<Place, Broken> {
+        self.empty_streams = if has_yielded { self.empty_streams.saturating_sub(1) } else { self.empty_streams + 1 };
+        // Only zstd's engine goes on to another stream.
+        self.engine.take_if(|engine| !matches!(engine, Engine::Zstd(_)));
+        match self.coding {
+            _ if self.empty_streams > MAX_EMPTY_STREAMS => Err(Broken::BadCoding),
+            Coding::Gzip | Coding::Zstd => Ok(Place::BeforeStream),
+            Coding::Deflate | Coding::Brotli => Ok(Place::End),
+        }
+    }
+
     /// At the end of the input: fails if the coded stream stopped short.
     pub(crate) fn finish(&self) -> Result<(), Broken> {
-        if self.engine.is_some() { Err(Broken::BadCoding) } else { Ok(()) }
+        if matches!(self.place, Place::InStream { .. }) { Err(Broken::BadCoding) } else { Ok(()) }
     }
 }
 

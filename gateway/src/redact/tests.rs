@@ -136,6 +136,28 @@ fn compressed_bodies_are_decoded_and_masked() {
 }
 
 #[test]
+fn nothing_follows_a_sole_stream_and_empty_streams_are_few() {
+    let decode = |coding, coded: &[u8], size| {
+        pass(Filter::new(Some(coding), false), &screen_for(SECRET), &coded.chunks(size).collect::<Vec<_>>()).1
+    };
+    for size in [1, 4096] {
+        for (coding, empty) in [(Coding::Brotli, &[6][..]), (Coding::Deflate, &[3, 0])] {
+            assert_eq!(decode(coding, empty, size), Ok(()), "{coding:?}");
+            assert_eq!(decode(coding, &empty.repeat(2), size), Err(Broken::BadCoding), "{coding:?}");
+        }
+        let texts = [&b""[..], b"text"];
+        for (coding, [empty, full]) in [
+            (Coding::Gzip, texts.map(|text| gzip(text, Compression::fast()))),
+            (Coding::Zstd, texts.map(|text| zstd::encode_all(text, 3).unwrap())),
+        ] {
+            assert_eq!(decode(coding, &empty.repeat(64), size), Ok(()), "{coding:?}");
+            assert_eq!(decode(coding, &empty.repeat(65), size), Err(Broken::BadCoding), "{coding:?}");
+            assert_eq!(decode(coding, &[empty, full].concat().repeat(100), size), Ok(()), "{coding:?}");
+        }
+    }
+}
+
+#[test]
 fn a_stored_object_passes_unchanged_or_stops_before_the_secret() {
     let relay = |text: String| {
         let coded = gzip(text.as_bytes(), Compression::none());

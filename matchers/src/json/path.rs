@@ -36,6 +36,8 @@ pub(crate) enum Found<'a> {
     Missing,
     /// On the way there was a value that the next step cannot enter.
     Blocked,
+    /// A filter's key is not text, and a server might still make the wanted text of it.
+    Unclear,
 }
 
 impl JsonPath {
@@ -103,7 +105,7 @@ fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>
         visit(Found::Value(value));
         return Ok(());
     };
-    let mut is_missing = true;
+    let (mut is_missing, mut is_unclear) = (true, false);
     let mut enter = |next: &'a Json<'a>| {
         is_missing = false;
         walk(rest, next, visit)
@@ -118,7 +120,11 @@ fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>
         (Step::Each, Json::Array(_) | Json::Object(_)) => children(value).try_for_each(enter)?,
         (Step::Where { key, text }, _) => children(value).try_for_each(|child| match child.get(key)? {
             Some(Json::String(found)) if found == text => enter(child),
-            _ => Ok(()),
+            None | Some(Json::Null | Json::String(_)) => Ok(()),
+            Some(_) => {
+                is_unclear = true;
+                Ok(())
+            }
         })?,
         (Step::Anywhere(name), _) => descend(value, name, &mut enter)?,
         _ => {
@@ -126,7 +132,9 @@ fn walk<'a>(steps: &[Step], value: &'a Json<'a>, visit: &mut dyn FnMut(Found<'a>
             return Ok(());
         }
     }
-    if is_missing {
+    if is_unclear {
+        visit(Found::Unclear);
+    } else if is_missing {
         visit(Found::Missing);
     }
     Ok(())

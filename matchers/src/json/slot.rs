@@ -55,7 +55,7 @@ impl<'a> SlottedMessage<'a> {
             Found::Missing | Found::Blocked | Found::Value(Json::Null) => {}
             Found::Value(Json::String(text)) if text.is_empty() => {}
             Found::Value(Json::String(text)) => occupants.push(Occupant { text, place: self.place_of(text) }),
-            Found::Value(_) => occupants.push(Occupant { text: "", place: None }),
+            Found::Value(_) | Found::Unclear => occupants.push(Occupant { text: "", place: None }),
         })?;
         Ok(occupants)
     }

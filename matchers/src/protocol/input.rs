@@ -15,6 +15,7 @@ use crate::{
 
 /// A hundred times what PHP and Express read.
 const MAX_FORM_FIELDS: usize = 100_000;
+const FORM: &str = "application/x-www-form-urlencoded";
 
 /// A request's body, without its content coding, as far as the gateway has read it.
 #[derive(Debug, Clone, Copy)]
@@ -68,6 +69,11 @@ impl<'a> Input<'a> {
         self.voice.set(Voice::new(wording));
     }
 
+    /// A guess for a body that may prove unreadable. It gives way to whatever is known of the caller already.
+    pub(crate) fn speak_first(&self, wording: impl Wording + 'static) {
+        self.voice.set(self.voice.take().or_by_head(self.request).or(wording));
+    }
+
     pub(crate) fn take_voice(&self) -> Voice {
         self.voice.take()
     }
@@ -100,7 +106,12 @@ impl<'a> Input<'a> {
         let media_type = parts.next().filter(|_| !field.contains(','));
         let is_utf8 = |part: &str| ["charset=utf-8", "charset=utf8", "charset=\"utf-8\""].contains(&part);
         let is_plain = parts.all(|part| !part.contains("charset") || is_utf8(part));
-        media_type.filter(|_| is_plain).map(Into::into).ok_or(unclear)
+        // Some servers search the whole field for a type's name.
+        let names_another = |own: &str| match own {
+            FORM => field.contains("multipart"),
+            _ => is_json(own) && (field.contains("urlencoded") || field.contains("multipart")),
+        };
+        media_type.filter(|own| is_plain && !names_another(own)).map(Into::into).ok_or(unclear)
     }
 
     /// The body, which must be JSON and say so. It is parsed once, however many ask.
@@ -127,7 +138,7 @@ impl<'a> Input<'a> {
         }
         if self.is_empty() {
             Ok(conditions.hold(None, trial)?)
-        } else if !self.is_message && self.media_type()? == "application/x-www-form-urlencoded" {
+        } else if !self.is_message && self.media_type()? == FORM {
             Ok(conditions.hold_in_form(&form(self.whole()?)?, trial.effect))
         } else {
             Ok(conditions.hold(Some(self.json()?), trial)?)
@@ -143,12 +154,10 @@ fn is_json(media_type: &str) -> bool {
 fn form(bytes: &[u8]) -> Result<Vec<Parameter<'_>>, Denial> {
     let invalid = Denial::ambiguous("its form is not valid UTF-8", "Percent-encode it.");
     let text = str::from_utf8(bytes).map_err(|_| invalid)?;
-    // Many APIs, GitHub's among them, read JSON whatever the type says.
-    if text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}').starts_with(['{', '['])
-    {
+    if may_be_json(text) {
         return Err(Denial::ambiguous(
-            "its body is JSON, and its type says that it is a form",
-            "Send it as application/json.",
+            "its body could be JSON, and its type says that it is a form",
+            "Send it as application/json, or percent-encode the form's first key.",
         ));
     }
     if memchr::memchr2_iter(b'&', b';', bytes).count() >= MAX_FORM_FIELDS {
@@ -156,4 +165,14 @@ fn form(bytes: &[u8]) -> Result<Vec<Parameter<'_>>, Denial> {
     }
     path::check_escapes(bytes)?;
     Ok(query::parameters(text).collect())
+}
+
+/// Many APIs, GitHub's among them, read JSON whatever the type says. Lenient readers pass over comments and a guard
+/// such as `)]}'`, and some read the JSON inside a string.
+fn may_be_json(form: &str) -> bool {
+    let form = form.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+    let first_key = form.split_once('=').map_or(form, |(key, _)| key);
+    first_key.starts_with(['[', '/', '\'', '(', ')'])
+        || first_key.contains(['{', '"', '#'])
+        || ["/*", "//"].iter().any(|comment| first_key.contains(comment))
 }

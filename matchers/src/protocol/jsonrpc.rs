@@ -57,11 +57,13 @@ pub(super) fn parse<'a>(input: &'a Input<'_>) -> Result<Vec<Call<'a>>, Stop> {
 pub(super) fn members<'a>(input: &'a Input<'_>) -> Result<Vec<Member<'a>>, Stop> {
     let is_call_key = |key: &[u8]| input.parameters().iter().any(|found| found.kinship(key) != Kinship::Unrelated);
     if [&b"method"[..], b"params", b"jsonrpc", b"request"].into_iter().any(is_call_key) {
+        input.speak_first(Unread);
         return Err(Denial::ambiguous("it has JSON-RPC in its query", "Send the call as the body of a POST.").into());
     }
     if input.is_empty() {
         return Ok(Vec::new());
     }
+    input.speak_first(Unread);
     let document = input.json()?;
     let (messages, is_batch) = match document {
         Json::Array(messages) => (messages.as_slice(), true),
@@ -72,11 +74,15 @@ pub(super) fn members<'a>(input: &'a Input<'_>) -> Result<Vec<Member<'a>>, Stop>
         1..=MAX_BATCH => {}
         _ => return Err(Denial::TooLarge { what: "batch has more than 10,000 calls", setting: None }.into()),
     }
-    // Before the messages are checked, so that a malformed one is answered too.
     let is_request = |message: &&Json<'_>| message.get("method") != Ok(None);
     let ids = messages.iter().filter(is_request).filter_map(|message| message.get("id").ok()?.filter(|id| is_id(id)));
-    input.speak(Errors { ids: ids.map(Json::to_value).collect(), is_batch });
-    Ok(messages.iter().map(Member::of).collect::<Result<_, _>>()?)
+    let ids: Vec<_> = ids.map(Json::to_value).collect();
+    let members: Result<Vec<_>, _> = messages.iter().map(Member::of).collect();
+    // A malformed message is answered too, by its id if it has one.
+    if members.is_ok() || !ids.is_empty() {
+        input.speak(Errors { ids, is_batch });
+    }
+    Ok(members?)
 }
 
 impl<'a> Member<'a> {
@@ -142,6 +148,17 @@ impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the JSON-RPC method {}", self.method)?;
         if self.params.is_empty() { Ok(()) } else { write!(f, " where {}", self.params) }
+    }
+}
+
+/// The error for a request whose ids are unknown. It keeps the denial's status, or a client would wait on for its id.
+#[derive(Debug)]
+struct Unread;
+
+impl Wording for Unread {
+    fn reply(&self, notice: &Notice<'_>) -> Option<Response<Vec<u8>>> {
+        let body = error(&Value::Null, notice).to_string();
+        (!notice.is_failure()).then(|| response(notice.status, "application/json", body))
     }
 }
 

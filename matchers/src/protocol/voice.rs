@@ -71,6 +71,10 @@ impl Voice {
         }
     }
 
+    pub(super) fn or(self, wording: impl Wording + 'static) -> Self {
+        if self.0.is_some() { self } else { Self::new(wording) }
+    }
+
     /// The whole reply, apart from its length.
     pub fn reply(&self, denial: &Denial, request_id: &str) -> Response<Vec<u8>> {
         let notice = Notice::new(denial, request_id);

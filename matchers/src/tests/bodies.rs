@@ -88,6 +88,51 @@ fn an_allow_rule_needs_every_selected_value_and_a_deny_rule_one() {
 }
 
 #[test]
+fn rounding_never_carries_a_number_over_a_bound() {
+    table("{$: 5}", json, &[("5.0", true, true), ("4.9999999999999", false, true), ("5.0000000000001", false, true)]);
+    table("{$: 5}", json, &[("5.9999999999999", false, true), ("6.0000000000001", false, false)]);
+    table("{$: -5}", json, &[("-4.9999999999999", false, true), ("-5.9999999999999", false, true)]);
+    let rows = [("0.30000000000000004", true, true), ("1e-300", true, true), ("-1e-300", false, true)];
+    table("{$: {min: 0, max: 1}}", json, &rows);
+    table("{$: 0.1}", json, &[("0.1", true, true)]);
+}
+
+#[test]
+fn a_filter_does_not_pass_over_a_key_of_another_type() {
+    let rows = [
+        (r#"[{"type": "search", "live": true}, {"type": null}, {"type": "own"}, {}]"#, true, true),
+        (r#"[{"type": "search", "live": true}, {"type": 1}]"#, false, true),
+        (r#"[{"type": ["search"], "live": false}]"#, false, true),
+        (r#"[{"type": "search", "live": false}, {"type": null, "live": true}]"#, false, false),
+    ];
+    for condition in ["true", "{if_found: true}"] {
+        table(&format!("{{\"$[?@.type == 'search'].live\": {condition}}}"), json, &rows);
+    }
+}
+
+#[test]
+fn keys_are_compared_only_as_far_as_they_agree() {
+    let long = |start: &str, part: &str| format!("{start}{}x", part.repeat(100_000));
+    for (key, tested, is_alike) in [
+        ("İd".into(), "id", true),
+        ("ｍａｘ＿ﬁles".into(), "maxFiles", true),
+        ("E\u{301}".into(), "é", true),
+        ("e\u{302}\u{323}".into(), "ệ", true),
+        ("é".into(), "e", false),
+        ("tas".into(), "task", false),
+        ("tas\0x".into(), "task", false),
+        (long("", "\u{fdfa}"), "task", false),
+        (long("t", "\u{301}"), "task", false),
+        (long("x", "_"), "task", false),
+        (long("t", "_"), "task", true),
+        (long("t", "＿"), "task", true),
+        (long("t", "\0"), "task", true),
+    ] {
+        assert_eq!(Json::may_be_read_as(&key, tested), is_alike, "{key:.20} for {tested}");
+    }
+}
+
+#[test]
 fn a_form_is_read_as_a_query_is() {
     let rows = [
         ("channel=ops&text=hi", true, true),
@@ -124,6 +169,15 @@ fn b1_b2_b3_an_unclear_body_is_refused_under_either_kind_of_rule() {
         json(r#"{"task": "a"}"#).replace("POST /", "POST /?Task=b"),
         form(r#"{"x": "&task=a&", "task": "b"}"#),
         form("task=a&x=%zz"),
+        form(r#"/*&task=a&*/{"task":"b"}"#),
+        form("#&task=a&\n{\"task\":\"b\"}"),
+        form(r#")]}'/*&task=a&*/{"task":"b"}"#),
+        form(r#"x{"x":"&task=a&","task":"b"}"#),
+        form(r#""&task=a&""#),
+        typed("application/x-www-form-urlencoded+json"),
+        typed("application/json; a=application/x-www-form-URLencoded"),
+        typed("application/json; a=multipart/form-data"),
+        form("task=a").replace("urlencoded", "urlencoded; a=multipart/form-data"),
         "POST /\n\n{\"task\": \"a\"}".into(),
         typed("text/plain"),
         typed("multipart/form-data; boundary=x"),
@@ -134,6 +188,7 @@ fn b1_b2_b3_an_unclear_body_is_refused_under_either_kind_of_rule() {
     let clear = [
         typed("Application/JSON; charset=UTF-8"),
         typed("application/vnd.api+json"),
+        form(r#"payload={"a":1}&task=a"#),
         json(r#"{"task": "a", "x": 1, "X": 2}"#),
     ];
     for text in ["allow: [{host: api.test, body: {$.task: a}}]", "{allow: {host: api.test}, deny: {body: {$.task: z}}}"]

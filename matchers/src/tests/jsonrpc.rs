@@ -168,3 +168,36 @@ fn a_batch_gets_the_worst_decision_of_its_members_in_any_order_and_spelling() {
         assert_eq!(outcome(&grant, &post("/rpc", &body)), expected, "{body}");
     }
 }
+
+#[test]
+fn a_deny_rules_regex_ignores_letter_case_and_an_allow_rules_does_not() {
+    let [lower, upper, other] = ["admin_stop", "Admin_STOP", "eth_call"].map(|name| post("/", call(1, name, "")));
+    let keys = "jsonrpc: {method: {regex: 'admin_[a-z]+'}}";
+    denies(keys, &[&lower, &upper], &[&other]);
+    allows(keys, &[&lower], &[&upper, &other]);
+}
+
+#[test]
+fn a_body_that_cannot_be_read_is_refused_in_the_callers_protocol() {
+    let deep = "[".repeat(200);
+    for (protocol, code_at) in
+        [("jsonrpc", "/error/data/code"), ("mcp", "/error/data/code"), ("graphql", "/errors/0/extensions/code")]
+    {
+        let grant = grant(&format!("allow: [{{host: api.test, {protocol}: {{}}}}]"));
+        let check = |decision: &Decision, denial: &Denial| {
+            let reply = decision.voice.reply(denial, "1");
+            let body: Value = serde_json::from_slice(reply.body()).unwrap();
+            assert_eq!((reply.status(), body.pointer(code_at)), (denial.status(), Some(&json!(denial.code()))));
+            assert_eq!(body.get("id"), (protocol != "graphql").then_some(&Value::Null));
+        };
+        for body in [r#"{"id": 1, "id": 2}"#, "[]", "{", &deep] {
+            let decision = decision(&grant, &post("/", body), &Facts::default()).unwrap();
+            let Verdict::Denied(denial) = &decision.verdict else { panic!("{body}") };
+            check(&decision, denial);
+        }
+        let (mut head, scheme) = head("POST /\ncontent-type: application/json");
+        let request = Request::canonicalise(&mut head, Arrival { scheme, host: None, port: None }).unwrap();
+        let waiting = grant.decide(&request, Body::Partial(b""), &Facts::default(), Duration::ZERO);
+        check(&waiting, &Denial::TooLarge { what: "body is too long", setting: None });
+    }
+}

@@ -13,8 +13,6 @@ use crate::{
 
 /// GitHub's are under 100 bytes.
 const MAX_NODE_ID: usize = 256;
-/// Above this, a float no longer tells neighbouring integers apart.
-const MAX_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 
 /// One rule being tried on one action.
 pub(crate) struct Trial<'a> {
@@ -133,7 +131,7 @@ impl PathCondition {
                 Found::Value(Json::Null) | Found::Blocked if self.condition.skips_gaps => self.condition.when_absent,
                 Found::Value(value) => self.condition.fits_json(value, trial),
                 Found::Missing => self.condition.when_absent,
-                Found::Blocked => is_deny,
+                Found::Blocked | Found::Unclear => is_deny,
             };
             (all, any) = (all && fits, any || fits);
         })?;
@@ -157,22 +155,16 @@ impl Test {
     fn passes_json(&self, value: &Json<'_>, trial: &Trial<'_>) -> Option<bool> {
         match (self, value) {
             (Self::Boolean(wanted), Json::Boolean(found)) => Some(wanted == found),
-            (Self::Range { .. }, Json::Number(number)) => self.passes(Number::spell(number)?.as_bytes(), trial.effect),
+            (Self::Range { .. }, Json::Number(number)) => {
+                let [a, b] = Number::around(number)?.map(|each| self.admits(each, trial.effect));
+                Some(if trial.effect == Effect::Deny { a || b } else { a && b })
+            }
             (Self::Boolean(_) | Self::Range { .. }, _) => None,
             (Self::Repository { glob, .. }, Json::String(id)) => {
                 Some(trial.is_in_repository(id, |name| glob.matches(name)))
             }
             (_, Json::String(text)) => self.passes(text.as_bytes(), trial.effect),
             _ => None,
-        }
-    }
-}
-
-impl Number {
-    fn spell(number: &serde_json::Number) -> Option<String> {
-        match number.as_f64().filter(|_| number.is_f64()) {
-            Some(float) => (float.abs() < MAX_EXACT_FLOAT).then(|| format!("{float:.12}")),
-            None => Some(number.to_string()),
         }
     }
 }

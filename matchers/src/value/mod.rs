@@ -83,11 +83,7 @@ impl Test {
             Self::Glob { glob, .. } => Some(glob.matches(value)),
             Self::Equals(text) => Some(text.as_bytes() == value),
             Self::Boolean(wanted) => str::from_utf8(value).ok()?.parse().ok().map(|found: bool| found == *wanted),
-            Self::Range { min, max } => {
-                let number = Number::parse(value)?;
-                let inside = |n: Number| min.is_none_or(|min| min <= n) && max.is_none_or(|max| n <= max);
-                Some(inside(number) || effect == Effect::Deny && inside(number.truncated()))
-            }
+            Self::Range { .. } => Some(self.admits(Number::parse(value)?, effect)),
             Self::Regex { regex, .. } => Some(regex.is_match(str::from_utf8(value).ok()?)),
             Self::Repository { .. } => None,
             Self::Path(pattern) => {
@@ -101,6 +97,12 @@ impl Test {
                 })
             }
         }
+    }
+
+    fn admits(&self, number: Number, effect: Effect) -> bool {
+        let Self::Range { min, max } = self else { return false };
+        let inside = |n: Number| min.is_none_or(|min| min <= n) && max.is_none_or(|max| n <= max);
+        inside(number) || effect == Effect::Deny && inside(number.truncated())
     }
 }
 

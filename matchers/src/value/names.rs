@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Condition, RegexBudget, Test};
+use super::{Condition, RegexBudget, Test, read::regex};
 use crate::{
     document::{Node, Problem},
     glob::Glob,
@@ -18,19 +18,22 @@ pub(crate) struct Names {
     condition: Option<Condition>,
     /// A deny rule's globs in lower case, as some servers ignore case.
     folded: Vec<Glob>,
+    /// Its regular expressions, likewise without case.
+    caseless: Vec<Test>,
 }
 
 impl Names {
     pub(crate) fn read(node: Option<&Node>, effect: Effect, budget: &mut RegexBudget) -> Result<Self, Problem> {
         let Some(node) = node else { return Ok(Self::default()) };
         let condition = Condition::read(node, effect, budget)?;
-        let mut folded = Vec::new();
+        let (mut folded, mut caseless) = (Vec::new(), Vec::new());
         for test in &condition.tests {
             match test {
                 Test::Glob { text, .. } => {
                     folded.push(Glob::new(text.to_ascii_lowercase().split('*').map(str::as_bytes)))
                 }
                 Test::Equals(text) => folded.push(Glob::new([text.to_ascii_lowercase().as_bytes()])),
+                Test::Regex { text, .. } if effect == Effect::Deny => caseless.push(regex(node, text, true, budget)?),
                 Test::Regex { .. } | Test::Path(_) => {}
                 Test::Boolean(_) | Test::Range { .. } | Test::Repository { .. } => return Err(not_a_name(node)),
             }
@@ -38,7 +41,11 @@ impl Names {
         if condition.when_absent {
             return Err(not_a_name(node));
         }
-        Ok(Self { condition: Some(condition), folded: if effect == Effect::Deny { folded } else { Vec::new() } })
+        Ok(Self {
+            condition: Some(condition),
+            folded: if effect == Effect::Deny { folded } else { Vec::new() },
+            caseless,
+        })
     }
 
     /// Whether every server reads `name` as it stands. Some trim blanks, or stop at a NUL.
@@ -69,6 +76,7 @@ impl Names {
     pub(crate) fn include(&self, name: &str, effect: Effect) -> bool {
         self.condition.as_ref().is_none_or(|condition| condition.fits(name.as_bytes(), effect))
             || self.folded.iter().any(|glob| glob.matches(name.to_ascii_lowercase().as_bytes()))
+            || self.caseless.iter().any(|test| test.passes(name.as_bytes(), effect) == Some(true))
     }
 }
 

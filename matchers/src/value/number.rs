@@ -6,6 +6,8 @@ use std::fmt;
 const FRACTION_DIGITS: usize = 12;
 const MAX_WHOLE_DIGITS: usize = 26;
 const UNIT: i128 = 10_i128.pow(FRACTION_DIGITS as u32);
+/// Above this, a float no longer tells neighbouring integers apart.
+const MAX_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Number(i128);
@@ -23,6 +25,18 @@ impl Number {
         }
         let scale = 10_i128.pow(u32::try_from(FRACTION_DIGITS - fraction.len()).ok()?);
         Some(Self(sign * (whole.parse::<i128>().ok()? * UNIT + fraction.parse::<i128>().ok()? * scale)))
+    }
+
+    /// A JSON number twice or, if it has too many digits, its two neighbours. No bound lies between those.
+    pub(crate) fn around(number: &serde_json::Number) -> Option<[Self; 2]> {
+        let text = match number.as_f64().filter(|_| number.is_f64()) {
+            Some(float) => (float.abs() < MAX_EXACT_FLOAT).then(|| float.to_string())?,
+            None => number.to_string(),
+        };
+        let end = text.find('.').map_or(text.len(), |point| text.len().min(point + 1 + FRACTION_DIGITS));
+        let cut = Self::parse(text.as_bytes().get(..end)?)?;
+        let away_from_zero = if text.starts_with('-') { -1 } else { 1 };
+        Some([cut, if end < text.len() { Self(cut.0 + away_from_zero) } else { cut }])
     }
 
     /// What a server that wants an integer makes of it.

@@ -90,7 +90,7 @@ impl Condition {
         }
         self.tests.extend(fields.each("equals", |node| Ok(typed(node).unwrap_or(Test::Equals(node.text()?.into()))))?);
         self.tests.extend(fields.each("github_repo", repository)?);
-        self.tests.extend(fields.each("regex", |node| regex(node, budget))?);
+        self.tests.extend(fields.each("regex", |node| regex(node, node.text()?, false, budget))?);
         self.tests.extend(fields.each("path", |node| {
             PathPattern::parse(node.text()?, effect).map(Test::Path).map_err(|flaw| node.flawed(flaw))
         })?);
@@ -121,8 +121,8 @@ fn number(node: &Node) -> Result<Number, Problem> {
         .ok_or_else(|| node.problem("this is not a plain number").help("write digits alone, such as 8192 or 0.5"))
 }
 
-fn regex(node: &Node, budget: &mut RegexBudget) -> Result<Test, Problem> {
-    let text = node.text()?;
+/// Compiles `text`, and reports its faults at `node`.
+pub(super) fn regex(node: &Node, text: &str, ignores_case: bool, budget: &mut RegexBudget) -> Result<Test, Problem> {
     let too_large = |what| node.problem(what).help("repeat less, write [a-z0-9_] for \\w, or use a list of globs");
     if budget.0 > MAX_REGEX_BYTES_IN_ALL {
         return Err(too_large("the grant's regular expressions need more than 128 MiB"));
@@ -131,7 +131,7 @@ fn regex(node: &Node, budget: &mut RegexBudget) -> Result<Test, Problem> {
         return Err(too_large("the regular expression is longer than 8192 bytes"));
     }
     // `.` takes a line feed too, or one would carry a value past a deny rule.
-    let options = syntax::Config::new().dot_matches_new_line(true);
+    let options = syntax::Config::new().dot_matches_new_line(true).case_insensitive(ignores_case);
     let invalid = |error: &dyn std::error::Error| {
         let error = error.to_string();
         let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

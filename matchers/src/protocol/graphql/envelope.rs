@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{
     Allowance, Hash, arguments,
-    errors::{Errors, SocketError},
+    errors::{Errors, SocketError, Unread},
     parse_hash,
 };
 use crate::{
@@ -71,6 +71,7 @@ pub(super) fn open<'a>(input: &'a Input<'_>) -> Result<Envelope<'a>, Stop> {
     if input.is_empty() {
         return Ok(Envelope::Asks(Vec::new()));
     }
+    input.speak_first(Unread(Errors::new(input, None)));
     let (members, batch) = match input.json()? {
         Json::Array(members) => (members.as_slice(), Some(members.len())),
         member => (std::slice::from_ref(member), None),

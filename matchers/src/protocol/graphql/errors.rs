@@ -60,6 +60,17 @@ impl Wording for Errors {
     }
 }
 
+/// For a body that could not be read. The denial keeps its status, as the client may be waiting for a list.
+#[derive(Debug)]
+pub(super) struct Unread(pub(super) Errors);
+
+impl Wording for Unread {
+    fn reply(&self, notice: &Notice<'_>) -> Option<Response<Vec<u8>>> {
+        let content_type = if self.0.reads_any_status { RESPONSE_TYPE } else { "application/json" };
+        Some(response(notice.status, content_type, self.0.reply(notice)?.into_body()))
+    }
+}
+
 /// Ends one operation, and leaves the connection open.
 #[derive(Debug)]
 pub(super) struct SocketError {
