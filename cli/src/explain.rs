@@ -219,7 +219,13 @@ impl Answer {
             Ruling::Allowed(permit) => {
                 let tunnel =
                     self.tunnel_name().map(|kind| format!("\nIt goes through a {kind} tunnel, and is not inspected."));
-                let secrets = permit.secrets().map(|name| format!("\nIt may use the secret {name}."));
+                let secrets = permit.secrets().map(|name| match permit.unnamed_issuer() {
+                    Some(what) => {
+                        format!("\nIt may not use the secret {name}: it is {what} that returns new credentials.")
+                    }
+                    None => format!("\nIt may use the secret {name}."),
+                });
+                let secrets = secrets.chain(permit.capture().map(|capture| format!("\nThe {capture}.")));
                 format!(
                     "allowed by the rule {}{}",
                     permit.rule(),
@@ -253,7 +259,7 @@ impl Answer {
                 "rule": permit.rule().as_str(),
                 "destination": permit.endpoint().to_string(),
                 "tunnel": self.tunnel_name(),
-                "secrets": permit.secrets().collect::<Vec<_>>(),
+                "secrets": permit.secrets().filter(|_| permit.unnamed_issuer().is_none()).collect::<Vec<_>>(),
             }),
             Ruling::Denied(denial) => json!({
                 "actions": self.actions,

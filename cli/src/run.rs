@@ -109,6 +109,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
         trust: setup::trust(&gateway),
         state_dir: state.path().into(),
         secret_files: gateway.secret_locations().filter_map(file_of).collect(),
+        copies: sandbox.login_copies().into_iter().map(|copy| (copy.path, copy.contents)).collect(),
         read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),
         hide: args.hide.clone(),
         share: args.share.clone(),

@@ -108,6 +108,19 @@ fn the_manuals_yaml_is_valid() {
 }
 
 #[test]
+fn the_manual_on_captured_tokens_is_valid() {
+    let text = fs::read_to_string(format!("{ROOT}/docs/sources.md")).unwrap();
+    let section = text.split("\n## ").find(|section| section.starts_with("Captured tokens")).unwrap();
+    let blocks: Vec<&str> = section.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let block = block.replace("~/", "");
+        let (status, _, errors) = tollkeep(&folder(&[("block.yaml", &block)]), &["check", "block.yaml"]);
+        assert_eq!((status, &*errors), (0, ""), "{block}");
+    }
+}
+
+#[test]
 fn the_manual_on_presets_is_valid_and_lists_them_all() {
     let text = fs::read_to_string(format!("{ROOT}/docs/presets.md")).unwrap();
     let blocks: Vec<&str> = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();

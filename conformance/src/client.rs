@@ -233,6 +233,7 @@ impl Reply {
     pub(crate) fn is_denial(&self, code: &str) -> bool {
         let statuses: &[u16] = match code {
             "ambiguous_request" | "unknown_protocol" => &[400],
+            "token_expired" => &[401],
             "client_stalled" => &[408],
             "host_mismatch" => &[403, 421],
             "upgrade_not_granted" => &[426],

@@ -28,6 +28,7 @@ mod upstream;
 mod websocket;
 
 pub use audit::{Denied, Remedy, Summary};
+pub use broker::LoginCopy;
 pub use checkup::{SourceCheck, check_sources};
 pub use error::Error;
 pub use fixed::Server;

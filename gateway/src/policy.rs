@@ -10,7 +10,7 @@ use tollkeep_matchers::{Grant, Host};
 use crate::{
     Error,
     audit::{Audit, Subject},
-    broker::{Bindings, Brokered, Placeholders},
+    broker::{Bindings, Brokered, Captures, Placeholders},
     redact::Screen,
     settings::Settings,
     upstream::Pool,
@@ -24,6 +24,7 @@ pub(crate) struct Policy {
     /// Those of the settings, with this sandbox's own where each has one.
     secrets: Vec<Arc<Brokered>>,
     pub(crate) bindings: Bindings,
+    pub(crate) captures: Captures,
     pub(crate) subject: Arc<Subject>,
     /// Here and not in the sandbox, so that no connection outlives the roots that verified it.
     pub(crate) pool: Arc<Pool>,
@@ -53,6 +54,7 @@ impl Policy {
         let secrets: Vec<_> = settings.secrets.iter().map(|secret| secret.for_sandbox(sandbox, earlier)).collect();
         Ok(Self {
             bindings: Bindings::new(&secrets, placeholders, &grant),
+            captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
             subject: Subject::new((sandbox, generation), (grant.name(), revision), audit.clone())?.into(),
             grant,
@@ -66,7 +68,19 @@ impl Policy {
     pub(crate) fn screen_for(&self, host: &Host) -> Screen {
         let mut screen = Screen::default();
         self.secrets.iter().filter(|secret| secret.is_bound_to(host)).for_each(|secret| secret.add_to(&mut screen));
+        self.captures.add_to(&mut screen, host);
         screen
+    }
+
+    /// The names of the operator's secrets that `text` holds, itself or as a token that was won with them.
+    pub(crate) fn secrets_in(&self, text: &[u8]) -> Vec<String> {
+        let captured = self.captures.all();
+        let found = self.secrets.iter().chain(captured.iter()).filter(|secret| {
+            let mut screen = Screen::default();
+            secret.add_to(&mut screen);
+            screen.finds(text)
+        });
+        found.flat_map(|secret| secret.config.rule_names()).cloned().collect()
     }
 
     /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.

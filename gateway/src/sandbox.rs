@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Error, Gateway, dns,
+    Error, Gateway, LoginCopy, dns,
     dns::Addresses,
     ingress::{self, Target},
     pipeline::{Budget, Memory, Redirects},
@@ -76,6 +76,11 @@ impl Sandbox {
     pub fn variables(&self) -> BTreeMap<String, String> {
         let policy = self.0.policy();
         policy.bindings.variables(&policy.grant)
+    }
+
+    /// The login files that the sandbox should see in place of the host's.
+    pub fn login_copies(&self) -> Vec<LoginCopy> {
+        self.0.policy().bindings.login_copies()
     }
 
     /// Serves connections that were redirected to `listener`. Those for port 53 are DNS.

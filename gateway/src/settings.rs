@@ -9,7 +9,7 @@ use tollkeep_vault_adapters::Context;
 use crate::{
     Error, StateDir,
     broker::{Brokered, Releases},
-    config::{Config, Limits, Network},
+    config::{Config, Limits, Network, SecretConfig},
     tls,
     upstream::{Node, Parent, Resolver},
 };
@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
     context: Arc<Context>,
+    pub(crate) state: StateDir,
     pub(crate) releases: Releases,
     /// The name of each secret that could not be read at loading, and a sentence on why.
     unavailable: Vec<(String, String)>,
@@ -62,7 +63,7 @@ impl Settings {
                 && let Err(error) = secret.refresh().await
             {
                 let problem = format!("the secret {} ({}) is unavailable: {error}", terms.name, terms.origin);
-                unavailable.push((terms.name.clone(), problem));
+                unavailable.push((terms.rule_names().concat(), problem));
             }
             secrets.push(Arc::new(secret));
         }
@@ -76,9 +77,15 @@ impl Settings {
             tls: tls.into(),
             parent,
             context,
+            state: state.clone(),
             releases,
             node: before.map(|before| before.node.clone()).unwrap_or_default(),
         })
+    }
+
+    /// A secret that the configuration does not list.
+    pub(crate) fn broker(&self, config: SecretConfig) -> Brokered {
+        Brokered::new(config, (&self.context, &self.releases), None, None)
     }
 
     /// What is wrong with the secrets that `grant` names.

@@ -4,14 +4,13 @@ description: Pull images from an OCI or Docker registry. No pushes, deletions or
 parameters:
   registry: {type: url, description: "The registry, without /v2."}
   images: {type: path, list: true, default: "**", description: "The images, as in library/alpine or acme/*."}
-  token: {type: url, optional: true, description: "The realm in its 401, if it issues tokens. The secret then goes only there."}
+  token: {type: url, optional: true, description: "The realm in its 401, if it issues tokens. Bind the secret to both hosts."}
   downloads: {type: url, list: true, optional: true, description: Where it redirects to for layers. It gets no secret.}
 allow:
   - id: pull
-    unless: token
     url: "${registry}"
     methods: GET
-    path: &paths
+    path:
       - /v2
       - /v2/
       - /v2/${images}/manifests/*
@@ -19,14 +18,13 @@ allow:
       - /v2/${images}/referrers/sha*
       - /v2/${images}/tags/list
     secret: true
-  # The client sends the token that it was issued, which is not Tollkeep's.
-  - {id: pull-with-token, when: token, url: "${registry}", methods: GET, path: *paths, foreign_credentials: allow}
   - id: token
     url: "${token}"
     methods: GET
-    # The reply reaches the sandbox, so it must be good for nothing but a pull, and hold no refresh token.
+    # No more is asked for than a pull needs.
     query:
       scope: {optional: {regex: "repository:[a-z0-9._/-]+:pull( repository:[a-z0-9._/-]+:pull)*"}}
       offline_token: {optional: false}
     secret: true
+    capture: {hosts: "${registry.host}"}
   - {id: download, url: "${downloads}", methods: GET}

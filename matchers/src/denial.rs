@@ -57,6 +57,10 @@ pub enum Denial {
     UpstreamUntrusted { target: String, cause: String },
     #[error("The reply cannot be passed on safely: {cause}.")]
     ReplyWithheld { cause: String },
+    #[error("The reply is withheld, as its credentials cannot be captured: {cause}.")]
+    NotCaptured { cause: String },
+    #[error("The token {secret} has expired.")]
+    TokenExpired { secret: String },
 }
 
 impl Denial {
@@ -89,7 +93,8 @@ impl Denial {
             Self::UpstreamFailed { .. } => "upstream_failed",
             Self::UpstreamTimeout { .. } => "upstream_timeout",
             Self::UpstreamUntrusted { .. } => "upstream_untrusted",
-            Self::ReplyWithheld { .. } => "reply_withheld",
+            Self::ReplyWithheld { .. } | Self::NotCaptured { .. } => "reply_withheld",
+            Self::TokenExpired { .. } => "token_expired",
         }
     }
 
@@ -106,11 +111,13 @@ impl Denial {
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
+            Self::TokenExpired { .. } => StatusCode::UNAUTHORIZED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
             Self::UpstreamTimeout { .. } | Self::SecretTimeout { .. } => StatusCode::GATEWAY_TIMEOUT,
             Self::SecretUnavailable { .. }
             | Self::UpstreamFailed { .. }
             | Self::UpstreamUntrusted { .. }
+            | Self::NotCaptured { .. }
             | Self::ReplyWithheld { .. } => StatusCode::BAD_GATEWAY,
             Self::NoRule { .. }
             | Self::DeniedByRule { .. }
@@ -176,6 +183,8 @@ impl Denial {
             Self::UpstreamUntrusted { .. } => {
                 "If the host uses a private CA, the operator can add it to network.ca_files.".into()
             }
+            Self::TokenExpired { .. } => "Ask its token endpoint for a new one.".into(),
+            Self::NotCaptured { .. } => "Ask for JSON, and name the credential under `capture.fields`.".into(),
             Self::ReplyWithheld { .. } => {
                 "This reply is read for secrets, or for a rule. If it is compressed, try `Accept-Encoding: identity`."
                     .into()
@@ -224,7 +233,7 @@ impl SecretMisuse {
             Self::UnnamedByRule => "Send the request without it, or name the secret in the rule.",
             Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
             Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
-            Self::Issuer(_) => "Set `capture` on the rule. A literal path or AWS action hands over the real ones.",
+            Self::Issuer(_) => "Use `capture`, except for AWS. A literal path or action hands over the real ones.",
             Self::NoAwsRule => "Give the rule an `aws` key that names the service and its actions.",
             Self::PresignedUrlExpired => "Presign it again, for at most seven days.",
             Self::Trace => "Use another method.",

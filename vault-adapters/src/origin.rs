@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{AwsKeys, ClientCertificate, Context, Location, Source, mint::Minter};
+use crate::{AwsKeys, ClientCertificate, Context, Held, Location, Source, mint::Minter};
 
 /// The operator's description of a secret's source. It holds no secret itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub enum Origin {
     Minted(Box<Minter>),
     /// `aws:`
     Aws(Box<AwsKeys>),
+    /// A captured token. No configuration spells it.
+    Held(Held),
 }
 
 impl Origin {
@@ -25,6 +27,7 @@ impl Origin {
             Self::Aws(keys) => keys.open(context, sandbox),
             Self::ClientCertificate(files) => files.open(context),
             Self::Stored(location) => location.open(context, sandbox),
+            Self::Held(held) => Box::new(held.clone()),
             Self::Minted(minter) => minter.open(context.clone()),
         }
     }
@@ -35,6 +38,7 @@ impl Origin {
             Self::Aws(keys) => keys.role.is_some(),
             Self::ClientCertificate(_) => false,
             Self::Stored(location) => location.is_per_sandbox(),
+            Self::Held(_) => false,
             Self::Minted(minter) => minter.is_per_sandbox(),
         }
     }
@@ -44,6 +48,7 @@ impl Origin {
         match self {
             Self::Aws(keys) => keys.is_local(),
             Self::ClientCertificate(files) => files.chain.is_local() && files.key.is_local(),
+            Self::Held(_) => true,
             Self::Stored(location) => location.is_local(),
             Self::Minted(_) => false,
         }
@@ -59,6 +64,7 @@ impl Origin {
         match self {
             Self::Aws(keys) => keys.locations(),
             Self::ClientCertificate(files) => vec![&files.chain, &files.key],
+            Self::Held(_) => Vec::new(),
             Self::Stored(location) => vec![location],
             Self::Minted(minter) => minter.locations(),
         }
@@ -70,6 +76,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Aws(keys) => keys.fmt(f),
             Self::ClientCertificate(files) => write!(f, "the client certificate at {}", files.chain),
+            Self::Held(_) => f.write_str("a reply"),
             Self::Stored(location) => location.fmt(f),
             Self::Minted(minter) => minter.fmt(f),
         }

@@ -12,6 +12,7 @@
 mod addresses;
 mod audit;
 mod bodies;
+mod capture;
 mod codings;
 mod commands;
 mod common;
@@ -27,6 +28,7 @@ mod grpc;
 mod harness;
 mod identity;
 mod limits;
+mod logins;
 mod mcp;
 mod minted;
 mod mutual_tls;

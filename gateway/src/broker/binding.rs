@@ -14,6 +14,7 @@ pub(crate) type Placeholders = BTreeMap<String, String>;
 
 pub(crate) struct Bindings(pub(super) Vec<Binding>);
 
+#[derive(Clone)]
 pub(crate) struct Binding {
     pub(super) secret: Arc<Brokered>,
     finder: Finder<'static>,
@@ -38,7 +39,7 @@ impl Bindings {
     pub(crate) fn new(secrets: &[Arc<Brokered>], issued: &Placeholders, grant: &Grant) -> Self {
         let bind = |secret: &Arc<Brokered>| {
             let placeholder = secret.config.placeholder.as_ref().or(issued.get(&secret.config.name))?;
-            let granted = grant.secrets().any(|name| name == secret.config.name);
+            let granted = grant.secrets().any(|name| secret.config.rule_names() == [name]);
             Some(Binding { secret: secret.clone(), finder: Finder::new(placeholder).into_owned(), granted })
         };
         Self(secrets.iter().filter_map(bind).collect())
@@ -71,6 +72,12 @@ impl Bindings {
 }
 
 impl Binding {
+    /// It does not make its hosts brokered ones, so a token won with no secret shuts out no other credential.
+    pub(super) fn captured(token: Brokered) -> Option<Self> {
+        let finder = Finder::new(token.config.placeholder.as_ref()?).into_owned();
+        Some(Self { secret: token.into(), finder, granted: false })
+    }
+
     pub(super) fn name(&self) -> &str {
         &self.secret.config.name
     }

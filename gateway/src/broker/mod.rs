@@ -14,6 +14,7 @@ mod placeholder;
 mod release;
 mod secret;
 mod survey;
+mod tokens;
 
 use std::{ops::Range, sync::Arc};
 
@@ -23,6 +24,7 @@ use tollkeep_matchers::{Denial, Host, Permit, Request, Scheme, SecretMisuse};
 use tollkeep_vault_adapters::Versions;
 use zeroize::Zeroizing;
 
+pub use self::tokens::LoginCopy;
 pub(crate) use self::{
     aws::{Chunks, KEY_ID_VARIABLE, Payload},
     binding::{Bindings, Placeholders},
@@ -32,6 +34,7 @@ pub(crate) use self::{
     release::Releases,
     secret::Brokered,
     survey::Survey,
+    tokens::{Captures, Capturing, MAX_BYTES as MAX_TOKEN_BODY_BYTES, Sheet},
 };
 use self::{
     binding::Binding,
@@ -59,6 +62,7 @@ pub(crate) struct Plan<'a> {
     drops_cookies: bool,
     /// What an AWS signature will say about the body.
     pub(crate) payload: Option<Payload>,
+    sheet: Option<Box<Sheet>>,
 }
 
 impl<'a> Survey<'a> {
@@ -75,7 +79,9 @@ impl<'a> Survey<'a> {
         if let Some(denial) = self.misplaced(&permit.endpoint().host) {
             return Err(denial);
         }
-        let is_named = |binding: &Binding| permit.secrets().any(|name| name == binding.name());
+        let is_named = |binding: &Binding| {
+            binding.secret.config.rule_names().iter().all(|own| permit.secrets().any(|name| name == own))
+        };
         if let Some(used) = self.uses.iter().find(|used| !is_named(used.binding)) {
             return Err(misused(used.binding, SecretMisuse::UnnamedByRule));
         }
@@ -100,7 +106,8 @@ impl<'a> Survey<'a> {
         let drops_cookies = !self.bound.is_empty() && !permit.allows_foreign_credentials();
         let presents = |binding: &&Binding| is_named(binding) && binding.secret.is_certificate();
         let certificate = self.bound.iter().copied().find(presents).filter(|_| request.scheme() == Scheme::Https);
-        Ok(Plan { permit, uses: self.uses, certificate, drops_cookies, payload: None })
+        self.check_issuer(permit, certificate)?;
+        Ok(Plan { permit, uses: self.uses, sheet: self.sheet, certificate, drops_cookies, payload: None })
     }
 }
 
@@ -189,6 +196,7 @@ impl Place {
                 }
                 return Some(());
             }
+            Self::Body(_) => return Some(()),
             // `Plan::sign` writes it, once nothing else will change.
             Self::Signature(_) => return Some(()),
             Self::Path(range) => (range.clone(), PATH_ESCAPES),

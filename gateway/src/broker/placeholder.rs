@@ -46,7 +46,7 @@ const MIN_RANDOM_CHARACTERS: usize = 24;
 const AWS_ID_CHARACTERS: usize = 16;
 const MAX_CHARACTERS: usize = 256;
 /// The year 2100, so that no client tries to refresh a placeholder JWT.
-const JWT_EXPIRY: u64 = 4_102_444_800;
+pub(super) const JWT_EXPIRY: u64 = 4_102_444_800;
 
 /// A new placeholder for a secret with this value. An unknown value is empty.
 pub(super) fn shaped_like(secret: &[u8]) -> Result<String, Error> {

@@ -15,7 +15,7 @@ use tollkeep_matchers::{Denial, Host};
 use tollkeep_vault_adapters::{ClientCertificate, Context, FetchError, Location, Origin, Secret, Value, Versions};
 use zeroize::Zeroizing;
 
-use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, aws, placeholder};
+use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, aws, placeholder, tokens};
 use crate::{
     Error,
     config::{SecretConfig, Slot},
@@ -34,6 +34,8 @@ pub(crate) struct Brokered {
     identity: Mutex<Option<(Arc<Versions>, Identity)>>,
     /// Outlives a reload that changes neither the origin nor the context.
     store: Arc<Store>,
+    /// The secrets that a captured token was won with. It goes only where all of them may.
+    within: Vec<Arc<Self>>,
 }
 
 struct Store {
@@ -57,7 +59,13 @@ impl Brokered {
         if let Some(before) =
             before.filter(|old| old.config.origin == config.origin && Arc::ptr_eq(&old.context, &context))
         {
-            return Self { config, context, identity: Mutex::default(), store: before.store.clone() };
+            return Self {
+                config,
+                context,
+                identity: Mutex::default(),
+                store: before.store.clone(),
+                within: Vec::new(),
+            };
         }
         let known = before.and_then(|before| before.store.secret.known());
         let secret = Arc::new(Secret::new(config.origin.open(&context, sandbox), known));
@@ -72,7 +80,7 @@ impl Brokered {
         if matches!(config.origin, Origin::Stored(Location::File { .. })) {
             tokio::spawn(poll(Arc::downgrade(&store)));
         }
-        Self { config, context, identity: Mutex::default(), store }
+        Self { config, context, identity: Mutex::default(), store, within: Vec::new() }
     }
 
     /// This secret as `sandbox` gets it: itself, unless each sandbox has a value of its own.
@@ -84,8 +92,29 @@ impl Brokered {
         Self::new(self.config.clone(), (&self.context, &self.store.releases), Some(sandbox), before).into()
     }
 
+    /// This captured token, held to the terms that its parents have now.
+    pub(super) fn within(&self, parents: Vec<Arc<Self>>) -> Self {
+        let mut config = self.config.clone();
+        if !parents.is_empty() {
+            config.plain_http = parents.iter().all(|parent| parent.config.plain_http);
+        }
+        Self {
+            config,
+            context: self.context.clone(),
+            identity: Mutex::default(),
+            store: self.store.clone(),
+            within: parents,
+        }
+    }
+
+    /// Differs after each rotation.
+    pub(super) fn version(&self) -> Weak<Versions> {
+        self.store.secret.known().as_ref().map(Arc::downgrade).unwrap_or_default()
+    }
+
     pub(crate) fn is_bound_to(&self, host: &Host) -> bool {
         self.config.hosts.iter().any(|pattern| pattern.matches(host))
+            && self.within.iter().all(|parent| parent.is_bound_to(host))
     }
 
     /// The headers in which the secret may travel.
@@ -104,6 +133,9 @@ impl Brokered {
 
     /// The value to attach. By the time it is returned, replies are being scanned for it.
     pub(super) async fn fetch(&self) -> Result<Arc<Versions>, Denial> {
+        if self.has_been_over_for(Duration::ZERO) {
+            return Err(Denial::TokenExpired { secret: self.config.name.clone() });
+        }
         let unavailable = |cause| Denial::SecretUnavailable { secret: self.config.name.clone(), cause };
         let versions = self.store.secret.get().await.map_err(|error| match error {
             FetchError::TimedOut => Denial::SecretTimeout { secret: self.config.name.clone() },
@@ -147,9 +179,10 @@ impl Brokered {
         if aws::keys_of(&self.config).is_some() {
             return placeholder::shaped_like(b"AKIA");
         }
+        let role = &self.config.tokens.role;
         match self.store.secret.known() {
-            Some(known) => placeholder::shaped_like(expose(known.current())),
-            None => placeholder::shaped_like(super::likeness::guess(&self.config).as_bytes()),
+            Some(known) => tokens::shaped_like(expose(known.current()), role),
+            None => tokens::shaped_like(super::likeness::guess(&self.config).as_bytes(), role),
         }
     }
 }

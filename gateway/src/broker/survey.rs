@@ -4,10 +4,10 @@ use std::{borrow::Cow, ops::Range};
 
 use http::{HeaderMap, HeaderName};
 use percent_encoding::percent_decode_str;
-use tollkeep_matchers::{Request, inert};
+use tollkeep_matchers::{FieldPath, Request, inert};
 
 use super::{
-    Binding, Bindings,
+    Binding, Bindings, Sheet,
     aws::{Form, is_signature_parameter},
     foreign::{is_credential_header, is_credential_parameter, same_name},
     header::{Template, decode_basic},
@@ -26,6 +26,8 @@ pub(crate) struct Survey<'a> {
     pub(super) foreign: Option<String>,
     /// The sandbox's secrets for this host.
     pub(super) bound: Vec<&'a Binding>,
+    /// The body, if a slot in it holds a placeholder.
+    pub(super) sheet: Option<Box<Sheet>>,
 }
 
 pub(super) struct Use<'a> {
@@ -42,13 +44,15 @@ pub(super) enum Place {
     Query(Range<usize>),
     /// An AWS signature, which is made again.
     Signature(Form),
+    /// This field of the body.
+    Body(FieldPath),
 }
 
 impl<'a> Survey<'a> {
     pub(crate) fn of(request: &Request<'_>, bindings: &'a Bindings, network: &Network) -> Self {
         let host = &request.endpoint().host;
         let bound = bindings.iter().filter(|binding| binding.granted && binding.secret.is_bound_to(host)).collect();
-        let mut survey = Self { uses: Vec::new(), stray: None, foreign: None, bound };
+        let mut survey = Self { uses: Vec::new(), stray: None, foreign: None, sheet: None, bound };
         if !bindings.0.is_empty() {
             survey.path(request.path(), bindings);
             survey.query(request.query().unwrap_or_default(), bindings, network);

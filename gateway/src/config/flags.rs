@@ -89,6 +89,7 @@ fn secret(flag: &Node) -> Result<Flagged, Problem> {
         inject: None,
         placeholder: None,
         plain_http: false,
+        tokens: super::Tokens::default(),
     };
     Ok(Flagged { secret, place: flag.part(name), targets })
 }

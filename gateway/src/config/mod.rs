@@ -14,11 +14,16 @@ mod schema;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod vault;
 mod view;
 
 use std::path::Path;
 
+pub(crate) use self::{
+    secrets::default_slots,
+    tokens::{Captured, LoginFile, Part, Role, TokenEndpoint, Tokens},
+};
 use loader::Loader;
 pub use model::Config;
 pub(crate) use model::*;

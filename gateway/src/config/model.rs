@@ -11,7 +11,7 @@ use std::{
 
 use http::HeaderName;
 use ipnet::{IpNet, Ipv4Net};
-use tollkeep_matchers::{Grant, HostName, HostPattern, MessageSlot};
+use tollkeep_matchers::{FieldPath, Grant, HostName, HostPattern, MessageSlot};
 use tollkeep_vault_adapters::Origin;
 
 /// Everything that the operator decides. The default has no secrets and opens no private address.
@@ -42,6 +42,7 @@ pub(crate) struct SecretConfig {
     /// At least 8 characters, all of `A-Za-z0-9._~:-`, and no part of another secret's placeholder.
     pub(crate) placeholder: Option<String>,
     pub(crate) plain_http: bool,
+    pub(crate) tokens: super::Tokens,
 }
 
 /// A place in a request where a placeholder is swapped.
@@ -50,6 +51,8 @@ pub(crate) enum Slot {
     /// Never Host, a framing header or a hop-by-hop one.
     Header(HeaderName),
     Query(String),
+    /// A whole string in a request to the secret's token endpoint.
+    Body(FieldPath),
     /// The path starts with `before`, the placeholder and `after`.
     Path {
         before: String,

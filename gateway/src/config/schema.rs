@@ -52,10 +52,12 @@ fn secrets() -> Value {
         (
             "slots",
             "Where the placeholder is swapped. By default authorization and x-api-key.",
-            choices(pattern("^(header|query|path|websocket):")),
+            choices(pattern("^(header|query|body|path|websocket):")),
         ),
         ("inject", "A header to add for clients that send none.", fields(&["header", "value"], inject)),
         ("placeholder", "A fixed placeholder, for images that are built in advance.", text()),
+        ("token_endpoint", "The URL at which body slots count, and a login is refreshed.", text()),
+        ("files", "Give sandboxes a copy of the login file, with placeholders.", super::tokens::files_schema()),
         ("plain_http", "Whether the secret may be sent without TLS.", word(&["allow", "deny"])),
     ];
     entries(fields(&["hosts"], keys.into_iter().chain(super::origin::mint::schemas())))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use tollkeep_matchers::{
-    MessageSlot,
+    FieldPath, MessageSlot,
     document::{Node, Problem, looks_like_a_token},
     is_connection_header,
 };
@@ -13,11 +13,11 @@ use tollkeep_vault_adapters::{Location, Origin};
 use super::{
     Inject, SecretConfig, Slot,
     loader::{File, Loader},
-    origin,
+    origin, tokens,
 };
 use crate::broker::KEY_ID_VARIABLE;
 
-const KEYS: &[&str] = &["env", "hosts", "slots", "inject", "placeholder", "plain_http"];
+const KEYS: &[&str] = &["env", "hosts", "slots", "inject", "placeholder", "plain_http", "token_endpoint", "files"];
 /// Stands for the secret in a slot or an injected value.
 const MARKER: &str = "{secret}";
 /// A shorter placeholder would turn up in requests by chance. The longest fits a large JWT.
@@ -43,6 +43,11 @@ pub(super) fn conceal(root: &Node) {
                 "hosts" | "host" | "slots" | "slot" | "plain_http" => true,
                 "env" => value.text().is_ok_and(is_variable),
                 "from" => location(value, Path::new("/")).is_ok(),
+                "token_endpoint" => value.text().is_ok_and(|url| url.starts_with("http") && !url.contains(['@', '?'])),
+                "files" => {
+                    tokens::conceal(value);
+                    true
+                }
                 "inject" => {
                     value.get("value").is_some_and(|value| value.text().is_ok_and(|text| text.contains(MARKER)))
                 }
@@ -62,7 +67,8 @@ pub(super) fn conceal(root: &Node) {
 impl Loader {
     pub(super) fn secrets(&mut self, section: &Node, file: &File) {
         for (name, node) in self.report.keep(section.entries()).unwrap_or_default() {
-            let added = secret(name, node, file).and_then(|secret| self.add_secret(secret, name));
+            let added = secret(name, node, file)
+                .and_then(|secrets| secrets.into_iter().try_for_each(|secret| self.add_secret(secret, name)));
             self.report.keep(added);
         }
     }
@@ -90,7 +96,7 @@ impl Loader {
     }
 }
 
-fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem> {
+fn secret(name: &Node, node: &Node, file: &File) -> Result<Vec<SecretConfig>, Problem> {
     let fields = node.fields("a secret", &[&origin::keys(), KEYS].concat())?;
     let origin = origin::read(fields, node, file)?;
     fields.require("hosts", "[api.example.com]")?;
@@ -105,7 +111,7 @@ fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem
         Origin::ClientCertificate(_) => (None, slots),
         _ => (None, or_default(slots)),
     };
-    Ok(SecretConfig {
+    let secret = SecretConfig {
         name: name.name()?.into(),
         env: fields.read("env", variable)?.or(inherited),
         origin,
@@ -114,14 +120,16 @@ fn secret(name: &Node, node: &Node, file: &File) -> Result<SecretConfig, Problem
         inject: fields.read("inject", inject)?,
         placeholder: fields.read("placeholder", placeholder)?,
         plain_http: fields.read("plain_http", Node::is_allowed)?.unwrap_or(false),
-    })
+        tokens: super::Tokens::default(),
+    };
+    tokens::read(fields, node, secret)
 }
 
 fn or_default(slots: Vec<Slot>) -> Vec<Slot> {
     if slots.is_empty() { default_slots() } else { slots }
 }
 
-pub(super) fn default_slots() -> Vec<Slot> {
+pub(crate) fn default_slots() -> Vec<Slot> {
     vec![Slot::Header(AUTHORIZATION), Slot::Header(HeaderName::from_static("x-api-key"))]
 }
 
@@ -136,7 +144,7 @@ pub(super) fn location(node: &Node, folder: &Path) -> Result<Location, Problem> 
     }
 }
 
-fn variable(node: &Node) -> Result<String, Problem> {
+pub(super) fn variable(node: &Node) -> Result<String, Problem> {
     let name = Some(node.text()?).filter(|name| is_variable(name));
     let problem = || node.problem("this is not a variable's name").help("use letters, digits and _, as in GH_TOKEN");
     name.map(Into::into).ok_or_else(problem)
@@ -149,8 +157,8 @@ pub(super) fn is_variable(name: &str) -> bool {
 }
 
 fn slot(node: &Node) -> Result<Slot, Problem> {
-    let help =
-        "write header:NAME, query:NAME, \"path:/bot{secret}/\" or websocket:$.PATH, with no space after the colon";
+    let help = "write header:NAME, query:NAME, \"path:/bot{secret}/\", body:$.PATH or websocket:$.PATH, \
+                with no space after the colon";
     let problem = |message: &str| node.problem(message).help(help);
     match node.text().map_err(|problem| problem.help(help))?.split_once(':') {
         Some(("header", name)) => name
@@ -160,6 +168,9 @@ fn slot(node: &Node) -> Result<Slot, Problem> {
             .and_then(|name| carrier(name, node))
             .map(Slot::Header),
         Some(("query", name)) if is_query_key(name) => Ok(Slot::Query(name.into())),
+        Some(("body", path)) => {
+            FieldPath::parse(path).map(Slot::Body).map_err(|flaw| node.problem(flaw.cause).help(flaw.remedy))
+        }
         Some(("path", path)) => {
             let is_path = path.starts_with('/') && path.bytes().all(|b| b.is_ascii_graphic() && !b"?#*\\".contains(&b));
             let (before, after) = around_marker(path)

@@ -96,6 +96,7 @@ fn every_key_reaches_the_model() {
             }),
             placeholder: Some("ghp_fixed-placeholder".into()),
             plain_http: true,
+            tokens: super::Tokens::default(),
         }
     );
     let network = &config.network;
@@ -143,6 +144,9 @@ fn mistakes_name_their_cause() {
         (secret("slots: ['websocket:token']"), "not a JSON path"),
         (secret("slots: ['path:/bot']"), "{secret} in it once"),
         (secret("inject: {header: a, value: \"{secret}\\r\\nb: c\"}"), "one line"),
+        (secret("slots: ['body:$.key']"), "token_endpoint"),
+        (secret("slots: ['body:$.key'], token_endpoint: 'https://elsewhere.test/token'"), "not bound to this host"),
+        (secret("files: [{refresh_token: /refresh}]"), "the JSON file that the secret comes from"),
         (secret("placeholder: short"), "8 to 4096"),
         (secret("placeholder: same-text}, b: {from: 'env:B', hosts: b.test, placeholder: same-text-too"), "told apart"),
         ("network: {parent_proxy: x}".into(), "unknown key `parent_proxy`"),

@@ -177,12 +177,16 @@ fn provision(
     common_variables: &[(String, String)],
 ) -> Result<Stored, Error> {
     let mut stored = Stored::read(state, &wanted.name)?.unwrap_or_default();
-    let granted =
-        settings.secrets.iter().filter(|secret| wanted.grant.secrets().any(|name| name == secret.config.name));
+    let granted = settings
+        .secrets
+        .iter()
+        .filter(|secret| wanted.grant.secrets().any(|name| secret.config.rule_names() == [name]));
     Bindings::issue(&mut stored.placeholders, granted)?;
     let mut issued = settings.secrets.clone();
     issued.retain(|secret| stored.placeholders.contains_key(&secret.config.name));
-    stored.variables = Bindings::new(&issued, &stored.placeholders, &wanted.grant).variables(&wanted.grant);
+    let bindings = Bindings::new(&issued, &stored.placeholders, &wanted.grant);
+    stored.variables = bindings.variables(&wanted.grant);
+    stored.add_logins(state, &wanted.name, bindings.login_copies())?;
     stored.variables.extend(common_variables.iter().cloned());
     stored.proxy = match wanted.attach {
         Attach::Proxy(address) if address.port() == 0 => stored.proxy.or(Some(address)),

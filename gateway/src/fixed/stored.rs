@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, io, net::SocketAddr, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, StateDir,
+    Error, LoginCopy, StateDir,
     broker::Placeholders,
     state::{UPGRADE, write_atomically},
 };
@@ -22,6 +22,9 @@ pub(super) struct Stored {
     pub(super) proxy: Option<SocketAddr>,
     /// The variables that hold placeholders or name trust files.
     pub(super) variables: BTreeMap<String, String>,
+    /// Each with its folder.
+    #[serde(skip)]
+    logins: Vec<(PathBuf, LoginCopy)>,
 }
 
 impl Stored {
@@ -41,8 +44,19 @@ impl Stored {
         }
     }
 
+    /// Gives each copy a folder of its own, which its variable names.
+    pub(super) fn add_logins(&mut self, state: &StateDir, name: &str, copies: Vec<LoginCopy>) -> Result<(), Error> {
+        for copy in copies {
+            let folder = state.folder(&format!("sandboxes/{name}.files/{}.login", copy.secret))?;
+            self.variables.extend(copy.env.clone().map(|variable| (variable, folder.display().to_string())));
+            self.logins.push((folder, copy));
+        }
+        Ok(())
+    }
+
     pub(super) fn write(&mut self, state: &StateDir, name: &str) -> Result<(), Error> {
         self.version = VERSION;
+        self.logins.iter().try_for_each(|(folder, copy)| copy.write_into(folder))?;
         let path = path(state, name)?;
         let text = serde_json::to_vec_pretty(self).map_err(io::Error::other).map_err(Error::file("write", &path))?;
         write_atomically(&path, &text)
@@ -50,6 +64,8 @@ impl Stored {
 
     pub(super) fn remove(state: &StateDir, name: &str) -> Result<(), Error> {
         let path = path(state, name)?;
+        // Most sandboxes have no such folder.
+        fs::remove_dir_all(path.with_extension("files")).ok();
         fs::remove_file(&path).map_err(Error::file("remove", &path))
     }
 

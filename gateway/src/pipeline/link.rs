@@ -29,6 +29,12 @@ impl Link {
         Arrival { scheme: self.scheme, host: self.host.as_ref(), port: self.port }
     }
 
+    /// The same link, for a request that must outlive its connection.
+    pub(super) fn detached(&self) -> Self {
+        let (sandbox, host, fault) = (self.sandbox.clone(), self.host.clone(), self.fault.clone());
+        Self { sandbox, host, fault, unused: self.unused.lock().take().into(), ..*self }
+    }
+
     /// Starts the record of a request, which has no `head` if it could not be parsed.
     pub(crate) fn record(&self, policy: &Policy, head: Option<&Parts>) -> Record {
         let mut exchange = Exchange { scheme: Some(self.scheme), ..Exchange::default() };

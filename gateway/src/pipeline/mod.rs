@@ -12,6 +12,7 @@ mod payload;
 mod redirects;
 mod refusal;
 mod reply;
+mod tokens;
 
 use http::{Response, StatusCode, Version, header, request::Parts};
 use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice};
@@ -29,7 +30,7 @@ pub(crate) use self::{
 use self::{inspect::Inspected, refusal::refuse};
 use crate::{
     audit::Record,
-    broker::{Plan, Survey},
+    broker::{Capturing, Plan, Survey},
     policy::Policy,
     redact::{Screen, offer_readable_codings, redact, redact_head},
     sift::{Mailbox, Runner, Sifted, sift},
@@ -45,6 +46,18 @@ const BAD_BODY: Flaw =
 
 /// Takes one request to its reply. `fault` is something wrong with it that only its connection could see.
 pub(crate) async fn handle(
+    link: &Link,
+    request: http::Request<Inbound>,
+    fault: Option<Denial>,
+    on_interim: OnInterim<'_>,
+) -> Response<Reply> {
+    if link.sandbox.policy().bindings.has_login_at(request.uri().path()) {
+        return tokens::see_through(link, request, fault).await;
+    }
+    exchange(link, request, fault, on_interim).await
+}
+
+async fn exchange(
     link: &Link,
     request: http::Request<Inbound>,
     fault: Option<Denial>,
@@ -99,7 +112,9 @@ impl Exchange<'_> {
 
         self.mailbox = link.sandbox.mailboxes.find(&request);
         policy.subject.audit.check()?;
-        let survey = Survey::of(&request, &policy.bindings, &policy.settings.network);
+        let joined = policy.captures.joined_with(&policy.bindings);
+        let bindings = joined.as_deref().unwrap_or(&policy.bindings);
+        let mut survey = Survey::of(&request, bindings, &policy.settings.network);
         self.record.finding = survey.misplaced(&request.endpoint().host);
         let body = body.watched_by(policy.grant.form_watch(&request));
         let (stall, mut body) = (policy.settings.limits.stall, Inspected::new(body));
@@ -108,6 +123,10 @@ impl Exchange<'_> {
             Ok(permit) => permit,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
+        if bindings.have_body_slots_in(&request) {
+            let surveying = Box::pin(self.survey_body(&request, &mut body, (&mut survey, bindings)));
+            unless_stalled(&progress, stall, request.endpoint(), surveying).await?;
+        }
         let mut plan = match survey.authorise(&request, &permit) {
             Ok(plan) => plan,
             Err(denial) => {
@@ -124,6 +143,13 @@ impl Exchange<'_> {
         let (scheme, handshake) = (request.scheme(), Handshake::of(&request));
         let runner = || Runner::new(link, &request, progress.clone(), is_from_client);
         let sifting = Sifter::of(&permit, &request).map(|sifter| Box::new((sifter, runner())));
+        let mut capturing = None;
+        if plan.captures() {
+            let begun = capturing.insert(Box::new(Box::pin(Capturing::begin(&request, &plan, policy)).await?));
+            if let Some(reply) = tokens::prepare(begun, &mut head.headers) {
+                return Ok(Answer::Local(reply));
+            }
+        }
         if handshake.is_some() {
             Handshake::offer(&mut head.headers);
         }
@@ -139,6 +165,10 @@ impl Exchange<'_> {
         }
         reply::prepare(reply.status(), reply.headers_mut())?;
         plan.withhold_session(reply.headers_mut());
+        if let Some(capturing) = capturing {
+            let captured = Box::pin(self.capture(*capturing, reply, screen));
+            return unless_stalled(&progress, stall, permit.endpoint(), captured).await.map(Answer::Local);
+        }
         let reply = redact(reply, screen, &link.sandbox.budget, &policy.settings.limits)?;
         link.sandbox.redirects.note(&permit.endpoint().host, &reply);
         let Some(sifting) = sifting else { return Ok(Answer::Relayed(reply.map(Sifted::from))) };
@@ -181,6 +211,7 @@ impl Exchange<'_> {
         let mut connection = connect().await?;
 
         plan.attach(&connection, &mut head).await?;
+        plan.attach_to_body(&mut head.headers, &mut body).await?;
         if let Some(chunks) = plan.sign(&connection, &mut head).await? {
             body.sign_with(chunks.charged_to(&self.link.sandbox.budget, settings.limits)).map_err(bad_body)?;
         }

@@ -37,7 +37,7 @@ impl Screen {
     }
 
     /// `text` with its secrets masked, if it holds any.
-    pub(super) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
         let found = self.find(text);
         (!found.is_empty()).then(|| overwritten(text.to_vec(), &found))
     }

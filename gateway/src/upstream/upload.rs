@@ -139,6 +139,12 @@ impl Upload {
         }
     }
 
+    /// Sends `data` in place of a body that was read whole.
+    pub(crate) fn replace(&mut self, data: Bytes) {
+        self.queued.clear();
+        self.put_back(data);
+    }
+
     pub(crate) fn has_trailers(&self) -> bool {
         self.queued.iter().any(Frame::is_trailers)
     }

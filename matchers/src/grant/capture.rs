@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::rule::sorted;
+use super::rule::{Effect, Rule, sorted};
 use crate::{
     FieldPath, HostPattern,
     document::{Node, Problem},
+    path::PathPattern,
 };
 
 /// Each field of a reply may become a token, and a sandbox holds only so many.
@@ -53,6 +54,15 @@ impl Capture {
     pub fn fields(&self) -> &[FieldPath] {
         &self.fields
     }
+}
+
+/// A rule that matches every spelling of what `rule` captures, so that a wider rule is no way round it.
+pub(super) fn read_loosely(rule: &Rule) -> Option<Rule> {
+    if !rule.captures() || rule.has_conditions() {
+        return None;
+    }
+    let paths = rule.paths.iter().map(|path| PathPattern::parse(path.as_str(), Effect::Deny).ok());
+    Some(Rule { effect: Effect::Deny, paths: paths.collect::<Option<_>>()?, ..rule.clone() })
 }
 
 impl fmt::Display for Capture {

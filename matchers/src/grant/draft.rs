@@ -148,9 +148,10 @@ impl Draft {
 
     /// Compiles the grant. There is none if `report` holds any error, from here or from before.
     pub fn finish(mut self, report: &mut Report) -> Option<Grant> {
+        let captured = RuleSet::new(self.allow.iter().filter_map(super::capture::read_loosely).collect());
         let claims = Claims::of(&self.allow);
         let (allow, deny) = (RuleSet::new(self.allow), RuleSet::new(self.deny));
-        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims };
+        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims, captured };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {
             return None;

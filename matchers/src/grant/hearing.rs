@@ -65,7 +65,12 @@ impl<'a> Hearing<'a> {
 
     pub(super) fn note_issuer(&self, mut permit: Permit) -> Permit {
         if permit.capture().is_none() && permit.aws().is_none() && permit.secrets().next().is_some() {
-            permit.unnamed_issuer = issuers::unnamed(self.head, self.allow.iter().map(|&(_, rule)| rule));
+            let (head, host) = (self.head, &self.head.request.endpoint().host);
+            let mut captured = self.grant.captured.for_path(host, || head.paths(Effect::Deny));
+            permit.unnamed_issuer = match captured.any(|(_, rule)| rule.matches(head)) {
+                true => Some("another form of a request"),
+                false => issuers::unnamed(head, self.allow.iter().map(|&(_, rule)| rule)),
+            };
         }
         permit
     }
@@ -147,12 +152,12 @@ impl<'a> Hearing<'a> {
         if is_aws_alone && !denies_paths && !self.allow.is_empty() { Ok(()) } else { Err(denial) }
     }
 
-    /// Says what to sign for. A call that returns credentials gets no secret unless a rule names or captures it.
+    /// Says what to sign for. A call that returns credentials gets no secret unless a rule names it.
     fn for_aws(&mut self, mut permit: Permit, calls: &[Call<'_>]) -> Result<Permit, Denial> {
         let found = calls.iter().find_map(|call| if let Call::Aws(own) = call { Some((call, own)) } else { None });
         let Some((call, own)) = found.filter(|_| self.is_claimed_by(Protocol::Aws)) else { return Ok(permit) };
         permit.aws = Some(own.target().clone());
-        if own.returns_credentials() && permit.capture().is_none() {
+        if own.returns_credentials() {
             let names_it = |selector: &Selector| matches!(selector, Selector::Aws(selector) if selector.names(own));
             let naming = self.allow.iter().filter(|(_, rule)| rule.selectors.iter().any(names_it));
             let named: Vec<&str> = naming.flat_map(|(_, rule)| &rule.secrets).map(|name| &**name).collect();

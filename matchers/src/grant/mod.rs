@@ -47,6 +47,8 @@ pub struct Grant {
     allow: RuleSet,
     deny: RuleSet,
     claims: Claims,
+    /// The rules with `capture`, read as deny rules are.
+    captured: RuleSet,
 }
 
 /// What the gateway does with a connection.

@@ -71,7 +71,13 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
     }
     let capture = fields.read("capture", Capture::read)?.flatten();
     if capture.is_some() {
-        refuse(fields, &["websocket", "ranges"], "a rule with `capture`", "a reply is captured only if it is whole")?;
+        refuse(
+            fields,
+            &["websocket", "ranges", "mcp"],
+            "a rule with `capture`",
+            "a reply is captured only if it is whole",
+        )?;
+        refuse(fields, &["aws"], "a rule with `capture`", "AWS credentials cannot be captured")?;
     }
     Ok(Rule {
         name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),

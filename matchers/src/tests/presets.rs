@@ -158,7 +158,9 @@ fn container_only_pulls() {
     );
     let pull = |arguments| decide(&grant(&using("container", arguments)), "GET /v2/alpine/manifests/1").unwrap();
     let [issued, direct] = [arguments, "registry: 'https://api.test'"].map(pull);
-    assert_eq!((issued.secrets().count(), issued.allows_foreign_credentials()), (0, true));
+    assert_eq!((issued.secrets().count(), issued.allows_foreign_credentials()), (1, false));
+    let token = decide(&grant(&using("container", arguments)), "GET https://auth.test/token").unwrap();
+    assert_eq!(token.capture().unwrap().hosts()[0].to_string(), "api.test");
     assert_eq!((direct.secrets().count(), direct.allows_foreign_credentials()), (1, false));
 }
 

@@ -38,6 +38,8 @@ pub struct Plan {
     pub state_dir: PathBuf,
     /// Unreadable inside, even after the host replaces them. Where that cannot be had, there is a warning.
     pub secret_files: Vec<PathBuf>,
+    /// What stands in for some of `secret_files`. The command may rewrite or replace these, and the host sees none of it.
+    pub copies: Vec<(PathBuf, Vec<u8>)>,
     /// Files that cannot be changed, replaced or renamed away.
     pub read_only: Vec<PathBuf>,
     /// Hidden, beside what is hidden by default.

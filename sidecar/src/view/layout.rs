@@ -141,6 +141,20 @@ impl Layout {
         self.set(route.end, file);
     }
 
+    /// Puts the command's own file where `route` leads. Each refresh replaces the host's, so a mask would not do.
+    pub(super) fn place_copy(&mut self, route: &Route, contents: &[u8]) -> Result<(), &'static str> {
+        route.end.parent().map_or(Ok(()), |folder| self.freeze(folder))?;
+        self.restore_links(route);
+        for path in [&route.end, &route.named] {
+            // A link to the file has been masked like the file.
+            if *path == route.end || self.changes.get(path) == Some(&Change::Unreadable) {
+                path.parent().map_or(Ok(()), |folder| self.freeze(folder))?;
+                self.set(path, Change::Copy(contents.into()));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn stage(&mut self, contents: Vec<u8>) -> Change {
         self.files.push(contents);
         Change::File(self.files.len() - 1)

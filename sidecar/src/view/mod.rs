@@ -52,6 +52,8 @@ pub(crate) enum Change {
     Link(HostPath),
     /// A read-only file with the contents at this index of [`Draft::files`].
     File(usize),
+    /// The command's own file with these contents, in a folder that is not the host's.
+    Copy(Vec<u8>),
     /// A file that cannot be opened.
     Unreadable,
 }
@@ -107,6 +109,13 @@ impl Draft {
         }
         hidden_files.iter().for_each(|route| secret::hide(&mut layout, route));
         user.mask_files(&mut layout);
+        for (path, contents) in &plan.copies {
+            let placed = layout.place_copy(&route(path, "cannot be copied")?, contents);
+            placed.map_err(|reason| {
+                let problem = format!("is a login file, whose folder {reason}; move it to a folder of its own");
+                Error::path(path, problem)
+            })?;
+        }
         system::add_files(&mut layout, &plan.trust);
         system::protect_kernel(&mut layout);
         for path in &plan.read_only {
@@ -181,6 +190,11 @@ impl View {
     pub(crate) fn change(&self, path: &Path) -> Option<&Change> {
         let index = self.changes.binary_search_by(|(found, _)| (**found).cmp(path)).ok()?;
         self.changes.get(index).map(|(_, change)| change)
+    }
+
+    /// Whether a [`Change::Copy`] lies directly in `folder`.
+    pub(crate) fn has_copy_in(&self, folder: &Path) -> bool {
+        self.changes.iter().any(|(path, change)| matches!(change, Change::Copy(_)) && path.parent() == Some(folder))
     }
 
     /// Whether the user shared `path`, or a folder that holds it.

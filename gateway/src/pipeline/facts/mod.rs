@@ -36,7 +36,9 @@ impl Exchange<'_> {
         facts: &mut Facts,
     ) -> Result<(), Denial> {
         // A request that misuses a credential must cause no traffic at all.
-        let survey = Survey::of(request, &self.policy.bindings, &self.policy.settings.network);
+        let joined = self.policy.captures.joined_with(&self.policy.bindings);
+        let bindings = joined.as_deref().unwrap_or(&self.policy.bindings);
+        let survey = Survey::of(request, bindings, &self.policy.settings.network);
         survey.authorise(request, permit).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
 
         let memory = &self.link.sandbox.facts;
@@ -102,7 +104,9 @@ impl Exchange<'_> {
     ) -> Result<Vec<u8>, Denial> {
         let (scheme, to) = (cause.scheme(), permit.endpoint());
         let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
-        let survey = Survey::of(&request, &self.policy.bindings, &self.policy.settings.network);
+        let joined = self.policy.captures.joined_with(&self.policy.bindings);
+        let bindings = joined.as_deref().unwrap_or(&self.policy.bindings);
+        let survey = Survey::of(&request, bindings, &self.policy.settings.network);
         let plan = survey.authorise(&request, permit)?;
         let progress = self.record.progress().clone();
         let upload = Upload::new(Inbound::Own(body.into()), progress.clone(), false);

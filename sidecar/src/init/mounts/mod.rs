@@ -57,8 +57,9 @@ pub(super) fn apply(view: &View, files: Vec<Vec<u8>>) -> io::Result<(Masks, Opti
     }
     let mut masks = builder.masks;
     let terminal_name = terminals::mount_own(terminal).step("mounting /dev/pts")?;
-    // A file made in a shadow would be lost without a word, so none can be made.
-    for (path, _) in view.changes.iter().filter(|(_, change)| *change == Change::Shadow) {
+    // A file made in a shadow would be lost without a word, so none can be made. But a client makes locks and drafts
+    // beside its login file.
+    for (path, _) in view.changes.iter().filter(|(path, change)| *change == Change::Shadow && !view.has_copy_in(path)) {
         set_read_only(path, 0).step(format_args!("sealing {path:?}"))?;
     }
     for path in &view.read_only {
@@ -107,6 +108,10 @@ impl Builder<'_> {
             (Change::Shadow | Change::Keep, None) => Err(io::ErrorKind::NotFound.into()),
             (Change::Link(target), _) => self.create(path, |path| symlink(&**target, path)),
             (Change::File(index), _) => self.mask(path, index.to_string()),
+            (Change::Copy(contents), _) => self.create(path, |path| {
+                fs::write(path, contents)?;
+                fs::set_permissions(path, Permissions::from_mode(0o600))
+            }),
             (Change::Unreadable, _) => self.mask(path, UNREADABLE.to_owned()),
         }
     }
@@ -122,7 +127,7 @@ impl Builder<'_> {
             let entry = entry?;
             let target = path.join(entry.file_name());
             // A mask on top of the real file would fall off when the host replaced that, and show the old contents.
-            if matches!(self.view.change(&target), Some(Change::Unreadable | Change::File(_))) {
+            if matches!(self.view.change(&target), Some(Change::Unreadable | Change::File(_) | Change::Copy(_))) {
                 continue;
             }
             let copied = match entry.file_type()?.is_symlink() {

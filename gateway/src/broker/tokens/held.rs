@@ -1,0 +1,124 @@
+//! The tokens captured for one sandbox. They outlive a reload, and are held to each new configuration.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
+use tollkeep_matchers::Host;
+use tollkeep_vault_adapters::Versions;
+
+use crate::{
+    broker::{Binding, Bindings, Brokered},
+    config::{Captured, Part, Role},
+    redact::Screen,
+};
+
+/// Each is looked for in every request, and in the replies of its hosts. A pull takes one for each image.
+const MAX_ACCESS_TOKENS: usize = 64;
+/// Counted apart, so that no run of pulls ends a login.
+const MAX_REFRESH_TOKENS: usize = 16;
+/// Servers allow for clocks that differ, so a token is masked this long after its end.
+const LEEWAY: Duration = Duration::from_mins(10);
+
+/// The oldest comes first.
+type Tokens = Arc<Vec<Arc<Brokered>>>;
+
+/// One policy's view of its sandbox's tokens.
+pub(crate) struct Captures {
+    shared: Arc<Shared>,
+    /// The policy's bindings together with those of these tokens.
+    joined: ArcSwapOption<(Tokens, Arc<Bindings>)>,
+}
+
+#[derive(Default)]
+struct Shared {
+    tokens: ArcSwap<Vec<Arc<Brokered>>>,
+    /// For each login, the access token that the sandbox was last told of.
+    told: Mutex<HashMap<String, Weak<Versions>>>,
+}
+
+impl Captures {
+    pub(crate) fn new(secrets: &[Arc<Brokered>], before: Option<&Self>) -> Self {
+        let shared: Arc<Shared> = before.map(|before| before.shared.clone()).unwrap_or_default();
+        for secret in secrets.iter().filter(|secret| matches!(secret.config.tokens.role, Role::Login(_, Part::Access)))
+        {
+            shared.told.lock().entry(secret.config.name.clone()).or_insert_with(|| secret.version());
+        }
+        Self { shared, joined: ArcSwapOption::empty() }
+    }
+
+    /// `issued` and the captured tokens, if there are any. A token goes when a secret that won it does.
+    pub(crate) fn joined_with(&self, issued: &Bindings) -> Option<Arc<Bindings>> {
+        let tokens = self.shared.tokens.load();
+        if tokens.is_empty() {
+            return None;
+        }
+        if let Some(joined) = self.joined.load().as_ref().filter(|joined| Arc::ptr_eq(&joined.0, &tokens)) {
+            return Some(joined.1.clone());
+        }
+        let bind = |token: &Arc<Brokered>| {
+            let parent = |name: &String| Some(issued.iter().find(|binding| binding.name() == name)?.secret.clone());
+            let parents = token.config.rule_names().iter().map(parent).collect::<Option<_>>()?;
+            Binding::captured(token.within(parents))
+        };
+        let bindings = Arc::new(Bindings(issued.iter().cloned().chain(tokens.iter().filter_map(bind)).collect()));
+        self.joined.store(Some(Arc::new((tokens.clone(), bindings.clone()))));
+        Some(bindings)
+    }
+
+    pub(crate) fn all(&self) -> Tokens {
+        self.shared.tokens.load_full()
+    }
+
+    pub(crate) fn add_to(&self, screen: &mut Screen, host: &Host) {
+        for token in self.shared.tokens.load().iter() {
+            let is_known_there = token.is_bound_to(host) || token.captured().is_some_and(|own| own.issuer == *host);
+            if is_known_there && !token.has_been_over_for(LEEWAY) {
+                token.add_to(screen);
+            }
+        }
+    }
+
+    /// Makes room by dropping a token that has ended, or else the oldest. `spent` is the placeholder of one replaced.
+    pub(super) fn add(&self, new: &[Arc<Brokered>], spent: Option<&str>) {
+        self.shared.tokens.rcu(|tokens| {
+            let mut tokens = Vec::clone(tokens);
+            tokens.retain(|token| token.config.placeholder.as_deref() != spent);
+            for token in new {
+                let is_refresh = token.config.is_refresh_token();
+                let alike = || tokens.iter().enumerate().filter(|(_, old)| old.config.is_refresh_token() == is_refresh);
+                if alike().count() >= if is_refresh { MAX_REFRESH_TOKENS } else { MAX_ACCESS_TOKENS }
+                    && let Some((index, _)) = alike().min_by_key(|(_, old)| !old.has_been_over_for(Duration::ZERO))
+                {
+                    tokens.remove(index);
+                }
+                tokens.push(token.clone());
+            }
+            tokens
+        });
+    }
+
+    pub(super) fn told_of(&self, login: &str) -> Weak<Versions> {
+        self.shared.told.lock().get(login).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn tell_of(&self, access: &Brokered) {
+        self.shared.told.lock().insert(access.config.name.clone(), access.version());
+    }
+}
+
+impl Brokered {
+    fn captured(&self) -> Option<&Captured> {
+        if let Role::Captured(captured) = &self.config.tokens.role { Some(captured) } else { None }
+    }
+
+    /// Whether it is a captured token that ended at least this long ago.
+    pub(in crate::broker) fn has_been_over_for(&self, time: Duration) -> bool {
+        let since = self.captured().and_then(|own| SystemTime::now().duration_since(own.expires?).ok());
+        since.is_some_and(|since| since >= time)
+    }
+}

@@ -1,0 +1,130 @@
+//! Body slots: a placeholder in a request to its secret's token endpoint.
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, header};
+use serde_json::Value;
+use tollkeep_matchers::{Denial, Flaw, Permit, Request, SecretMisuse};
+
+use super::{MAX_BYTES, Sheet};
+use crate::{
+    broker::{Binding, Bindings, Place, Plan, Survey, Use, expose, misused},
+    config::{Role, Slot},
+    upstream::Upload,
+};
+
+/// Any other field could ask for something else than a refresh, whose result would land in the operator's file.
+const LOGIN_FIELDS: [&str; 5] = ["grant_type", "refresh_token", "client_id", "client_secret", "scope"];
+const UNREADABLE: Denial = Denial::Ambiguous(Flaw {
+    cause: "it is for a token endpoint, and its body cannot be read",
+    remedy: "Send JSON or a URL-encoded form, in UTF-8, of up to 256 KiB.",
+});
+const NOT_A_REFRESH: Denial = Denial::Ambiguous(Flaw {
+    cause: "it holds a refresh token, and is not a plain refresh",
+    remedy: "Send grant_type=refresh_token and no query. A login takes only client_id, client_secret and scope beside it.",
+});
+
+impl Bindings {
+    /// Whether a request for this path may be a login's refresh.
+    pub(crate) fn has_login_at(&self, path: &str) -> bool {
+        self.iter().map(|binding| &binding.secret.config.tokens).any(|tokens| {
+            matches!(tokens.role, Role::Login(..)) && tokens.endpoint.as_ref().is_some_and(|at| at.path == path)
+        })
+    }
+
+    /// Whether the request's body must be surveyed too.
+    pub(crate) fn have_body_slots_in(&self, request: &Request<'_>) -> bool {
+        request.method() == Method::POST && self.iter().any(|binding| binding.has_endpoint(request))
+    }
+}
+
+impl Binding {
+    fn has_endpoint(&self, request: &Request<'_>) -> bool {
+        self.secret.config.tokens.endpoint.as_ref().is_some_and(|endpoint| endpoint.receives(request))
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn body(&mut self, request: &Request<'_>, body: &[u8], bindings: &'a Bindings) -> Result<(), Denial> {
+        if body.is_empty() {
+            return Ok(());
+        }
+        let sheet = (body.len() <= MAX_BYTES).then(|| Sheet::read(request.headers(), body));
+        let mut sheet = sheet.flatten().ok_or(UNREADABLE)?;
+        let here = || bindings.iter().filter(|binding| binding.has_endpoint(request));
+        let is_ours = |value: &Value, owner: &Binding| value.as_str().map(str::as_bytes) == Some(owner.placeholder());
+        let mut used = Vec::new();
+        for binding in here() {
+            for slot in &binding.secret.config.slots {
+                let Slot::Body(path) = slot else { continue };
+                for value in path.values(&mut sheet.root).into_iter().filter(|value| !value.is_null() && **value != "")
+                {
+                    let has_slot = |owner: &Binding| owner.secret.config.slots.contains(slot);
+                    if is_ours(value, binding) {
+                        used.push(Use { binding, place: Place::Body(path.clone()) });
+                    } else if !here().any(|owner| has_slot(owner) && is_ours(value, owner)) {
+                        let place = format!("body's {path}");
+                        match bindings.found_in(value.to_string().as_bytes()) {
+                            Some(stray) => self.stray = Some((stray, place)),
+                            None if !self.bound.is_empty() => self.foreign = Some(place),
+                            None => {}
+                        }
+                    }
+                }
+            }
+        }
+        if used.len() > 4 {
+            return Err(Denial::TooLarge { what: "body holds more than 4 placeholders in slots", setting: None });
+        }
+        for config in used.iter().map(|used| &used.binding.secret.config).filter(|config| config.is_refresh_token()) {
+            let mut keys = sheet.root.as_object().into_iter().flat_map(|fields| fields.keys());
+            if sheet.text("grant_type") != Some("refresh_token")
+                || request.query().is_some()
+                || matches!(config.tokens.role, Role::Login(..)) && keys.any(|key| !LOGIN_FIELDS.contains(&&**key))
+            {
+                return Err(NOT_A_REFRESH);
+            }
+        }
+        self.sheet = (!used.is_empty()).then(|| sheet.into());
+        self.uses.extend(used);
+        Ok(())
+    }
+
+    /// No secret goes to an operation that would hand the sandbox a new one, unless the grant means that.
+    pub(in crate::broker) fn check_issuer(&self, permit: &Permit, certificate: Option<&Binding>) -> Result<(), Denial> {
+        let sent = || self.uses.iter().map(|used| used.binding).chain(certificate);
+        let refresh = sent().find(|sent| sent.secret.config.is_refresh_token());
+        let refused = match refresh.map(|used| (used, &used.secret.config.tokens.role)) {
+            Some((_, Role::Login(..))) => None,
+            Some((used, _)) => permit.capture().is_none().then_some((used, "an OAuth token endpoint")),
+            None => sent().next().zip(permit.unnamed_issuer()),
+        };
+        refused.map_or(Ok(()), |(used, what)| Err(misused(used, SecretMisuse::Issuer(what))))
+    }
+}
+
+impl Plan<'_> {
+    /// Puts the secrets into the body. The head has been through [`Plan::attach`], which checked the connection.
+    pub(crate) async fn attach_to_body(&self, headers: &mut HeaderMap, body: &mut Upload) -> Result<(), Denial> {
+        let Some(mut sheet) = self.sheet.clone() else { return Ok(()) };
+        for Use { binding, place } in &self.uses {
+            let Place::Body(path) = place else { continue };
+            let versions = binding.secret.fetch().await?;
+            let secret = str::from_utf8(expose(versions.current())).map_err(|_| Denial::SecretUnavailable {
+                secret: binding.name().into(),
+                cause: "it does not fit in its slot".into(),
+            })?;
+            for value in path.values(&mut sheet.root) {
+                if value.as_str().map(str::as_bytes) == Some(binding.placeholder()) {
+                    *value = secret.into();
+                }
+            }
+        }
+        let text = sheet.write();
+        for name in ["content-digest", "content-md5", "digest", "repr-digest"] {
+            headers.remove(name);
+        }
+        headers.insert(header::CONTENT_LENGTH, text.len().into());
+        body.replace(Bytes::from_owner(text));
+        Ok(())
+    }
+}

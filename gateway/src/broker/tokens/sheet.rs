@@ -1,0 +1,112 @@
+//! The fields of a token request or reply, in JSON or as a form.
+//!
+//! A sheet is always written anew, so its reader sees just what we saw.
+
+use http::{HeaderMap, header};
+use percent_encoding::{percent_decode_str, utf8_percent_encode};
+use serde_json::{Map, Value};
+use zeroize::{Zeroize, Zeroizing};
+
+use crate::broker::QUERY_ESCAPES;
+
+/// Room for many of the largest tokens.
+pub(crate) const MAX_BYTES: usize = 256 * 1024;
+
+/// Its strings are zeroed on drop. In a form, a repeated key is a list.
+#[derive(Clone)]
+pub(crate) struct Sheet {
+    pub(super) root: Value,
+    is_form: bool,
+}
+
+impl Sheet {
+    pub(crate) fn read(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
+        let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
+        if kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/x-www-form-urlencoded"))
+            && !body.trim_ascii_start().starts_with(b"{")
+        {
+            return Self::form(str::from_utf8(body).ok()?);
+        }
+        Self::json(body)
+    }
+
+    pub(super) fn json(text: &[u8]) -> Option<Self> {
+        let root: Value = serde_json::from_slice(text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text)).ok()?;
+        Some(Self::from(root)).filter(|sheet| sheet.root.is_object() || sheet.root.is_array())
+    }
+
+    fn form(text: &str) -> Option<Self> {
+        let decode = |text: &str| Some(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.into_owned());
+        let mut fields = Map::new();
+        for pair in text.trim_end().split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = Value::String(decode(value)?);
+            match fields.entry(decode(key)?).or_insert(Value::Null) {
+                first @ Value::Null => *first = value,
+                Value::Array(values) => values.push(value),
+                only => *only = vec![only.take(), value].into(),
+            }
+        }
+        Some(Self { root: fields.into(), is_form: true })
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.root.get(key)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    /// Some services send numbers as strings, and a form has nothing else.
+    pub(super) fn number(&self, key: &str) -> Option<u64> {
+        let value = self.root.get(key)?;
+        value.as_u64().or_else(|| value.as_str()?.parse().ok())
+    }
+
+    pub(crate) fn write(&self) -> Zeroizing<Vec<u8>> {
+        if !self.is_form {
+            return self.root.to_string().into_bytes().into();
+        }
+        let encode = |text| utf8_percent_encode(text, QUERY_ESCAPES);
+        let mut pairs = Zeroizing::new(Vec::new());
+        for (key, value) in self.root.as_object().into_iter().flatten() {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            pairs.extend(
+                values.iter().filter_map(Value::as_str).map(|text| format!("{}={}", encode(key), encode(text))),
+            );
+        }
+        pairs.join("&").into_bytes().into()
+    }
+}
+
+impl From<Value> for Sheet {
+    fn from(root: Value) -> Self {
+        Self { root, is_form: false }
+    }
+}
+
+impl Drop for Sheet {
+    fn drop(&mut self) {
+        wipe(&mut self.root);
+    }
+}
+
+fn wipe(value: &mut Value) {
+    match value {
+        Value::String(text) => text.zeroize(),
+        Value::Array(items) => items.iter_mut().for_each(wipe),
+        Value::Object(members) => members.values_mut().for_each(wipe),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_keeps_its_meaning_and_loses_its_ambiguity() {
+        let sheet = Sheet::form("b=x+y%2B&a=1;c=2&b=z&&empty").unwrap();
+        assert_eq!(sheet.root, serde_json::json!({"a": "1;c=2", "b": ["x y+", "z"], "empty": ""}));
+        assert_eq!(Sheet::form(str::from_utf8(&sheet.write()).unwrap()).unwrap().root, sheet.root);
+        assert!(!sheet.write().contains(&b';'));
+        assert!(Sheet::form("a=%FF").is_none());
+    }
+}

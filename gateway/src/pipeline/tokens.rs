@@ -1,0 +1,128 @@
+//! The steps that only a request to a token endpoint takes: its body is surveyed, and its reply is read whole.
+
+use std::{future::poll_fn, pin::Pin, time::Duration};
+
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use http_body::Body as _;
+use tokio::{sync::oneshot, time::timeout};
+use tollkeep_matchers::{Body, Denial, Extent, Request, Voice};
+use zeroize::Zeroizing;
+
+use super::{Exchange, Link, Reply, inspect::Inspected, refuse};
+use crate::{
+    broker::{Bindings, Capturing, MAX_TOKEN_BODY_BYTES, Sheet, Survey, remove_session},
+    redact::{Coding, Decoder, Screen, offer_readable_codings, redact_head},
+    transport::Inbound,
+    upstream::Download,
+};
+
+/// For a login's refresh, its wait for others included. It is holding them up in turn.
+const REFRESH_DEADLINE: Duration = Duration::from_mins(1);
+/// What describes the body as the upstream sent it.
+const STALE_HEADERS: [&str; 6] = ["content-encoding", "content-digest", "content-md5", "digest", "repr-digest", "etag"];
+
+/// Handles a request in a task of its own. If the client could abandon a refresh, the host would lose its login.
+pub(super) fn see_through(
+    link: &Link,
+    request: http::Request<Inbound>,
+    fault: Option<Denial>,
+) -> Pin<Box<dyn Future<Output = Response<Reply>> + Send + '_>> {
+    let (own, (done, reply)) = (link.detached(), oneshot::channel());
+    link.sandbox.spawn_stream(async move {
+        if let Ok(reply) = timeout(REFRESH_DEADLINE, super::exchange(&own, request, fault, &|_| {})).await {
+            done.send(reply).ok();
+        }
+    });
+    Box::pin(async {
+        reply.await.unwrap_or_else(|_| {
+            let denial = Denial::UpstreamTimeout { target: "token endpoint".into() };
+            refuse(denial, &Voice::default(), None, link.record(&link.sandbox.policy(), None))
+        })
+    })
+}
+
+impl Exchange<'_> {
+    pub(super) async fn survey_body<'b>(
+        &mut self,
+        request: &Request<'_>,
+        body: &mut Inspected,
+        (survey, bindings): (&mut Survey<'b>, &'b Bindings),
+    ) -> Result<(), Denial> {
+        loop {
+            if let Body::Whole(whole) = body.so_far() {
+                return survey.body(request, whole, bindings);
+            }
+            self.read_body(Extent::Whole, request.headers(), body).await?;
+        }
+    }
+
+    pub(super) async fn capture(
+        &mut self,
+        capturing: Capturing<'_>,
+        reply: Response<Download>,
+        mut screen: Screen,
+    ) -> Result<Response<Vec<u8>>, Denial> {
+        let withheld = |cause: &str| Denial::NotCaptured { cause: cause.into() };
+        let (mut head, body) = reply.into_parts();
+        if head.status.is_redirection() || head.status == StatusCode::PARTIAL_CONTENT {
+            return Err(withheld("it is a redirect, or only a part"));
+        }
+        let mut text = read_whole(&head.headers, body).await.map_err(withheld)?;
+        match Sheet::read(&head.headers, &text).filter(|_| !text.is_empty()) {
+            Some(mut sheet) => {
+                capturing.capture(head.status, &mut sheet, &mut screen).await?;
+                text = sheet.write();
+            }
+            None if head.status.is_success() && !text.is_empty() => {
+                return Err(withheld("it is neither JSON nor a form"));
+            }
+            None => {}
+        }
+        remove_session(&mut head.headers);
+        for name in STALE_HEADERS {
+            head.headers.remove(name);
+        }
+        let masked = screen.mask(&text);
+        self.record.masked = redact_head(&mut head, &screen) || masked.is_some();
+        Ok(Response::from_parts(head, masked.unwrap_or_else(|| text.to_vec())))
+    }
+}
+
+/// Asks for a reply that can be captured. Returns the reply, if there is no need to ask.
+pub(super) fn prepare(capturing: &Capturing<'_>, headers: &mut HeaderMap) -> Option<Response<Vec<u8>>> {
+    const JSON: HeaderValue = HeaderValue::from_static("application/json");
+    offer_readable_codings(headers);
+    let refresh = capturing.refresh.as_ref()?;
+    // A reply that we could not read would cost the host its login.
+    headers.insert(header::ACCEPT, JSON);
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    let mut reply = Response::new(refresh.answer()?.write().to_vec());
+    reply
+        .headers_mut()
+        .extend([(header::CONTENT_TYPE, JSON), (header::CACHE_CONTROL, HeaderValue::from_static("no-store"))]);
+    Some(reply)
+}
+
+async fn read_whole(headers: &HeaderMap, mut body: Download) -> Result<Zeroizing<Vec<u8>>, &'static str> {
+    const CORRUPT: &str = "its content coding is unknown or corrupt";
+    const TOO_LARGE: &str = "it is over 256 KiB";
+    let mut coded = Zeroizing::new(Vec::new());
+    while let Some(frame) = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
+        coded.extend(frame.map_err(|_| "it was cut short")?.into_data().unwrap_or_default());
+        if coded.len() > MAX_TOKEN_BODY_BYTES {
+            return Err(TOO_LARGE);
+        }
+    }
+    let Some(coding) = Coding::of(headers).map_err(|_| CORRUPT)?.filter(|_| !coded.is_empty()) else {
+        return Ok(coded);
+    };
+    let (mut decoder, mut text) = (Decoder::new(coding), Zeroizing::new(Vec::new()));
+    decoder.give(bytes::Bytes::from_owner(coded));
+    while let Some(piece) = decoder.next().map_err(|_| CORRUPT)? {
+        text.extend(piece);
+        if text.len() > MAX_TOKEN_BODY_BYTES {
+            return Err(TOO_LARGE);
+        }
+    }
+    decoder.finish().map(|()| text).map_err(|_| CORRUPT)
+}
