@@ -27,6 +27,8 @@ const VARIABLES: [&str; 18] = [
     "VAULT_SECRET_ID",
     "VAULT_TOKEN",
 ];
+/// `gh auth token` prints whichever of these is set.
+const GH_VARIABLES: [&str; 4] = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
 /// 1Password adds the account's name.
 const PREFIX: &str = "OP_SESSION";
 /// A shorter value, such as a development server's `root`, turns up in other variables by chance.
@@ -39,7 +41,8 @@ impl Withheld {
     pub(crate) fn find(gateway: &Gateway) -> Self {
         let is_credential = |name: &str| {
             let is_read = |from: &Location| matches!(from, Location::Env(source) if name == source);
-            VARIABLES.contains(&name) || name.starts_with(PREFIX) || gateway.secret_locations().any(is_read)
+            let is_read_by_gh = |from: &Location| GH_VARIABLES.contains(&name) && runs_gh(from);
+            gateway.secret_locations().any(is_read_by_gh) || VARIABLES.contains(&name) || name.starts_with(PREFIX) || gateway.secret_locations().any(is_read)
         };
         Self(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_credential)).collect())
     }
@@ -52,4 +55,8 @@ impl Withheld {
         };
         self.0.iter().any(|(own, credential)| own == name || holds(credential.as_encoded_bytes()))
     }
+}
+
+fn runs_gh(location: &Location) -> bool {
+    matches!(location, Location::Exec(helper) if helper.files().first().is_some_and(|program| program.ends_with("gh")))
 }

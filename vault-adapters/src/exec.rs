@@ -51,13 +51,16 @@ impl Helper {
     pub(crate) fn parse(text: &str, folder: &Path) -> Result<Self, BadLocation> {
         let mut words = split(text)?.into_iter();
         let name = words.next().ok_or(BadLocation("`exec:` takes a command, as in exec:gh auth token"))?;
+        if name.contains('=') {
+            return Err(BadLocation("`exec:` starts with a program, and cannot set a variable: run a script that does"));
+        }
         let search = search_path();
         let program = if name.contains('/') {
             Some(folder.join(anchored(name.clone(), folder))).filter(|path| is_program(path))
         } else {
             search.iter().map(|folder| folder.join(&name)).find(|path| is_program(path))
         };
-        Ok(Self { name, program, arguments: words.map(|word| anchored(word, folder)).collect(), search })
+        Ok(Self { name, program, arguments: words.map(|word| option(&word).0.to_owned() + &anchored(option(&word).1.into(), folder)).collect(), search })
     }
 
     /// The program, its interpreter, the files that its arguments name, and the folders of its PATH.
@@ -68,7 +71,7 @@ impl Helper {
             // An absolute word stays as it is, and `env` looks any other up.
             self.search.iter().map(move |folder| folder.join(word)).find(|path| path.is_file())
         });
-        let named = self.arguments.iter().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file());
+        let named = self.arguments.iter().map(|word| PathBuf::from(option(word).1)).filter(|path| path.is_absolute() && path.is_file());
         [program.clone()].into_iter().chain(interpreter).chain(named).chain(self.search.iter().cloned()).collect()
     }
 
@@ -147,6 +150,11 @@ fn split(text: &str) -> Result<Vec<String>, BadLocation> {
     }
     words.extend(word);
     quote.map_or(Ok(words), |_| Err(BadLocation("a quote in this command is never closed")))
+}
+
+/// `--name=` and what follows it, or else nothing and the word.
+fn option(word: &str) -> (&str, &str) {
+    word.split_at(word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1))
 }
 
 /// A word that starts with `./`, `../` or `~/` is a path, and is made absolute.

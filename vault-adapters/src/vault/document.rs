@@ -91,7 +91,8 @@ impl Document {
             self.previous_lease = None;
         }
         let (data, lease) = ask(session, context, &self.path).await?;
-        if lease.first_term.is_zero() {
+        // KV version 1 gives a duration too, but no lease.
+        if lease.first_term.is_zero() || lease.id.is_empty() {
             let problem = "Vault does not lease it: give its mount's kind in `vault.mounts`";
             return Err(FetchError::Refused(problem.into()));
         }
