@@ -42,7 +42,10 @@ impl Withheld {
         let is_credential = |name: &str| {
             let is_read = |from: &Location| matches!(from, Location::Env(source) if name == source);
             let is_read_by_gh = |from: &Location| GH_VARIABLES.contains(&name) && runs_gh(from);
-            gateway.secret_locations().any(is_read_by_gh) || VARIABLES.contains(&name) || name.starts_with(PREFIX) || gateway.secret_locations().any(is_read)
+            gateway.secret_locations().any(is_read_by_gh)
+                || VARIABLES.contains(&name)
+                || name.starts_with(PREFIX)
+                || gateway.secret_locations().any(is_read)
         };
         Self(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_credential)).collect())
     }

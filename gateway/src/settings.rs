@@ -46,7 +46,9 @@ impl Settings {
             Some(terms) => Some(Arc::new(Parent::load(terms, &config.network, &new_context().into()).await?)),
             None => None,
         };
-        let is_same = |old: &&Self| old.network.roots == config.network.roots && old.parent == parent && old.vault == config.vault;
+        let is_same = |old: &&Self| {
+            old.network.roots == config.network.roots && old.parent == parent && old.vault == config.vault
+        };
         let context = match before.filter(is_same) {
             Some(before) => before.context.clone(),
             None => {

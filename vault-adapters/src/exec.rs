@@ -52,7 +52,9 @@ impl Helper {
         let mut words = split(text)?.into_iter();
         let name = words.next().ok_or(BadLocation("`exec:` takes a command, as in exec:gh auth token"))?;
         if name.contains('=') {
-            return Err(BadLocation("`exec:` starts with a program, and cannot set a variable: run a script that does"));
+            return Err(BadLocation(
+                "`exec:` starts with a program, and cannot set a variable: run a script that does",
+            ));
         }
         let search = search_path();
         let program = if name.contains('/') {
@@ -60,7 +62,14 @@ impl Helper {
         } else {
             search.iter().map(|folder| folder.join(&name)).find(|path| is_program(path))
         };
-        Ok(Self { name, program, arguments: words.map(|word| option(&word).0.to_owned() + &anchored(option(&word).1.into(), folder)).collect(), search })
+        Ok(Self {
+            name,
+            program,
+            arguments: words
+                .map(|word| option(&word).0.to_owned() + &anchored(option(&word).1.into(), folder))
+                .collect(),
+            search,
+        })
     }
 
     /// The program, its interpreter, the files that its arguments name, and the folders of its PATH.
@@ -71,7 +80,11 @@ impl Helper {
             // An absolute word stays as it is, and `env` looks any other up.
             self.search.iter().map(move |folder| folder.join(word)).find(|path| path.is_file())
         });
-        let named = self.arguments.iter().map(|word| PathBuf::from(option(word).1)).filter(|path| path.is_absolute() && path.is_file());
+        let named = self
+            .arguments
+            .iter()
+            .map(|word| PathBuf::from(option(word).1))
+            .filter(|path| path.is_absolute() && path.is_file());
         [program.clone()].into_iter().chain(interpreter).chain(named).chain(self.search.iter().cloned()).collect()
     }
 

@@ -341,3 +341,23 @@ fn doctor_says_which_sources_fail_and_revokes_what_it_took() {
         }
     });
 }
+
+#[test]
+fn i9_what_gh_would_print_is_withheld_and_a_helpers_option_file_is_read_only() {
+    use std::{fs, os::unix::fs::PermissionsExt};
+    isolated(|world| {
+        let helper = world.write("tools/gh", "#!/bin/sh\necho \"$GITHUB_TOKEN\"\n");
+        fs::set_permissions(helper, fs::Permissions::from_mode(0o755)).unwrap();
+        world.write("work/settings", "kept");
+        let secret =
+            "github: {from: 'exec:../tools/gh --config=../work/settings', env: GH_TOKEN, hosts: ['*.example.com']}";
+        let run = world.run(grant(BROKERED).secrets(secret)).env("GITHUB_TOKEN", SECRET);
+        let seen = run.shell("echo changed > settings; env; cat settings").exits(0).stdout;
+        assert!(seen.ends_with("kept") && !seen.contains("GITHUB_TOKEN"), "{seen}");
+
+        world.write("work/bad.yaml", "secrets: {a: {from: 'exec:KEY=hunter2222 tool', hosts: [a.example.com]}}");
+        assert!(
+            !world.tollkeep(&["check", "bad.yaml"]).exits(1).says("cannot set a variable").stderr.contains("hunter")
+        );
+    });
+}

@@ -10,7 +10,7 @@ use std::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use arc_swap::ArcSwapOption;
@@ -29,6 +29,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A sandbox can provoke a 401 at will, and must not be able to flood a store with them.
 const REJECTION_INTERVAL: Duration = Duration::from_secs(10);
+/// Replaced tokens are masked until they expire. With this many, a 401 no longer mints another.
+const MAX_REPLACED: usize = 8;
 /// How long a source may take to revoke what it gave.
 const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -78,7 +80,10 @@ struct Failure {
 #[derive(Debug)]
 pub struct Versions {
     current: Arc<Value>,
-    previous: Option<Arc<Value>>,
+    /// When `current` stops working by itself, if it does.
+    expiry: Option<SystemTime>,
+    /// The last value, and any before it that was still working then.
+    replaced: Vec<(Arc<Value>, Option<SystemTime>)>,
 }
 
 impl Versions {
@@ -89,7 +94,14 @@ impl Versions {
 
     /// The values to mask.
     pub fn all(&self) -> impl Iterator<Item = &Value> {
-        [&self.current].into_iter().chain(&self.previous).flat_map(|value| value.with_its_parts())
+        [&self.current]
+            .into_iter()
+            .chain(self.replaced.iter().map(|(value, _)| value))
+            .flat_map(|value| value.with_its_parts())
+    }
+
+    fn still_working(&self) -> impl Iterator<Item = &(Arc<Value>, Option<SystemTime>)> {
+        self.replaced.iter().filter(|(_, expiry)| expiry.is_some_and(|at| at > SystemTime::now()))
     }
 }
 
@@ -141,7 +153,8 @@ impl Secret {
     pub fn reject(&self, attached_at: Instant) {
         let mut state = self.0.state();
         let is_old_news = state.rotated_at.is_some_and(|at| at > attached_at);
-        if is_old_news || state.rejected_at.is_some_and(|at| at.elapsed() < REJECTION_INTERVAL) {
+        let has_minted_enough = self.known().is_some_and(|known| known.still_working().count() >= MAX_REPLACED);
+        if is_old_news || has_minted_enough || state.rejected_at.is_some_and(|at| at.elapsed() < REJECTION_INTERVAL) {
             return;
         }
         state.rejected_at = Some(Instant::now());
@@ -241,8 +254,14 @@ impl Shared {
         let (versions, has_rotated) = match self.known() {
             Some(known) if known.current.same_as(&value) => (known, false),
             known => {
-                let previous = known.map(|known| known.current.clone());
-                (Arc::new(Versions { current: Arc::new(value), previous }), true)
+                let last = known.iter().map(|known| (known.current.clone(), known.expiry));
+                let replaced = last.chain(known.iter().flat_map(|known| known.still_working().cloned())).collect();
+                let expiry = if let life::Span::Expiring(time) = terms.span {
+                    SystemTime::now().checked_add(time)
+                } else {
+                    None
+                };
+                (Arc::new(Versions { current: Arc::new(value), expiry, replaced }), true)
             }
         };
         let life = Life::new(terms, asked_at);

@@ -158,3 +158,19 @@ async fn nothing_is_handed_out_after_the_release() {
     secret.release().await;
     assert_eq!(text(&secret).await, Err(FetchError::Released));
 }
+
+#[tokio::test]
+async fn x7_a_replaced_token_is_masked_for_as_long_as_it_works() {
+    let minted = |text, lifetime| Ok((text, Span::Expiring(lifetime)));
+    let answers = [
+        minted("token-one", HOUR),
+        minted("token-two", Duration::ZERO),
+        minted("token-three", HOUR),
+        minted("token-four", HOUR),
+    ];
+    let (secret, _) = scripted(4, &answers);
+    for _ in answers {
+        secret.refresh().await.unwrap();
+    }
+    assert_eq!(masked(&secret), ["token-four", "token-three", "token-one"].map(Vec::from));
+}
