@@ -52,6 +52,10 @@ fn the_examples_do_what_they_say() {
         ("git-agent-branches", "GET", "github.com/acme/other.git/info/refs?service=git-upload-pack", 1),
         ("presets", "GET", "gitlab.com/api/v4/projects/acme%2Fapp/issues", 0),
         ("presets", "GET", "gitlab.com/api/v4/projects/acme%2Fapp/variables", 1),
+        ("aws-reports", "PUT", "reports.s3.eu-west-1.amazonaws.com/out/a.csv", 0),
+        ("aws-reports", "PUT", "reports.s3.eu-west-1.amazonaws.com/in/a.csv", 1),
+        ("aws-reports", "POST", "bedrock-runtime.eu-west-1.amazonaws.com/model/eu.anthropic.m/converse-stream", 0),
+        ("aws-reports", "POST", "bedrock-runtime.eu-west-1.amazonaws.com/model/other.m/converse", 1),
         ("database", "CONNECT", "db.corp.example:5432", 0),
         ("database", "CONNECT", "db.corp.example:22", 1),
     ] {
