@@ -59,9 +59,9 @@ impl Settings {
         for terms in &config.secrets {
             let earlier = before.and_then(|before| before.secrets.iter().find(|old| old.config.name == terms.name));
             let secret = Brokered::new(terms.clone(), (&context, &releases), None, earlier.map(Arc::as_ref));
-            if terms.origin.is_local()
-                && let Err(error) = secret.refresh().await
-            {
+            let error =
+                if terms.origin.is_local() { secret.refresh().await.err() } else { terms.origin.lack(&context) };
+            if let Some(error) = error {
                 let problem = format!("the secret {} ({}) is unavailable: {error}", terms.name, terms.origin);
                 unavailable.push((terms.rule_names().concat(), problem));
             }

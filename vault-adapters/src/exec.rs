@@ -77,10 +77,14 @@ impl Helper {
         &self.name
     }
 
+    pub(crate) fn program(&self) -> Result<&Path, FetchError> {
+        let problem = "its helper was not found at the start, or is not executable: give its path";
+        self.program.as_deref().ok_or_else(|| FetchError::Refused(problem.into()))
+    }
+
     pub(crate) async fn run(&self) -> Result<Material, FetchError> {
-        let missing = || FetchError::Refused("its helper was not found when the configuration was read".into());
         let failed = |error: std::io::Error| FetchError::Refused(format!("its helper cannot run ({})", error.kind()));
-        let mut command = Command::new(self.program.as_ref().ok_or_else(missing)?);
+        let mut command = Command::new(self.program()?);
         // Many programs load code or settings from their working folder, which may be the sandbox's.
         command.args(&self.arguments).current_dir("/").env("PATH", env::join_paths(&self.search).unwrap_or_default());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);

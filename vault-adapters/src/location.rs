@@ -78,6 +78,17 @@ impl Location {
         matches!(self, Self::Vault(path) if path.is_leased())
     }
 
+    /// What keeps it from being read, as far as that is plain without asking anybody.
+    #[cfg_attr(not(feature = "vault"), expect(unused_variables, reason = "only Vault has settings"))]
+    pub(crate) fn lack(&self, context: &Context) -> Option<FetchError> {
+        match self {
+            Self::Exec(helper) => helper.program().err(),
+            #[cfg(feature = "vault")]
+            Self::Vault(_) => context.vault.settings.essentials().err(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Env(_) | Self::File { .. })
     }

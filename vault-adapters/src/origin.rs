@@ -59,6 +59,11 @@ impl Origin {
         if let Self::Minted(minter) = self { minter.prefix() } else { None }
     }
 
+    /// What keeps it from ever giving a value, as far as that is plain without asking anybody.
+    pub fn lack(&self, context: &Context) -> Option<crate::FetchError> {
+        self.locations().into_iter().find_map(|location| location.lack(context))
+    }
+
     /// Every place that it reads. A sandbox must be kept from all of them.
     pub fn locations(&self) -> Vec<&Location> {
         match self {

@@ -99,6 +99,18 @@ fn s4_a_sealed_store_is_bridged_for_a_time_then_fails_clearly_and_recovers() {
 }
 
 #[test]
+fn s4_a_run_does_not_start_without_its_helper_or_its_vaults_address() {
+    isolated(|world| {
+        let vault = from(BROKERED, "vault:secret/app#token");
+        world.run(from(BROKERED, "exec:no-such-helper")).shell("true").exits(125).says("not found");
+        world.run(vault.clone().env("VAULT_ADDR", "")).shell("true").exits(125).says("VAULT_ADDR");
+        world.run(vault.clone().env("VAULT_TOKEN", "")).shell("true").exits(125).says("VAULT_TOKEN");
+        world.run(vault).shell("true").exits(0);
+        world.assert_nothing_left();
+    });
+}
+
+#[test]
 fn s4_a_secret_that_its_store_withdraws_is_not_bridged() {
     isolated(|world| {
         let kept = vault(world);

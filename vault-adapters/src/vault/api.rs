@@ -45,8 +45,7 @@ struct Client(VaultClient);
 
 impl Api {
     pub(super) fn new(settings: &VaultSettings, context: &Context) -> Result<Self, FetchError> {
-        let unset = || FetchError::Refused("Vault has no address: set VAULT_ADDR or `vault.address`".into());
-        let address = settings.address.clone().ok_or_else(unset)?;
+        let address = settings.essentials()?.0.into();
         Ok(Self { http: context.http_trusting(&settings.roots)?, address, namespace: settings.namespace.clone() })
     }
 

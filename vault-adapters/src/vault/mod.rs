@@ -107,6 +107,15 @@ impl VaultSettings {
         }
     }
 
+    /// The address and the login, without which nothing can be read.
+    #[cfg(feature = "vault")]
+    pub(crate) fn essentials(&self) -> Result<(&str, &VaultLogin), crate::FetchError> {
+        let lacks = |what| crate::FetchError::Refused(format!("Vault has no {what}"));
+        let address = self.address.as_deref().ok_or_else(|| lacks("address, in VAULT_ADDR or `vault.address`"))?;
+        let login = self.login.as_ref().ok_or_else(|| lacks("login, in VAULT_TOKEN, ~/.vault-token or `vault`"))?;
+        Ok((address, login))
+    }
+
     /// The longest of `mounts` that holds `path`.
     fn mount_of(&self, path: &str) -> Option<(&str, VaultEngine)> {
         let holds = |mount: &str| path.strip_prefix(mount).is_some_and(|rest| rest.starts_with('/'));

@@ -76,8 +76,7 @@ impl Session {
     }
 
     async fn log_in(&self, context: &Context) -> Result<Arc<Token>, FetchError> {
-        let missing = || FetchError::Refused("Vault has no login: set VAULT_TOKEN, or give one under `vault`".into());
-        let login = context.vault.settings.login.as_ref().ok_or_else(missing)?;
+        let (_, login) = context.vault.settings.essentials()?;
         let asked_at = Moment::now();
         let granted = match login {
             VaultLogin::Token(location) => {
