@@ -11,6 +11,7 @@
 
 mod addresses;
 mod audit;
+mod aws;
 mod bodies;
 mod capture;
 mod codings;

@@ -1,5 +1,6 @@
 //! Tests through the crate's public interface, mostly as tables of a grant, a request and the outcome.
 
+mod aws;
 mod bodies;
 mod documents;
 mod git;

@@ -1,0 +1,354 @@
+//! `aws` rules: hosts, actions, keys, credentials and the words of a denial.
+
+use super::{ALLOWED, AMBIGUOUS, DENIED, NO_RULE, decide, decision, expect, grant, outcome, refusal};
+use crate::{Denial, Facts, Verdict};
+
+const WITHHELD: &str = "secret_not_granted";
+const S3: &str = "https://s3.eu-west-1.amazonaws.com";
+const FORM: &str = "content-type: application/x-www-form-urlencoded";
+const JSON: &str = "content-type: application/x-amz-json-1.1";
+
+fn allowing(selectors: &str) -> String {
+    let hosts = "['**.amazonaws.com', '**.api.aws', '**.amazonaws.com.cn', store.test, '*.store.test', '**.evil.test']";
+    format!("allow: [{{host: {hosts}, aws: {selectors}, secret: aws}}]")
+}
+
+fn denying(selector: &str) -> String {
+    format!("{}\ndeny: [{{aws: {selector}}}]", allowing("{service: '*'}"))
+}
+
+fn scope(region: &str, service: &str) -> String {
+    format!("authorization: AWS4-HMAC-SHA256 Credential=K/20260101/{region}/{service}/aws4_request, Signature=0")
+}
+
+/// `request` is `METHOD PATH` and then headers.
+fn to_s3(request: &str) -> String {
+    format!("{}\n{}", request.replacen(' ', &format!(" {S3}"), 1), scope("eu-west-1", "s3"))
+}
+
+#[track_caller]
+fn expect_s3(text: &str, cases: &[(&str, &str)]) {
+    for (request, expected) in cases {
+        expect(text, &[(&to_s3(request), expected)]);
+    }
+}
+
+fn by_form(service: &str, form: &str) -> String {
+    format!("POST https://{service}.eu-west-1.amazonaws.com/\n{FORM}\n\n{form}")
+}
+
+fn by_target(service: &str, target: &str) -> String {
+    format!("POST https://{service}.eu-west-1.amazonaws.com/\n{JSON}\nx-amz-target: {target}\n\n{{}}")
+}
+
+#[test]
+fn the_host_names_the_service_region_and_bucket() {
+    let any = grant(&allowing("{service: '*'}"));
+    for (url, expected) in [
+        ("s3.amazonaws.com/b/k", "s3:GetObject in us-east-1 on b/k"),
+        ("s3-eu-west-1.amazonaws.com/b/k", "s3:GetObject in eu-west-1 on b/k"),
+        ("a.b.s3.eu-west-1.amazonaws.com/k", "s3:GetObject in eu-west-1 on a.b/k"),
+        ("b.s3.evil.s3.eu-west-1.amazonaws.com/k", "s3:GetObject in eu-west-1 on b.s3.evil/k"),
+        ("sts.s3.amazonaws.com/k", "s3:GetObject in us-east-1 on sts/k"),
+        ("b.s3-fips.dualstack.us-gov-west-1.amazonaws.com/k", "s3:GetObject in us-gov-west-1 on b/k"),
+        ("b.s3-accelerate.dualstack.amazonaws.com/k", "s3:GetObject in us-east-1 on b/k"),
+        ("b.s3.cn-north-1.amazonaws.com.cn/k", "s3:GetObject in cn-north-1 on b/k"),
+        ("iam.amazonaws.com/?Action=ListUsers", "iam:ListUsers in us-east-1"),
+        ("sts-fips.us-east-2.amazonaws.com/?Action=GetCallerIdentity", "sts:GetCallerIdentity in us-east-2"),
+        ("bedrock-runtime-fips.us-west-2.amazonaws.com/async-invoke", "bedrock:ListAsyncInvokes in us-west-2"),
+        ("lambda.eu-west-1.api.aws/2015-03-31/functions", "to lambda in eu-west-1"),
+    ] {
+        let decision = decision(&any, &format!("GET https://{url}"), &Facts::default()).unwrap();
+        assert!(matches!(decision.verdict, Verdict::Allowed(_)), "{url}: {decision:?}");
+        assert!(decision.actions[0].to_string().ends_with(expected), "{url}: {}", decision.actions[0]);
+    }
+    for host in [
+        "ec2-1-2-3-4.eu-west-1.compute.amazonaws.com",
+        "ec2-1-2-3-4.compute-1.amazonaws.com",
+        "sts.eu-west-1.elb.amazonaws.com",
+        "sts.elb.eu-west-1.amazonaws.com",
+        "s3.execute-api.eu-west-1.amazonaws.com",
+        "b.s3-website.eu-west-1.amazonaws.com",
+        "b.s3-website-eu-west-1.amazonaws.com",
+        "b-1.s3-accesspoint.eu-west-1.amazonaws.com",
+        "s3-control.eu-west-1.amazonaws.com",
+        "s3.eu-west-1.amazonaws.com.evil.test",
+    ] {
+        assert_eq!(outcome(&any, &format!("GET https://{host}/b/k")), AMBIGUOUS, "{host}");
+    }
+    expect("{allow: [{host: api.test}], deny: [{aws: {}}]}", &[("GET /a", ALLOWED)]);
+}
+
+#[test]
+fn the_scope_agrees_with_the_host() {
+    let any = grant(&allowing("{service: '*'}"));
+    let presigned = |region| format!("?X-Amz-Credential=K%2F20260101%2F{region}%2Fs3%2Faws4_request");
+    assert!(decide(&any, &format!("GET {S3}/b/k{}", presigned("eu-west-1"))).unwrap().aws().unwrap().is_s3());
+    let global = decide(&any, &format!("GET https://b.s3.amazonaws.com/k{}", presigned("eu-north-1"))).unwrap();
+    assert_eq!(global.aws().unwrap().region(), "eu-north-1");
+    for (rest, cause) in [
+        (presigned("us-east-1"), "another service or region"),
+        (format!("\n{}", scope("eu-west-1", "sts")), "another service or region"),
+        (format!("{}\n{}", presigned("eu-west-1"), scope("eu-west-1", "s3")), "no one clear"),
+        ("\nauthorization: AWS4-ECDSA-P256-SHA256 Credential=K/20260101/s3/aws4_request".into(), "SigV4a"),
+        ("?X-Amz-Algorithm=AWS4-ECDSA-P256-SHA256".into(), "SigV4a"),
+        ("\nx-amz-content-sha256: STREAMING-AWS4-ECDSA-P256-SHA256-PAYLOAD".into(), "SigV4a"),
+        ("\nx-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-EVENTS".into(), "event stream"),
+        ("?AWSAccessKeyId=K&Signature=0".into(), "SigV2"),
+    ] {
+        let denial = decide(&any, &format!("GET {S3}/b/k{rest}")).unwrap_err().to_string();
+        assert!(denial.contains(cause), "{rest}: {denial}");
+    }
+    let plain = grant("{allow: [{host: '**.amazonaws.com'}], deny: [{aws: {bucket: other}}]}");
+    assert!(decide(&plain, &to_s3("GET /b/k")).unwrap().aws().is_none());
+}
+
+#[test]
+fn the_operator_declares_other_hosts() {
+    let rules = grant(&allowing("{service: s3, region: auto, bucket: [b, minio]}"));
+    let s3 = || Facts::default().with_aws_service("s3");
+    for (url, facts, is_allowed) in [
+        ("store.test/b/k", s3(), true),
+        ("b.store.test/c/k", s3().with_aws_bucket_in_host(), true),
+        ("c.store.test/b/k", s3().with_aws_bucket_in_host(), false),
+        ("b.store.test/../c/k", s3().with_aws_bucket_in_host(), false),
+        ("store.test/minio/admin/v3/config", s3(), false),
+        ("store.test/b/k", Facts::default(), false),
+    ] {
+        let verdict = decision(&rules, &format!("GET https://{url}\n{}", scope("auto", "s3")), &facts).unwrap().verdict;
+        assert_eq!(matches!(verdict, Verdict::Allowed(_)), is_allowed, "{url}: {verdict:?}");
+    }
+}
+
+#[test]
+fn s3_operations_and_what_their_headers_add() {
+    let rules =
+        allowing("{service: s3, action: [GetObject, PutObject, DeleteObject, ListBucket], bucket: b, key: out/**}");
+    expect_s3(
+        &rules,
+        &[
+            ("GET /b/out/k?x-id=GetObject&response-content-type=a", ALLOWED),
+            ("HEAD /b/out/k", ALLOWED),
+            ("HEAD /b", ALLOWED),
+            ("POST /b/out/k?uploads", ALLOWED),
+            ("PUT /b/out/k?partNumber=1&uploadId=u", ALLOWED),
+            ("POST /b/out/k?uploadId=u", ALLOWED),
+            ("DELETE /b/out/k?uploadId=u", ALLOWED),
+            ("DELETE /b/out/k", ALLOWED),
+            ("PUT /b/out/k\nx-amz-acl: private", ALLOWED),
+            ("PUT /b/out/k\nx-amz-copy-source: /b/out/j?versionId=1", ALLOWED),
+            ("PUT /b/out/k\nx-amz-copy-source: b%2Fout%2Fj", ALLOWED),
+            ("GET /b?list-type=2&prefix=out%2Fa&delimiter=%2F", ALLOWED),
+            ("GET /b?list-type=2&prefix=out", NO_RULE),
+            ("GET /b?prefix=out/../", NO_RULE),
+            ("GET /b/", NO_RULE),
+            ("GET /", NO_RULE),
+            ("GET /b/out", NO_RULE),
+            ("GET /c/out/k", NO_RULE),
+            ("DELETE /b", NO_RULE),
+            ("DELETE /b/out/k?versionId=1", NO_RULE),
+            ("POST /b?delete", NO_RULE),
+            ("PUT /b/out/k?%61cl", NO_RULE),
+            ("PUT /b/out/k\nx-amz-acl: public-read", NO_RULE),
+            ("PUT /b/out/k?X-Amz-Acl=public-read", NO_RULE),
+            ("POST /b/out/k?uploads\nx-amz-grant-read: id=1", NO_RULE),
+            ("PUT /b/out/k\nx-amz-tagging: a=b", NO_RULE),
+            ("PUT /b/out/k\nx-amz-object-lock-mode: COMPLIANCE", NO_RULE),
+            ("PUT /b/out/k\nx-amz-copy-source: c/out/j", NO_RULE),
+            ("PUT /b/out/k?partNumber=1&uploadId=u\nx-amz-copy-source: b/out/%2E%2E/j", NO_RULE),
+            ("PUT /b/out/k\nx-amz-copy-source: b/../c/j", AMBIGUOUS),
+            ("PUT /b/out/k\nx-amz-copy-source: b/out/j\nx-amz-copy-source: c/j", AMBIGUOUS),
+            ("PUT /b/out/k\nx-amz-copy-source: arn:aws:s3:eu-west-1:1:accesspoint/b/object/j", AMBIGUOUS),
+            ("PUT /b/out/k?x-amz-copy-source=c/j", AMBIGUOUS),
+            ("PUT /b/out/k\nx-amz-meta-snowball-auto-extract: true", AMBIGUOUS),
+            ("DELETE /b/out/k?uploadId=", AMBIGUOUS),
+            ("GET /b/out/k?novelty", AMBIGUOUS),
+            ("GET /b/out/k?acl&tagging", AMBIGUOUS),
+            ("GET /b?prefix=out/&prefix=", AMBIGUOUS),
+            ("GET /b?prefix=out/;", AMBIGUOUS),
+            ("GET /b?prefix=out/&policy", AMBIGUOUS),
+            ("POST /b", AMBIGUOUS),
+        ],
+    );
+    expect_s3(&allowing("{service: s3, action: DeleteObjects, key: out/**}"), &[("POST /b?delete", NO_RULE)]);
+    expect_s3(&allowing("{service: s3, action: DeleteObjects, bucket: b}"), &[("POST /b?delete", ALLOWED)]);
+    expect_s3(
+        &denying("{action: DeleteObject, key: keep/**}"),
+        &[("POST /b?delete", DENIED), ("DELETE /b/k", ALLOWED)],
+    );
+    expect_s3(
+        &denying("{bucket: b, key: private/*}"),
+        &[
+            ("GET /B/private/a/k", DENIED),
+            ("GET /b//private/k", DENIED),
+            ("GET /b/a/../private/k", DENIED),
+            ("PUT /c/k\nx-amz-copy-source: b/private/k", DENIED),
+            ("GET /b?prefix=priv", DENIED),
+            ("GET /b?prefix=private/a/b/", DENIED),
+            ("GET /b?prefix=public/", ALLOWED),
+            ("HEAD /b", ALLOWED),
+        ],
+    );
+}
+
+#[test]
+fn awkward_keys_work_under_an_s3_rule_and_only_there() {
+    let rules = allowing("[{service: s3, bucket: b, key: [out/**, 'a b']}, {service: lambda}]");
+    for key in ["a/../k", "/k", "./k", "a+b", "a%20b", "100%25", "%252E%252E/k", "a%5Cb", "%E2%82%AC", "a/"] {
+        expect_s3(&rules, &[(&format!("GET /b/out/{key}"), ALLOWED)]);
+    }
+    expect_s3(
+        &rules,
+        &[
+            ("GET /b/a%20b", ALLOWED),
+            ("GET /b/a+b", NO_RULE),
+            ("GET /b/out/../k", NO_RULE),
+            ("GET /b/out//../k", NO_RULE),
+            ("GET /b/out/a%2Fa/../../k", NO_RULE),
+            ("GET /b/out/..;/k", NO_RULE),
+            ("GET /b/out/../../c/k", AMBIGUOUS),
+            ("DELETE /b/out/..", AMBIGUOUS),
+            ("DELETE /b//", AMBIGUOUS),
+            ("GET /b/out/%C0%AE", AMBIGUOUS),
+        ],
+    );
+    let signed = |url: &str| format!("GET https://{url}\n{}", scope("eu-west-1", "s3"));
+    expect(&rules, &[(&signed("b.s3.eu-west-1.amazonaws.com/out/../../k"), ALLOWED)]);
+    expect(&rules, &[(&signed("lambda.eu-west-1.amazonaws.com/a/../b"), AMBIGUOUS)]);
+    for others in [
+        "allow: [{host: '**.amazonaws.com'}]",
+        "allow: [{host: '**.amazonaws.com', path: /b/out/**, aws: {service: s3}}]",
+        &format!("{rules}\ndeny: [{{path: /b/out/k}}]"),
+    ] {
+        expect_s3(others, &[("GET /b/out/a/../k", AMBIGUOUS), ("GET /b/out/j", ALLOWED)]);
+    }
+}
+
+/// Where a server with these habits finds `path`.
+fn resolve(path: &str, [decodes_first, splits_at_backslash, merges]: [bool; 3]) -> String {
+    let decode = |text: &str| String::from_utf8(crate::path::decode(text.as_bytes()).into_owned()).unwrap();
+    let path = if decodes_first { decode(path) } else { path.into() };
+    let mut kept = Vec::new();
+    for segment in path.split(|c| c == '/' || splits_at_backslash && c == '\\').skip(1) {
+        match segment {
+            ".." => drop(kept.pop()),
+            "." => {}
+            "" if merges => {}
+            _ => kept.push(segment),
+        }
+    }
+    if decodes_first { kept.join("/") } else { decode(&kept.join("/")) }
+}
+
+#[test]
+fn no_key_escapes_on_a_server_that_normalises() {
+    let (narrow, wide) = (grant(&allowing("{service: s3, bucket: b, key: out/**}")), grant(&denying("{key: out/**}")));
+    let (mut random, mut allowed) = (fastrand::Rng::with_seed(4), [0, 0]);
+    for _ in 0..4000 {
+        let mut path = format!("/b/{}", ["out", "out", "k"][random.usize(..3)]);
+        for _ in 0..random.usize(1..7) {
+            path += ["/", "/", "/", "%2F", "%5C"][random.usize(..5)];
+            path += ["out", "k", "k", "b", "..", "%2E%2E", ".", ""][random.usize(..8)];
+        }
+        let [inside, outside] = [&narrow, &wide].map(|rules| outcome(rules, &to_s3(&format!("GET {path}"))) == ALLOWED);
+        allowed = [allowed[0] + usize::from(inside), allowed[1] + usize::from(outside)];
+        for habits in 0..8 {
+            let found = resolve(&path, [1, 2, 4].map(|bit| habits & bit != 0)) + "/";
+            assert!(!inside || found.replace('\\', "/").starts_with("b/out/"), "{path} is {found}");
+            assert!(!outside || found.starts_with("b/") && !found.starts_with("b/out/"), "{path} is {found}");
+        }
+    }
+    assert!(allowed.iter().all(|&count| count > 400), "{allowed:?}");
+}
+
+#[test]
+fn an_action_has_one_reading() {
+    let cbor = "POST https://monitoring.eu-west-1.amazonaws.com/service/G/operation/ListMetrics\n\
+                smithy-protocol: rpc-v2-cbor\ncontent-type: application/cbor";
+    expect(
+        &allowing("{service: '*', region: eu-west-1, action: [List*, InvokeModel]}"),
+        &[
+            (&by_form("sns", "Action=ListTopics&Version=1"), ALLOWED),
+            (&by_form("sns", "Action=DeleteTopic"), NO_RULE),
+            (&by_form("sns", "Action=ListTopics").replace("eu-west-1", "eu-west-2"), NO_RULE),
+            (&by_form("sns", "Action=ListTopics&action=DeleteTopic"), AMBIGUOUS),
+            (&by_form("sns", "Action=ListTopics&a=1;Action=DeleteTopic"), AMBIGUOUS),
+            (&by_form("sns", "Action=DeleteTopic").replace(".com/", ".com/?Action=ListTopics"), AMBIGUOUS),
+            (&by_form("sns", "Action=DeleteTopic").replace(".com/", ".com/a"), AMBIGUOUS),
+            (&by_target("sns", "Sns.ListTopics"), AMBIGUOUS),
+            (&by_target("sqs", "AmazonSQS.ListQueues"), ALLOWED),
+            (&by_target("sqs", "AmazonSQS.ListQueues").replace(JSON, FORM), AMBIGUOUS),
+            (&by_target("sqs", "AmazonSQS.DeleteQueue,A.ListQueues"), AMBIGUOUS),
+            (&by_target("lambda", "A.ListFunctions").replace(".com/", ".com/2015-03-31/functions"), AMBIGUOUS),
+            ("DELETE https://lambda.eu-west-1.amazonaws.com/2015-03-31/functions/f?Action=ListFunctions", NO_RULE),
+            (cbor, ALLOWED),
+            ("POST https://bedrock-runtime.eu-west-1.amazonaws.com/model/arn%3Aa%2Fb/converse", ALLOWED),
+            ("POST https://bedrock-runtime.eu-west-1.amazonaws.com/model/m/converse-stream", NO_RULE),
+        ],
+    );
+    let rest = "DELETE https://lambda.eu-west-1.amazonaws.com/2015-03-31/functions/f";
+    expect(&denying("{service: lambda, action: DeleteFunction}"), &[(rest, DENIED)]);
+    expect(
+        &denying("{service: sns, action: DeleteTopic}"),
+        &[(rest, ALLOWED), (&by_form("sns", "Action=deletetopic"), DENIED)],
+    );
+}
+
+#[test]
+fn credentials_are_returned_only_by_name() {
+    let (assume, login) = (by_form("sts", "Action=AssumeRole"), by_target("api.ecr", "Ecr.GetAuthorizationToken"));
+    let token = "POST https://codeartifact.eu-west-1.amazonaws.com/v1/authorization-token";
+    for broad in ["{service: '*'}", "{service: '*', action: [Assume*, Get*]}", "{service: '*', action: {regex: '.*'}}"]
+    {
+        expect(&allowing(broad), &[(&assume, WITHHELD), (&login, WITHHELD), (token, WITHHELD)]);
+    }
+    let named = allowing("{service: '*', action: [AssumeRole, GetAuthorizationToken]}");
+    expect(&named, &[(&assume, ALLOWED), (&login, ALLOWED), (token, ALLOWED)]);
+    expect(
+        &allowing("[{service: '*'}, {service: sts, region: us-east-1, action: AssumeRole}]"),
+        &[
+            (&assume, WITHHELD),
+            (&by_form("sts", "Action=assumerole"), WITHHELD),
+            (&to_s3("GET /b?session"), WITHHELD),
+            (&by_form("api.ecr", "Action=GetAuthorizationToken"), AMBIGUOUS),
+            (&by_form("sts", "Action=GetCallerIdentity"), ALLOWED),
+        ],
+    );
+    let key = decide(&grant(&allowing("{service: s3}")), &to_s3("POST /b/oauth/token?uploads")).unwrap();
+    assert_eq!(key.unnamed_issuer(), None);
+}
+
+#[test]
+fn denials_take_the_services_form_even_without_a_rule() {
+    let (none, denial) = (grant("allow: [{host: api.test}]"), Denial::ForeignCredential { place: "a&b".into() });
+    for (service, headers, expected) in [
+        ("s3", "", "\n<Error><Code>AccessDenied</Code><Message>Denied by Tollkeep: The a&amp;b holds"),
+        ("sts", "", "<ErrorResponse><Error><Type>Sender</Type><Code>AccessDenied</Code>"),
+        ("ec2", "", "<Response><Errors><Error><Code>UnauthorizedOperation</Code>"),
+        ("sqs", "\nx-amz-target: A.B", r#"{"__type":"AccessDeniedException","message":"Denied by Tollkeep"#),
+        ("monitoring", "\nsmithy-protocol: rpc-v2-cbor", "y\0\u{6}__typey\0\u{15}AccessDeniedException"),
+    ] {
+        let request = format!("POST https://other.test/\n{}{headers}", scope("eu-west-1", service));
+        let voice = decision(&none, &request, &Facts::default()).unwrap().voice;
+        let reply = voice.reply(&denial, "id");
+        assert!(String::from_utf8_lossy(reply.body()).contains(expected), "{service}: {reply:?}");
+        assert!(reply.status() == 403 && voice.waits_for_upload());
+    }
+}
+
+#[test]
+fn mistakes_are_refused_at_load() {
+    for (selector, expected) in [
+        ("{action: GetObject}", "service"),
+        ("{service: s3, action: GetObjects}", "did you mean `GetObject`"),
+        ("{service: s3, action: 's3:GetObject'}", "no service before it"),
+        ("{service: bedrock-runtime}", "write bedrock"),
+        ("{service: s3, bucket: b/out}", "not a bucket's name"),
+        ("{service: s3, key: /out/**}", "not a key"),
+        ("{service: s3, key: out/}", "end it with /**"),
+        ("{service: sqs, bucket: b}", "only S3"),
+    ] {
+        let message = refusal(allowing(selector));
+        assert!(message.contains(expected), "{message}");
+    }
+}
