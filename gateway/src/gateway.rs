@@ -11,6 +11,7 @@ use tollkeep_vault_adapters::Location;
 use crate::{
     Error, Sandbox, StateDir, Summary,
     audit::{self, Audit, LogFile},
+    bound::Since,
     broker::{Bindings, Placeholders},
     config::Config,
     policy::{Policy, Terms},
@@ -57,9 +58,18 @@ impl Gateway {
     pub fn sandbox(&self, name: &str, grant: Grant) -> Result<Sandbox, Error> {
         let mut placeholders = Placeholders::new();
         Bindings::issue(&mut placeholders, self.settings.secrets.iter())?;
-        let (settings, audit) = (&self.settings, &self.audit);
-        let terms =
-            Terms { sandbox: name, generation: 1, grant: grant.into(), placeholders: &placeholders, settings, audit };
+        let terms = Terms {
+            sandbox: name,
+            generation: 1,
+            grant: grant.into(),
+            revision: 1,
+            since: Since::now(),
+            bounds: Vec::new(),
+            history: Arc::default(),
+            placeholders: &placeholders,
+            settings: &self.settings,
+            audit: &self.audit,
+        };
         Ok(Sandbox::new(self, Policy::new(terms, None)?))
     }
 

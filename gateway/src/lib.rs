@@ -5,6 +5,7 @@
 //! the fixed sandboxes of a configuration.
 
 mod audit;
+mod bound;
 mod broker;
 mod checkup;
 pub mod config;
@@ -12,6 +13,7 @@ mod dns;
 mod error;
 mod fixed;
 mod gateway;
+mod history;
 mod ingress;
 mod pipeline;
 mod policy;

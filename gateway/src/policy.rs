@@ -1,16 +1,15 @@
 //! Everything that a sandbox's next request is judged by. It never changes: an update swaps in a new one whole.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use tollkeep_matchers::{Grant, Host};
 
 use crate::{
     Error,
     audit::{Audit, Subject},
+    bound::{Bound, Since},
     broker::{Bindings, Brokered, Captures, Placeholders},
+    history::History,
     redact::Screen,
     settings::Settings,
     upstream::Pool,
@@ -18,8 +17,9 @@ use crate::{
 
 pub(crate) struct Policy {
     pub(crate) grant: Arc<Grant>,
-    /// When the grant took effect, by both clocks.
-    since: (Instant, SystemTime),
+    pub(crate) since: Since,
+    pub(crate) bounds: Vec<Bound>,
+    pub(crate) history: Arc<History>,
     pub(crate) settings: Arc<Settings>,
     /// Those of the settings, with this sandbox's own where each has one.
     secrets: Vec<Arc<Brokered>>,
@@ -35,21 +35,20 @@ pub(crate) struct Terms<'a> {
     pub(crate) sandbox: &'a str,
     pub(crate) generation: u64,
     pub(crate) grant: Arc<Grant>,
+    pub(crate) revision: u64,
+    pub(crate) since: Since,
+    pub(crate) bounds: Vec<Bound>,
+    pub(crate) history: Arc<History>,
     pub(crate) placeholders: &'a Placeholders,
     pub(crate) settings: &'a Arc<Settings>,
     pub(crate) audit: &'a Audit,
 }
 
 impl Policy {
-    /// If the grant is the same as in `before`, it keeps its revision and its deadline.
+    /// `before` passes on its secrets and captured tokens.
     pub(crate) fn new(terms: Terms<'_>, before: Option<&Self>) -> Result<Self, Error> {
-        let Terms { sandbox, generation, grant, placeholders, settings, audit } = terms;
-        let (revision, since) = match before {
-            Some(before) if before.grant.fingerprint() == grant.fingerprint() => {
-                (before.subject.revision, before.since)
-            }
-            _ => (before.map_or(1, |before| before.subject.revision + 1), (Instant::now(), SystemTime::now())),
-        };
+        let Terms { sandbox, generation, grant, revision, since, bounds, history, placeholders, settings, audit } =
+            terms;
         let earlier = before.map_or(&[][..], |before| &before.secrets);
         let secrets: Vec<_> = settings.secrets.iter().map(|secret| secret.for_sandbox(sandbox, earlier)).collect();
         Ok(Self {
@@ -59,6 +58,8 @@ impl Policy {
             subject: Subject::new((sandbox, generation), (grant.name(), revision), audit.clone())?.into(),
             grant,
             since,
+            bounds,
+            history,
             settings: settings.clone(),
             pool: Arc::default(),
         })
@@ -83,9 +84,8 @@ impl Policy {
         found.flat_map(|secret| secret.config.rule_names()).cloned().collect()
     }
 
-    /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.
     pub(crate) fn age(&self) -> Duration {
-        self.since.0.elapsed().max(self.since.1.elapsed().unwrap_or_default())
+        self.since.age()
     }
 
     pub(crate) fn time_left(&self) -> Option<Duration> {

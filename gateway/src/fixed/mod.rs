@@ -12,6 +12,7 @@ use self::{
 use crate::{
     Error, Gateway, OriginalDestination, Sandbox, StateDir, Summary,
     audit::LogFile,
+    bound::Since,
     broker::Bindings,
     config::{Attach, Config, FixedSandbox},
     policy::{Policy, Terms},
@@ -139,15 +140,25 @@ impl Server {
             stored.proxy = stored.proxy.and(Some(bound.address));
             stored.generation += 1;
         }
+        let before = unmoved.map(|running| running.sandbox.0.policy());
+        // A grant that is the same as before keeps its revision and its deadline.
+        let (revision, since) = match &before {
+            Some(same) if same.grant.fingerprint() == wanted.grant.fingerprint() => (same.subject.revision, same.since),
+            other => (other.as_ref().map_or(1, |other| other.subject.revision + 1), Since::now()),
+        };
         let terms = Terms {
             sandbox: &wanted.name,
             generation: stored.generation,
             grant: wanted.grant.clone(),
+            revision,
+            since,
+            bounds: Vec::new(),
+            history: before.as_ref().map(|before| before.history.clone()).unwrap_or_default(),
             placeholders: &stored.placeholders,
             settings,
             audit: &self.gateway.audit,
         };
-        let policy = Policy::new(terms, unmoved.map(|running| running.sandbox.0.policy()).as_deref())?;
+        let policy = Policy::new(terms, before.as_deref())?;
         Ok(Prepared { wanted, stored, policy, sockets })
     }
 }

@@ -1,0 +1,52 @@
+//! A grant that stands over a sandbox's own, and the moment at which any grant took effect.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use tollkeep_matchers::Grant;
+
+/// A grant that a request must pass as well as the sandbox's own.
+#[derive(Clone)]
+pub(crate) struct Bound {
+    pub(crate) grant: Arc<Grant>,
+    pub(crate) since: Since,
+    pub(crate) kind: BoundKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BoundKind {
+    /// The operator's. Its counters are apart from the sandbox's own.
+    Ceiling,
+    /// That of a sandbox which this one was forked from. A rule's id means the same counter in both.
+    Ancestor,
+}
+
+/// When a grant took effect, by both clocks.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Since {
+    wall: SystemTime,
+    /// An instant, and the age at that instant. The monotonic clock cannot name a time before the machine started.
+    seen: (Instant, Duration),
+}
+
+impl Since {
+    pub(crate) fn now() -> Self {
+        Self::at(SystemTime::now())
+    }
+
+    /// For a time that was stored.
+    pub(crate) fn at(wall: SystemTime) -> Self {
+        Self { wall, seen: (Instant::now(), wall.elapsed().unwrap_or_default()) }
+    }
+
+    pub(crate) fn wall(self) -> SystemTime {
+        self.wall
+    }
+
+    /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.
+    pub(crate) fn age(self) -> Duration {
+        (self.seen.0.elapsed() + self.seen.1).max(self.wall.elapsed().unwrap_or_default())
+    }
+}
