@@ -5,6 +5,7 @@ mod demo;
 mod doctor;
 mod explain;
 mod git;
+mod platform;
 mod presets;
 mod run;
 mod sandbox;

@@ -1,12 +1,14 @@
 //! `tollkeep serve`: a long-running gateway for the fixed sandboxes of a configuration.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tollkeep_gateway::{Gateway, Server, StateDir, config::Config};
-use tollkeep_sidecar::original_destination;
 
-use crate::setup::{self, Failure, StateArgs, say};
+use crate::{
+    platform::Linux,
+    setup::{self, Failure, StateArgs, say},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,7 +34,7 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let state = state.open()?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
     let trust = setup::write_trust(&gateway, &state)?;
-    let mut server = Server::start(gateway, &config, original_destination, trust)?;
+    let mut server = Server::start(gateway, &config, Arc::new(Linux), trust)?;
     announce(&server, &config, "ready");
     loop {
         tokio::select! {

@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     io,
-    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
@@ -20,8 +19,8 @@ pub enum Error {
     State { path: PathBuf, cause: String, remedy: &'static str },
     #[error("there is no home folder to keep state in. Pass --state-dir, or set TOLLKEEP_STATE_DIR.")]
     NoStateDir,
-    #[error("cannot listen on {address} for the sandbox {sandbox}: {source}. Free the address, or choose another.")]
-    Listen { sandbox: String, address: SocketAddr, source: io::Error },
+    #[error("the sandbox {sandbox}: {source}")]
+    Attach { sandbox: String, source: crate::attach::DoorError },
     #[error("there is no sandbox named {0:?}. Start `tollkeep serve` with it first, or pass a --config that has it.")]
     UnknownSandbox(String),
     #[error("cannot read the parent proxy's credentials at {0}. They must be USER:PASSWORD.")]

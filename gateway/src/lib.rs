@@ -4,6 +4,7 @@
 //! which that sandbox's traffic arrives. The gateway never learns how they were captured. [`Server`] does all that for
 //! the fixed sandboxes of a configuration.
 
+pub mod attach;
 mod audit;
 mod bound;
 mod broker;

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io,
     net::{self, SocketAddr},
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::BorrowedFd,
     sync::Arc,
 };
 
@@ -19,7 +19,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Error, Gateway, LoginCopy, dns,
     dns::Addresses,
-    ingress::{self, Target},
+    ingress,
     pipeline::{Budget, Memory, Redirects},
     policy::Policy,
     sift::{MAX_ERRANDS, Mailboxes},
@@ -87,10 +87,7 @@ impl Sandbox {
 
     /// Serves connections that were redirected to `listener`. Those for port 53 are DNS.
     pub fn attach_captured(&self, listener: net::TcpListener, original: OriginalDestination) -> Result<(), Error> {
-        ingress::listen(&self.0, listener, move |sandbox, tcp| {
-            let dialled = original(tcp.as_fd()).ok().flatten().filter(|&to| tcp.local_addr().ok() != Some(to));
-            ingress::route(sandbox, Stream::new(tcp), dialled.map_or(Target::Unknown, Target::Dialled))
-        })
+        ingress::listen(&self.0, listener, move |sandbox, tcp| ingress::captured(sandbox, tcp, original))
     }
 
     /// Answers the DNS queries that arrive on `socket`.

@@ -43,6 +43,10 @@ pub enum Denial {
     CertificateRejected { host: String },
     #[error("The client stalled during {stage}.")]
     Stalled { stage: &'static str },
+    #[error("The proxy password is missing, or is no sandbox's.")]
+    ProxyPassword,
+    #[error("This sandbox has used up its quota, limits.{setting}.")]
+    Quota { setting: &'static str },
     #[error("The audit log cannot be written.")]
     AuditUnavailable,
     #[error("The secret {secret} is unavailable: {cause}.")]
@@ -88,6 +92,8 @@ impl Denial {
             Self::UnknownProtocol { .. } => "unknown_protocol",
             Self::CertificateRejected { .. } => "certificate_rejected",
             Self::Stalled { .. } => "client_stalled",
+            Self::ProxyPassword => "proxy_password",
+            Self::Quota { .. } => "quota_reached",
             Self::AuditUnavailable => "audit_unavailable",
             Self::SecretUnavailable { .. } | Self::SecretTimeout { .. } => "secret_unavailable",
             Self::UpstreamFailed { .. } => "upstream_failed",
@@ -110,6 +116,8 @@ impl Denial {
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
+            Self::Quota { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::ProxyPassword => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::TokenExpired { .. } => StatusCode::UNAUTHORIZED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
@@ -173,6 +181,8 @@ impl Denial {
                     .into()
             }
             Self::Stalled { .. } => "Send without long pauses, or raise the deadline under `limits`.".into(),
+            Self::ProxyPassword => "Use the whole proxy URL that `tollkeep sandbox env` prints.".into(),
+            Self::Quota { .. } => "Slow down, or do less at once. The operator can raise the quota.".into(),
             Self::AuditUnavailable => "Nothing leaves until the operator makes the log writable again.".into(),
             Self::SecretUnavailable { .. } | Self::SecretTimeout { .. } => {
                 "The operator should check the secret's source.".into()

@@ -21,6 +21,6 @@ mod view;
 pub use error::{Error, Need};
 pub use fence::{Fence, Loopback, Plan, Sockets, probe};
 pub use init::init_if_requested;
-pub use net::original_destination;
+pub use net::{Netns, original_destination};
 pub use process::{exit_like, protect_process};
 pub use trust::Trust;

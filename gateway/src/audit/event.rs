@@ -39,6 +39,13 @@ impl Subject {
         Ok(Self { sandbox, generation, grant, revision, audit, prefix, count: AtomicU64::new(0) })
     }
 
+    /// The subject of connections that belong to no sandbox. No sandbox can have its name.
+    pub(crate) fn nobody(&self) -> Self {
+        let prefix = random::bytes().map_or(!self.prefix, u64::from_ne_bytes);
+        let (sandbox, audit) = ("-".into(), self.audit.clone());
+        Self { sandbox, generation: 0, grant: None, revision: 0, audit, prefix, count: AtomicU64::new(0) }
+    }
+
     pub(super) fn id(&self, serial: u64) -> String {
         format!("{:016x}-{serial:x}", self.prefix)
     }

@@ -2,6 +2,7 @@
 //!
 //! Loading is all or nothing. It reports as many errors as it can find, and never reads a secret.
 
+mod attach;
 mod flags;
 mod loader;
 mod model;

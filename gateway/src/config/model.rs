@@ -140,12 +140,6 @@ pub(crate) struct FixedSandbox {
     /// Up to 63 of `A-Za-z0-9._-`, starting with a letter or digit, so it is safe as a folder's name.
     pub(crate) name: String,
     pub(crate) grant: Arc<Grant>,
-    /// No two sandboxes share an address, unless its port is 0.
-    pub(crate) attach: Attach,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Attach {
-    Proxy(SocketAddr),
-    Transparent(SocketAddr),
+    /// No two are the same, unless the port is 0.
+    pub(crate) attach: crate::attach::Attach,
 }

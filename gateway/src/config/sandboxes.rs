@@ -1,11 +1,6 @@
 //! The `sandboxes` section: each fixed sandbox's grant and way in.
 
-use std::{
-    collections::HashMap,
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use tollkeep_matchers::{
     Draft, Grant,
@@ -13,7 +8,7 @@ use tollkeep_matchers::{
 };
 
 use super::{
-    Attach, FixedSandbox,
+    FixedSandbox,
     loader::{File, Loader},
 };
 
@@ -36,7 +31,7 @@ impl Loader {
     ) -> Result<(), Problem> {
         let name = name.name()?.to_owned();
         let fields = node.fields("a sandbox", &["grant", "attach"])?;
-        let attach = self.attach(fields.require("attach", "{proxy: \"127.0.0.1:3128\"}")?)?;
+        let attach = self.attach(fields.require("attach", "{proxy: \"127.0.0.1:3128\"}")?, file)?;
         let place = fields.require("grant", "grant.yaml")?;
         let path = file.path(place).map_err(|problem| problem.help("give the path of the grant's file"))?;
         if !grants.contains_key(&path) {
@@ -78,42 +73,6 @@ impl Loader {
             },
         )
     }
-
-    fn attach(&mut self, node: &Node) -> Result<Attach, Problem> {
-        let fields = node.fields("`attach`", &["proxy", "transparent"])?;
-        let (place, attach): (_, fn(SocketAddr) -> Attach) = match (fields.get("proxy"), fields.get("transparent")) {
-            (Some(place), None) => (place, Attach::Proxy),
-            (None, Some(place)) => (place, Attach::Transparent),
-            _ => return Err(node.problem("a sandbox has one way in").help("give either `proxy` or `transparent`")),
-        };
-        let address = listen_address(place)?;
-        if let Some(other) = self.config.sandboxes.iter().find(|other| collide(other.attach, address)) {
-            let problem = place.problem(format!("the sandbox {} already listens there", other.name));
-            return Err(problem.help("the address is a sandbox's identity, so give each a port of its own"));
-        }
-        if matches!(attach(address), Attach::Proxy(_)) && !address.ip().to_canonical().is_loopback() {
-            let problem = place.problem(format!("the proxy on {address} is not on loopback"));
-            self.report.warn(problem.help("whoever can reach it gets this sandbox's grant and the use of its secrets"));
-        }
-        Ok(attach(address))
-    }
 }
 
 pub(super) const SHARED_VARIABLE_HELP: &str = "a variable holds one value: give each secret its own `env`";
-
-fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {
-    let text = node.text()?.trim();
-    let on_localhost = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse::<u16>().ok()?).into());
-    text.parse().ok().or_else(on_localhost).ok_or_else(|| {
-        node.problem("this is not an address and a port").help("write it like \"127.0.0.1:3128\" or \"[::1]:3128\"")
-    })
-}
-
-fn collide(attach: Attach, b: SocketAddr) -> bool {
-    let (Attach::Proxy(a) | Attach::Transparent(a)) = attach;
-    // `[::]` takes IPv4 connections too.
-    let takes = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
-    a.port() != 0
-        && a.port() == b.port()
-        && (a.ip().to_canonical() == b.ip().to_canonical() || takes(a, b) || takes(b, a))
-}

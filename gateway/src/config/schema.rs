@@ -79,10 +79,7 @@ fn network() -> Value {
 }
 
 fn sandboxes() -> Value {
-    let attach = json!({"oneOf": [
-        fields(&["proxy"], [("proxy", "ADDRESS:PORT for CONNECT, plain HTTP and SOCKS5.", text())]),
-        fields(&["transparent"], [("transparent", "ADDRESS:PORT for redirected TCP, and DNS.", text())]),
-    ]});
+    let attach = super::attach::schema();
     entries(fields(&["grant", "attach"], [("grant", "The grant's file.", text()), ("attach", "The way in.", attach)]))
 }
 

@@ -115,7 +115,7 @@ fn every_key_reaches_the_model() {
     assert_eq!(config.limits, Limits { idle: Duration::from_millis(500), connections: 10, ..Limits::default() });
     assert_eq!(config.audit_file, Some(path("audit.jsonl")));
     let attachments: Vec<_> = config.sandboxes.iter().map(|each| format!("{} {:?}", each.name, each.attach)).collect();
-    assert_eq!(attachments, ["a Proxy(127.0.0.1:0)", "b Transparent(0.0.0.0:0)"]);
+    assert_eq!(attachments, ["a proxy 127.0.0.1:0", "b transparent 0.0.0.0:0"]);
     assert_eq!(config.sandboxes[1].grant.secrets().collect::<Vec<_>>(), ["plain"]);
     assert_eq!(config.files, ["config.yaml", "ca.pem", "grant.yaml"].map(path));
     assert_eq!(config.warnings, [""; 0]);

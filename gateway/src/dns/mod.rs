@@ -3,10 +3,17 @@
 mod answer;
 mod synthetic;
 
-use std::{io, sync::Arc};
+use std::{
+    future::poll_fn,
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
+use socket2::SockRef;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, ReadBuf},
     net::UdpSocket,
     time::timeout,
 };
@@ -19,15 +26,36 @@ pub(crate) const PORT: u16 = 53;
 /// Far more than one question and its options take.
 const MAX_QUERY_BYTES: usize = 1500;
 
-pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: UdpSocket) {
-    let mut query = [0; MAX_QUERY_BYTES];
-    // An error concerns one datagram, not the socket.
-    while let Some(received) = sandbox.draining.run_until_cancelled(socket.recv_from(&mut query)).await {
-        let Ok((length, peer)) = received else { continue };
-        if let Some(reply) = answer(&sandbox, query.split_at(length).0) {
-            socket.send_to(&reply, peer).await.ok();
-        }
+/// A socket on which queries arrive.
+pub(crate) trait Datagrams {
+    fn poll_query(&self, cx: &mut Context<'_>, query: &mut ReadBuf<'_>) -> Poll<io::Result<SocketAddr>>;
+
+    /// A reply that finds no room is lost, like any datagram.
+    fn reply(&self, reply: &[u8], to: SocketAddr);
+}
+
+impl Datagrams for UdpSocket {
+    fn poll_query(&self, cx: &mut Context<'_>, query: &mut ReadBuf<'_>) -> Poll<io::Result<SocketAddr>> {
+        self.poll_recv_from(cx, query)
     }
+
+    fn reply(&self, reply: &[u8], to: SocketAddr) {
+        SockRef::from(self).send_to(reply, &to.into()).ok();
+    }
+}
+
+pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: impl Datagrams) {
+    // The buffer is on the stack, so that an idle sandbox does not pay for it.
+    let exchange = |cx: &mut Context<'_>| {
+        let mut space = [0; MAX_QUERY_BYTES];
+        let mut query = ReadBuf::new(&mut space);
+        // An error concerns one datagram, not the socket.
+        if let Ok(peer) = ready!(socket.poll_query(cx, &mut query)) {
+            answer(&sandbox, query.filled()).inspect(|reply| socket.reply(reply, peer));
+        }
+        Poll::Ready(())
+    };
+    while sandbox.draining.run_until_cancelled(poll_fn(exchange)).await.is_some() {}
 }
 
 pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {

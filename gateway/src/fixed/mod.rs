@@ -1,20 +1,17 @@
 //! The sandboxes that a configuration lists, kept in step with it. A new configuration is taken whole or not at all.
 
-mod sockets;
 mod stored;
 
-use std::{collections::BTreeMap, fs::File, net::SocketAddr, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
 
-use self::{
-    sockets::{Sockets, address_of},
-    stored::Stored,
-};
+use self::stored::Stored;
 use crate::{
-    Error, Gateway, OriginalDestination, Sandbox, StateDir, Summary,
+    Error, Gateway, Sandbox, StateDir, Summary,
+    attach::{Attach, Door, DoorError, Doors, Platform},
     audit::LogFile,
     bound::Since,
     broker::Bindings,
-    config::{Attach, Config, FixedSandbox},
+    config::{Config, FixedSandbox},
     policy::{Policy, Terms},
     settings::Settings,
 };
@@ -22,7 +19,7 @@ use crate::{
 /// A gateway that serves the fixed sandboxes of a configuration.
 pub struct Server {
     gateway: Gateway,
-    original: OriginalDestination,
+    doors: Doors,
     common_variables: Vec<(String, String)>,
     running: BTreeMap<String, Running>,
     _claim: File,
@@ -30,7 +27,7 @@ pub struct Server {
 
 struct Running {
     attach: Attach,
-    sockets: Sockets,
+    door: Door,
     sandbox: Sandbox,
 }
 
@@ -39,8 +36,14 @@ struct Prepared<'a> {
     wanted: &'a FixedSandbox,
     stored: Stored,
     policy: Policy,
-    /// `None` if the sandbox stays attached as it is.
-    sockets: Option<Sockets>,
+    change: Change,
+}
+
+enum Change {
+    Stays,
+    Moves(Door),
+    /// To where another sandbox is, which has to leave first.
+    Succeeds,
 }
 
 impl Server {
@@ -48,11 +51,12 @@ impl Server {
     pub fn start(
         gateway: Gateway,
         config: &Config,
-        original: OriginalDestination,
+        platform: Arc<dyn Platform>,
         common_variables: Vec<(String, String)>,
     ) -> Result<Self, Error> {
         let claim = gateway.state.claim_for_serving()?;
-        let mut server = Self { gateway, original, common_variables, running: BTreeMap::new(), _claim: claim };
+        let mut server =
+            Self { gateway, doors: Doors::new(platform), common_variables, running: BTreeMap::new(), _claim: claim };
         server.apply(config, server.gateway.settings.clone())?;
         Ok(server)
     }
@@ -73,9 +77,10 @@ impl Server {
         &self.gateway
     }
 
-    /// Each sandbox's name, and the address that it is attached to.
-    pub fn addresses(&self) -> impl Iterator<Item = (&str, SocketAddr)> {
-        self.running.iter().map(|(name, running)| (name.as_str(), running.sockets.address))
+    /// Each sandbox's name, and what it is attached to.
+    pub fn addresses(&self) -> impl Iterator<Item = (&str, String)> {
+        let place = |running: &Running| running.door.address().map_or(running.attach.to_string(), |at| at.to_string());
+        self.running.iter().map(move |(name, running)| (name.as_str(), place(running)))
     }
 
     /// A sentence for each granted secret that could not be read.
@@ -106,38 +111,48 @@ impl Server {
         self.gateway.settings = settings;
         let mut before = std::mem::take(&mut self.running);
         let mut added = Vec::new();
-        for Prepared { wanted, policy, sockets, .. } in prepared {
-            if let Some(sockets) = sockets {
-                self.gateway.settings.node.add_listener(sockets.address);
-                let sandbox = Sandbox::new(&self.gateway, policy);
-                added.push((wanted.name.clone(), Running { attach: wanted.attach, sockets, sandbox }));
-            } else if let Some((name, running)) = before.remove_entry(&wanted.name) {
-                running.sandbox.0.update(policy);
-                self.running.insert(name, running);
+        for Prepared { wanted, policy, change, .. } in prepared {
+            match change {
+                Change::Moves(door) => added.push((wanted, policy, Some(door))),
+                Change::Succeeds => added.push((wanted, policy, None)),
+                Change::Stays => {
+                    if let Some((name, running)) = before.remove_entry(&wanted.name) {
+                        running.sandbox.0.update(policy);
+                        self.running.insert(name, running);
+                    }
+                }
             }
         }
         // An address that changes hands is closed to its old sandbox before the new one accepts on it.
-        before.values().for_each(|ended| ended.sandbox.0.close());
-        let attached: Vec<_> =
-            added.iter().map(|(_, new)| new.sockets.attach_to(&new.sandbox, self.original)).collect();
-        self.running.extend(added);
-        for name in before.keys().filter(|name| !self.running.contains_key(*name)) {
-            // If this fails the name keeps its placeholders, which are worth nothing by themselves.
-            Stored::remove(&state, name).ok();
+        for (name, ended) in before {
+            ended.sandbox.0.close();
+            if !config.sandboxes.iter().any(|wanted| wanted.name == name) {
+                // If this fails the name keeps its placeholders, which are worth nothing by themselves.
+                Stored::remove(&state, &name).ok();
+            }
         }
-        attached.into_iter().collect()
+        let attach = |(wanted, policy, door): (&FixedSandbox, _, Option<Door>)| {
+            let mut door = door.map_or_else(|| self.doors.open(&wanted.attach, None), Ok).map_err(failed(wanted))?;
+            let sandbox = Sandbox::new(&self.gateway, policy);
+            door.serve(&sandbox);
+            self.running.insert(wanted.name.clone(), Running { attach: wanted.attach.clone(), door, sandbox });
+            Ok(())
+        };
+        added.into_iter().map(attach).collect::<Vec<_>>().into_iter().collect()
     }
 
     fn prepare<'a>(&self, wanted: &'a FixedSandbox, settings: &Arc<Settings>) -> Result<Prepared<'a>, Error> {
         let mut stored = provision(&self.gateway.state, wanted, settings, &self.common_variables)?;
         let unmoved = self.running.get(&wanted.name).filter(|running| running.attach == wanted.attach);
-        let mut sockets = None;
+        let mut change = Change::Stays;
         if unmoved.is_none() {
-            let address = address_of(wanted.attach);
-            let holder = self.running.values().map(|running| &running.sockets).find(|held| held.address == address);
-            let failed = |source| Error::Listen { sandbox: wanted.name.clone(), address, source };
-            let bound = sockets.insert(Sockets::bind(wanted.attach, holder).map_err(failed)?);
-            stored.proxy = stored.proxy.and(Some(bound.address));
+            change = match self.doors.open(&wanted.attach, None) {
+                Err(DoorError::Taken(_)) => Change::Succeeds,
+                door => Change::Moves(door.map_err(failed(wanted))?),
+            };
+            if let Change::Moves(door) = &change {
+                stored.proxy = stored.proxy.and(door.address());
+            }
             stored.generation += 1;
         }
         let before = unmoved.map(|running| running.sandbox.0.policy());
@@ -159,8 +174,12 @@ impl Server {
             audit: &self.gateway.audit,
         };
         let policy = Policy::new(terms, before.as_deref())?;
-        Ok(Prepared { wanted, stored, policy, sockets })
+        Ok(Prepared { wanted, stored, policy, change })
     }
+}
+
+fn failed(wanted: &FixedSandbox) -> impl FnOnce(DoorError) -> Error {
+    |source| Error::Attach { sandbox: wanted.name.clone(), source }
 }
 
 impl Gateway {
@@ -199,10 +218,10 @@ fn provision(
     stored.variables = bindings.variables(&wanted.grant);
     stored.add_logins(state, &wanted.name, bindings.login_copies())?;
     stored.variables.extend(common_variables.iter().cloned());
-    stored.proxy = match wanted.attach {
-        Attach::Proxy(address) if address.port() == 0 => stored.proxy.or(Some(address)),
-        Attach::Proxy(address) => Some(address),
-        Attach::Transparent(_) => None,
+    (stored.proxy, stored.password) = match wanted.attach.clone() {
+        Attach::Proxy { address, password } if address.port() == 0 => (stored.proxy.or(Some(address)), password),
+        Attach::Proxy { address, password } => (Some(address), password),
+        _ => (None, None),
     };
     Ok(stored)
 }

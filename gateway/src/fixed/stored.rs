@@ -20,6 +20,7 @@ pub(super) struct Stored {
     pub(super) placeholders: Placeholders,
     /// Where its proxy listens, or last did.
     pub(super) proxy: Option<SocketAddr>,
+    pub(super) password: Option<String>,
     /// The variables that hold placeholders or name trust files.
     pub(super) variables: BTreeMap<String, String>,
     /// Each with its folder.
@@ -76,7 +77,8 @@ impl Stored {
             if proxy.ip().is_unspecified() {
                 proxy.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
             }
-            let url = format!("http://{proxy}");
+            let login = self.password.map(|password| format!("sandbox:{password}@")).unwrap_or_default();
+            let url = format!("http://{login}{proxy}");
             for (name, value) in [("HTTP_PROXY", &*url), ("HTTPS_PROXY", &url), ("NO_PROXY", "localhost,127.0.0.1,::1")]
             {
                 variables.extend([(name.into(), value.into()), (name.to_lowercase(), value.into())]);

@@ -21,8 +21,12 @@ use tokio::{
 };
 use tollkeep_matchers::{Denial, Endpoint, Flaw};
 
-use super::wire::{Phase, State, Wire, encode_head};
+use super::{
+    Password,
+    wire::{Phase, State, Wire, encode_head},
+};
 use crate::{
+    audit::Record,
     config::Limits,
     pipeline::{self, Link, Reply},
     transport::{Broken, Inbound, MAX_FIELDS, SEND_BUFFER_BYTES, Stream, unchanged_for},
@@ -43,8 +47,8 @@ const BAD_CONNECT: Flaw =
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Origin,
-    /// CONNECT is taken too.
-    Proxy,
+    /// CONNECT is taken too. If the connection opened with a password, every request needs the same.
+    Proxy(Option<Password>),
 }
 
 struct Session {
@@ -87,11 +91,8 @@ pub(super) async fn serve(stream: Stream, link: Link, role: Role) -> Option<(Str
             }
         },
         Ending::Unparsed(denial) => {
-            let reply = pipeline::refuse_unparsed(denial, session.link.record(&session.link.sandbox.policy(), None));
-            let mut bytes = Vec::new();
-            encode_head(&reply, &mut bytes);
-            bytes.extend(reply.body());
-            timeout(LINGER.0, stream.write_all(&bytes)).await.ok();
+            refuse_and_close(stream, denial, session.link.record(&session.link.sandbox.policy(), None)).await;
+            return None;
         }
         Ending::Aborted => {
             stream.abort();
@@ -100,6 +101,16 @@ pub(super) async fn serve(stream: Stream, link: Link, role: Role) -> Option<(Str
     }
     timeout(LINGER.1, linger(stream)).await.ok();
     None
+}
+
+/// Answers a request that hyper has not handed over.
+pub(super) async fn refuse_and_close(mut stream: Stream, denial: Denial, record: Record) {
+    let reply = pipeline::refuse_unparsed(denial, record);
+    let mut bytes = Vec::new();
+    encode_head(&reply, &mut bytes);
+    bytes.extend(reply.body());
+    timeout(LINGER.0, stream.write_all(&bytes)).await.ok();
+    timeout(LINGER.1, linger(stream)).await.ok();
 }
 
 impl Session {
@@ -144,7 +155,10 @@ impl Session {
         let mut fault = state.heads.accept(request.body().size_hint().exact()).then_some(Denial::Ambiguous(FRAGMENT));
         drop(state);
         let mut is_connected = false;
-        if self.role == Role::Proxy && request.method() == Method::CONNECT && fault.is_none() {
+        if matches!(self.role, Role::Proxy(own @ Some(_)) if own != Password::of_request(request.headers())) {
+            fault = Some(Denial::ProxyPassword);
+        }
+        if self.role != Role::Origin && request.method() == Method::CONNECT && fault.is_none() {
             match connect_target(&request) {
                 Ok(to) => is_connected = self.connect.set(to).is_ok(),
                 Err(denial) => fault = Some(denial),

@@ -1,8 +1,13 @@
 //! Accepts one listener's connections. Beyond the sandbox's limit they wait in the kernel's queue.
 
-use std::{io, net, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    io, net,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use socket2::SockRef;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::sleep,
@@ -12,8 +17,33 @@ use crate::{Error, sandbox::Shared};
 
 /// The pause when accepting fails for want of descriptors or memory.
 const BACK_OFF: Duration = Duration::from_millis(50);
-/// The queued connections that a drain still takes up.
-const MAX_QUEUED: usize = 4096;
+/// The most queued connections that are taken in one go. No backlog of ours is longer.
+const MAX_QUEUED: usize = 16_384;
+
+pub(crate) trait Listener: Send + Sync + Sized + 'static {
+    type Connection: Send;
+
+    fn poll_next(&self, cx: &mut Context<'_>) -> Poll<io::Result<Self::Connection>>;
+
+    /// A connection that is waiting right now.
+    fn queued(&self) -> Option<Self::Connection>;
+
+    fn queue(&self) -> impl Iterator<Item = Self::Connection> {
+        std::iter::from_fn(|| self.queued()).take(MAX_QUEUED)
+    }
+
+    fn next(&self) -> impl Future<Output = Self::Connection> + Send {
+        async {
+            loop {
+                match poll_fn(|cx| self.poll_next(cx)).await {
+                    Ok(connection) => return connection,
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    Err(_) => Box::pin(sleep(BACK_OFF)).await,
+                }
+            }
+        }
+    }
+}
 
 pub(crate) fn listen<Serving: Future<Output = ()> + Send + 'static>(
     sandbox: &Arc<Shared>,
@@ -25,34 +55,22 @@ pub(crate) fn listen<Serving: Future<Output = ()> + Send + 'static>(
     Ok(())
 }
 
-async fn accept<Serving: Future<Output = ()> + Send + 'static>(
+pub(crate) async fn accept<L: Listener, Serving: Future<Output = ()> + Send + 'static>(
     sandbox: Arc<Shared>,
-    listener: TcpListener,
-    serve: impl Fn(Arc<Shared>, TcpStream) -> Serving,
+    listener: L,
+    serve: impl Fn(Arc<Shared>, L::Connection) -> Serving,
 ) {
-    let start = |tcp: TcpStream, place| {
-        // This fails only on a connection that is gone already, and that is still worth a record.
-        tcp.set_nodelay(true).ok();
-        let serving = Box::pin(serve(sandbox.clone(), tcp));
+    let start = |connection, place| {
+        let serving = Box::pin(serve(sandbox.clone(), connection));
         sandbox.spawn(async move {
             serving.await;
             drop(place);
         });
     };
-    while let Some(accepted) = sandbox.draining.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((tcp, _)) => {
-                let place = sandbox.draining.run_until_cancelled(sandbox.connections.clone().acquire_owned()).await;
-                start(tcp, place);
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(_) => sleep(BACK_OFF).await,
-        }
+    while let Some(connection) = sandbox.draining.run_until_cancelled(listener.next()).await {
+        let place = sandbox.draining.run_until_cancelled(sandbox.connections.clone().acquire_owned()).await;
+        start(connection, place);
     }
     // A command may connect and exit at once. That attempt belongs in the log too.
-    let queued = || {
-        let (socket, _) = SockRef::from(&listener).accept().ok()?;
-        socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into())).ok()
-    };
-    std::iter::from_fn(queued).take(MAX_QUEUED).for_each(|tcp| start(tcp, None));
+    listener.queue().for_each(|connection| start(connection, None));
 }

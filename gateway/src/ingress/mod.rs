@@ -5,6 +5,7 @@ mod hello;
 mod http1;
 mod http2;
 mod listen;
+mod login;
 mod proxy;
 mod resets;
 mod route;
@@ -12,7 +13,8 @@ mod socks;
 mod wire;
 
 pub(crate) use self::{
-    listen::listen,
-    proxy::proxy,
-    route::{Target, route},
+    listen::{Listener, accept, listen},
+    login::{Login, Password},
+    proxy::{logged_in, proxy},
+    route::{Target, captured},
 };

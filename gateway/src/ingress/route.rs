@@ -1,9 +1,17 @@
 //! Finds out what a new connection is, and hands it to a tunnel, to DNS or to HTTP. Nothing else gets through.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, BorrowedFd},
+    pin::Pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{
     io::AsyncReadExt,
+    net::TcpStream,
     time::{Instant, timeout_at},
 };
 use tollkeep_matchers::{Denial, Endpoint, Handling, Host, Scheme, Tunnel, suggest_tunnel};
@@ -54,6 +62,16 @@ enum Routed {
     Http1(Stream, Link),
     Http2(Stream, Link),
     Closed,
+}
+
+/// Routes a connection that may have been redirected. `original` tells where it was headed.
+pub(crate) fn captured<Original: FnOnce(BorrowedFd<'_>) -> io::Result<Option<SocketAddr>>>(
+    sandbox: Arc<Shared>,
+    tcp: TcpStream,
+    original: Original,
+) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    let dialled = original(tcp.as_fd()).ok().flatten().filter(|&to| tcp.local_addr().ok() != Some(to));
+    Box::pin(route(sandbox, Stream::new(tcp), dialled.map_or(Target::Unknown, Target::Dialled)))
 }
 
 pub(crate) async fn route(sandbox: Arc<Shared>, stream: Stream, target: Target) {

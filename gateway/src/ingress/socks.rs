@@ -1,4 +1,4 @@
-//! The server's side of SOCKS5 (RFC 1928), for its CONNECT command alone.
+//! The server's side of SOCKS5 (RFC 1928, and RFC 1929 for passwords), for its CONNECT command alone.
 
 use std::{
     io,
@@ -8,11 +8,13 @@ use std::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tollkeep_matchers::{Denial, Endpoint, Flaw, Host};
 
-use super::Target;
+use super::{Password, Target};
 use crate::transport::Stream;
 
 pub(super) const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
+const USER_AND_PASSWORD: u8 = 2;
+const LOGIN_VERSION: u8 = 1;
 const NO_ACCEPTABLE_METHOD: u8 = 0xFF;
 const CONNECT: u8 = 1;
 const IPV4: u8 = 1;
@@ -23,23 +25,52 @@ const NOT_ALLOWED: u8 = 2;
 const UNSUPPORTED_COMMAND: u8 = 7;
 
 const MALFORMED: Flaw = Flaw {
-    cause: "it is not a complete SOCKS5 handshake without authentication",
-    remedy: "Use SOCKS5 with no user name, or the proxy's HTTP form.",
+    cause: "it is not a complete SOCKS5 handshake",
+    remedy: "Log in only if the sandbox has a password, or use the proxy's HTTP form.",
 };
 const NOT_CONNECT: Flaw = Flaw { cause: "its SOCKS5 command is not CONNECT", remedy: "Only outgoing TCP is relayed." };
 
 pub(super) async fn handshake(stream: &mut Stream) -> Result<Target, Denial> {
-    exchange(stream).await.unwrap_or(Err(Denial::Ambiguous(MALFORMED)))
+    let exchange = async {
+        agree_on(NO_AUTHENTICATION, stream).await?;
+        request(stream).await
+    };
+    exchange.await.unwrap_or(Err(Denial::Ambiguous(MALFORMED)))
 }
 
-async fn exchange(stream: &mut Stream) -> io::Result<Result<Target, Denial>> {
+/// The first half of a handshake with a password.
+pub(super) async fn password(stream: &mut Stream) -> io::Result<Password> {
+    agree_on(USER_AND_PASSWORD, stream).await?;
+    if stream.read_u8().await? != LOGIN_VERSION {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let _user = read_counted(stream).await?;
+    Ok(Password::of(&read_counted(stream).await?))
+}
+
+/// The second half, once the password has proved right.
+pub(super) async fn after_login(stream: &mut Stream) -> Result<Target, Denial> {
+    let exchange = async {
+        answer_login(stream, true).await?;
+        request(stream).await
+    };
+    exchange.await.unwrap_or(Err(Denial::Ambiguous(MALFORMED)))
+}
+
+pub(super) async fn answer_login(stream: &mut Stream, is_right: bool) -> io::Result<()> {
+    stream.write_all(&[LOGIN_VERSION, if is_right { SUCCEEDED } else { NOT_ALLOWED }]).await
+}
+
+async fn agree_on(method: u8, stream: &mut Stream) -> io::Result<()> {
     stream.read_u8().await?;
-    if !read_counted(stream).await?.contains(&NO_AUTHENTICATION) {
+    if !read_counted(stream).await?.contains(&method) {
         stream.write_all(&[VERSION, NO_ACCEPTABLE_METHOD]).await?;
         return Err(io::ErrorKind::Unsupported.into());
     }
-    stream.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
+    stream.write_all(&[VERSION, method]).await
+}
 
+async fn request(stream: &mut Stream) -> io::Result<Result<Target, Denial>> {
     let [VERSION, command, 0, kind] = read_array(stream).await? else { return Err(io::ErrorKind::InvalidData.into()) };
     let target = match kind {
         IPV4 => {

@@ -33,7 +33,12 @@ fn word(denial: &Denial, voice: &Voice, request_id: &str) -> Response<Vec<u8>> {
     let mut reply = voice.reply(denial, request_id);
     reply.extensions_mut().insert(ReasonPhrase::from_static(denial.title().as_bytes()));
     reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    if matches!(denial, Denial::Ambiguous(_) | Denial::Stalled { .. }) && !reply.status().is_success() {
+    if *denial == Denial::ProxyPassword {
+        reply.headers_mut().insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Tollkeep\""));
+    }
+    if matches!(denial, Denial::Ambiguous(_) | Denial::Stalled { .. } | Denial::ProxyPassword)
+        && !reply.status().is_success()
+    {
         // Where this request ends, and the next begins, may be in doubt.
         reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

@@ -25,6 +25,9 @@ pub(crate) struct Node {
 impl Node {
     /// Shuts `listener` to every sandbox for as long as the gateway runs.
     pub(crate) fn add_listener(&self, listener: SocketAddr) {
+        if self.listeners.load().contains(&listener) {
+            return;
+        }
         self.listeners
             .rcu(|known| known.iter().copied().filter(|&a| a != listener).chain([listener]).collect::<Vec<_>>());
     }

@@ -1,11 +1,14 @@
-//! Captures the traffic of the network namespace that the calling thread is in.
+//! Captures the traffic of the network namespace that the calling thread is in, or of a [`Netns`].
 //!
 //! Once [`route_everything`] and [`install_rules`] have run, TCP to any address but loopback, and DNS to any address at
 //! all, arrives at [`CAPTURE_PORT`] on loopback. Every other packet that would leave is refused at once.
 
+mod links;
 mod netlink;
+mod netns;
 mod routes;
 mod rules;
+mod site;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -13,6 +16,7 @@ use std::os::fd::BorrowedFd;
 
 use socket2::{Domain, SockRef, Socket, Type};
 
+pub use netns::Netns;
 pub(crate) use routes::route_everything;
 pub(crate) use rules::install_rules;
 
@@ -49,11 +53,14 @@ pub(crate) fn bind(loopback: IpAddr, host_ports: &[u16]) -> io::Result<Vec<Socke
     let bound = |kind, port| {
         let address = SocketAddr::new(loopback, port);
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
-        socket.bind(&address.into()).step(format_args!("binding {address}"))?;
-        if kind == Type::STREAM { socket.listen(BACKLOG) } else { socket.set_recv_buffer_size(DNS_BUFFER_BYTES) }?;
-        Ok(socket)
+        serve_at(&socket, kind, address).map(|()| socket)
     };
     let own = [(Type::STREAM, CAPTURE_PORT), (Type::DGRAM, CAPTURE_PORT)];
     let forwarded = host_ports.iter().map(|&port| (Type::STREAM, port));
     own.into_iter().chain(forwarded).map(|(kind, port)| bound(kind, port)).collect()
+}
+
+fn serve_at(socket: &Socket, kind: Type, address: SocketAddr) -> io::Result<()> {
+    socket.bind(&address.into()).step(format_args!("binding {address}"))?;
+    if kind == Type::STREAM { socket.listen(BACKLOG) } else { socket.set_recv_buffer_size(DNS_BUFFER_BYTES) }
 }

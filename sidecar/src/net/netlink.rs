@@ -9,10 +9,13 @@ use socket2::{Domain, Protocol, Socket, Type};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// An answer quotes its request, and ours are all under a page.
 const ANSWER_BYTES: usize = 8192;
+/// The most that the kernel puts into one datagram of a list.
+const DUMP_BYTES: usize = 32 << 10;
 const HEADER_BYTES: usize = 16;
 
 pub(super) const ACK: u16 = libc::NLM_F_ACK as u16;
 pub(super) const CREATE: u16 = ACK | libc::NLM_F_CREATE as u16;
+pub(super) const REPLACE: u16 = CREATE | libc::NLM_F_REPLACE as u16;
 pub(super) const APPEND: u16 = CREATE | libc::NLM_F_APPEND as u16;
 
 /// A list of type-length-value attributes.
@@ -55,7 +58,7 @@ impl Requests {
         self.bytes.extend(((HEADER_BYTES + header.len() + attributes.0.len()) as u32).to_ne_bytes());
         self.bytes.extend(kind.to_ne_bytes());
         self.bytes.extend((flags | libc::NLM_F_REQUEST as u16).to_ne_bytes());
-        self.bytes.extend([0; 8]); // No sequence number or port: the socket serves this one exchange.
+        self.bytes.extend([0; 8]); // No sequence number or port: the socket serves one exchange at a time.
         self.bytes.extend(header);
         self.bytes.extend(&attributes.0);
         self.answers += usize::from(flags & ACK != 0);
@@ -63,20 +66,58 @@ impl Requests {
     }
 
     /// Succeeds only if the kernel acknowledged every request that asked for it.
-    pub(super) fn send(self, protocol: i32) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(protocol)))?;
+    pub(super) fn send(self, mut socket: &Socket) -> io::Result<()> {
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         socket.send(&self.bytes)?;
         let mut answer = [0; ANSWER_BYTES];
         for _ in 0..self.answers {
-            let length = (&socket).read(&mut answer)?;
+            let length = socket.read(&mut answer)?;
             match answer.get(..length).and_then(error_code) {
                 Some(0) => {}
                 Some(code) => return Err(io::Error::from_raw_os_error(code.saturating_neg())),
                 None => return Err(io::Error::other("the kernel's answer was not an acknowledgement")),
             }
         }
-        Ok(socket)
+        Ok(())
+    }
+}
+
+/// A socket in the calling thread's namespace.
+pub(super) fn open(protocol: i32) -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(protocol)))
+}
+
+/// Asks for a list, and shows `each` entry. Succeeds only if the list was complete.
+pub(super) fn dump(mut socket: &Socket, kind: u16, header: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
+    Requests::default().add(kind, libc::NLM_F_DUMP as u16, header, &Attributes::default()).send(socket)?;
+    let (mut datagram, broken) = (vec![0; DUMP_BYTES], || io::Error::other("the list changed or was cut short"));
+    loop {
+        let length = socket.read(&mut datagram)?;
+        let mut rest = datagram.split_at(length).0;
+        while let Some(&[a, b, c, d, e, f, g, h]) = rest.first_chunk() {
+            let length = u32::from_ne_bytes([a, b, c, d]) as usize;
+            let entry = rest.get(HEADER_BYTES..length).ok_or_else(broken)?;
+            match i32::from(u16::from_ne_bytes([e, f])) {
+                _ if i32::from(u16::from_ne_bytes([g, h])) & libc::NLM_F_DUMP_INTR != 0 => return Err(broken()),
+                libc::NLMSG_DONE if entry.starts_with(&[0; 4]) => return Ok(()),
+                libc::NLMSG_DONE | libc::NLMSG_ERROR => return Err(broken()),
+                _ => each(entry),
+            }
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+/// The value of the first attribute of `kind`.
+pub(super) fn attribute(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    loop {
+        let &[a, b, c, d] = attributes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = attributes.get(4..length)?;
+        if u16::from_ne_bytes([c, d]) & libc::NLA_TYPE_MASK as u16 == kind {
+            return Some(value);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
     }
 }
 

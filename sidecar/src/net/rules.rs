@@ -28,7 +28,7 @@ use std::os::fd::OwnedFd;
 
 use socket2::{Domain, Socket, Type};
 
-use super::netlink::{APPEND, Attributes, CREATE, Requests};
+use super::netlink::{self, ACK, APPEND, Attributes, CREATE, Requests};
 use super::{CAPTURE_PORT, DNS_PORT};
 use crate::error::Step;
 
@@ -41,6 +41,12 @@ const REDIRECTED: u32 = 1 << 5;
 /// Installs the rules, and returns the socket that carried them. The rules do not depend on it, but closing it at once
 /// would wait for the kernel to finish tidying up after the transaction.
 pub(crate) fn install_rules() -> io::Result<OwnedFd> {
+    let netfilter = netlink::open(libc::NETLINK_NETFILTER).step("installing the rules")?;
+    install(&netfilter).map(|()| netfilter.into())
+}
+
+/// Replaces whatever an earlier fence left, or root has made of it.
+pub(super) fn install(netfilter: &Socket) -> io::Result<()> {
     let table = Table::for_this_kernel();
     let loopback_v4 = || Rule::default().family(libc::NFPROTO_IPV4).network_header(16, &[127]).accept();
     let loopback_v6 =
@@ -55,10 +61,15 @@ pub(crate) fn install_rules() -> io::Result<OwnedFd> {
     let refuse = [loopback_v4(), loopback_v6(), Rule::default().redirected().accept(), Rule::default().reject(&table)];
 
     let mut batch = boundary(Requests::default(), libc::NFNL_MSG_BATCH_BEGIN);
-    batch = table.add(batch, libc::NFT_MSG_NEWTABLE, CREATE, &Attributes::default().text(1, TABLE));
+    // Only a table that exists can be deleted.
+    for (message, flags) in
+        [(libc::NFT_MSG_NEWTABLE, CREATE), (libc::NFT_MSG_DELTABLE, ACK), (libc::NFT_MSG_NEWTABLE, CREATE)]
+    {
+        batch = table.add(batch, message, flags, &Attributes::default().text(1, TABLE));
+    }
     batch = table.chain(batch, "capture", ("nat", libc::NF_IP_PRI_NAT_DST), libc::NF_ACCEPT, &capture);
     batch = table.chain(batch, "refuse", ("filter", libc::NF_IP_PRI_FILTER), libc::NF_DROP, &refuse);
-    Ok(boundary(batch, libc::NFNL_MSG_BATCH_END).send(libc::NETLINK_NETFILTER).step("installing the rules")?.into())
+    boundary(batch, libc::NFNL_MSG_BATCH_END).send(netfilter).step("installing the rules")
 }
 
 struct Table {

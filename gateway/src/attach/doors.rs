@@ -1,0 +1,146 @@
+//! Opens attachments, and keeps track of what is held.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    net::{SocketAddr, UdpSocket},
+    path::Path,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Attach, Door, DoorError, Platform,
+    door::{Capture, Kind},
+    port::Port,
+    sockets::{listen, own_tcp, own_udp},
+};
+use crate::ingress::Password;
+
+/// The attachments of one gateway. Clones share them.
+#[derive(Clone)]
+pub struct Doors {
+    platform: Arc<dyn Platform>,
+    held: Arc<Mutex<HashSet<Place>>>,
+    /// By the address that was asked for, and by the one that it came to. Locked while an address is bound or freed.
+    ports: Arc<Ports>,
+}
+
+pub(super) type Ports = Mutex<HashMap<SocketAddr, Weak<Port>>>;
+
+/// What only one listener can have.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Address(SocketAddr),
+    Namespace(String),
+}
+
+/// A place, until this is dropped. That must come after its sockets are closed.
+pub(super) struct Claim {
+    pub(super) place: Place,
+    held: Arc<Mutex<HashSet<Place>>>,
+}
+
+impl Doors {
+    /// Starts with none open.
+    pub fn new(platform: Arc<dyn Platform>) -> Self {
+        Self { platform, held: Arc::default(), ports: Arc::default() }
+    }
+
+    /// Takes the place that `attach` names, and serves nothing yet. It may block, and needs a tokio runtime's context,
+    /// as under `spawn_blocking`.
+    ///
+    /// `expected` is an earlier [`Door::identity`]. If the place has another now, it is left untouched.
+    pub fn open(&self, attach: &Attach, expected: Option<&str>) -> Result<Door, DoorError> {
+        let kind = match attach {
+            Attach::Proxy { address, password: Some(password) } => self.share(*address, password)?,
+            Attach::Proxy { address, password: None } => {
+                let ((listener, address), claim) = self.bind(*address, &self.ports.lock(), listen)?;
+                Kind::Proxy { listener, address, _claim: claim }
+            }
+            Attach::Transparent(address) => self.transparent(*address)?,
+            Attach::Netns(path) => self.namespace(path, expected)?,
+        };
+        Ok(Door::new(kind))
+    }
+
+    fn share(&self, address: SocketAddr, password: &str) -> Result<Kind, DoorError> {
+        if !Attach::is_password(password) {
+            return Err(DoorError::BadPassword);
+        }
+        let mut ports = self.ports.lock();
+        let port = match ports.get(&address).and_then(Weak::upgrade) {
+            Some(port) => port,
+            None => {
+                let ((listener, bound), claim) = self.bind(address, &ports, listen)?;
+                let port = Arc::new(Port::new(listener, bound, claim));
+                ports.retain(|_, port| port.strong_count() > 0);
+                ports.extend([address, bound].map(|address| (address, Arc::downgrade(&port))));
+                port
+            }
+        };
+        let seat = port.seat(Password::of(password.as_bytes()), &self.ports);
+        seat.map(Kind::Seat).ok_or_else(|| DoorError::Taken(format!("that password on {address}")))
+    }
+
+    fn transparent(&self, address: SocketAddr) -> Result<Kind, DoorError> {
+        let with_dns = |address| {
+            let (listener, address) = listen(address)?;
+            Ok(((listener, own_udp(UdpSocket::bind(address)?)?), address))
+        };
+        let (((listener, dns), _), claim) = self.bind(address, &self.ports.lock(), with_dns)?;
+        let platform = self.platform.clone();
+        Ok(Kind::Capture(Capture { listeners: vec![listener], dns: vec![dns], platform, claim }))
+    }
+
+    fn namespace(&self, path: &Path, expected: Option<&str>) -> Result<Kind, DoorError> {
+        let failed = DoorError::namespace(path);
+        let namespace = self.platform.namespace(path).map_err(&failed)?;
+        let identity = namespace.identity();
+        if expected.is_some_and(|expected| expected != identity) {
+            return Err(DoorError::Replaced(path.into()));
+        }
+        let claim = self.claim(Place::Namespace(identity));
+        let claim = claim.ok_or_else(|| DoorError::Taken(format!("the namespace at {path:?}")))?;
+        let captured = namespace.capture().map_err(&failed)?;
+        let listeners = captured.listeners.into_iter().map(own_tcp).collect::<io::Result<_>>().map_err(&failed)?;
+        let dns = captured.dns.into_iter().map(own_udp).collect::<io::Result<_>>().map_err(&failed)?;
+        Ok(Kind::Capture(Capture { listeners, dns, platform: self.platform.clone(), claim }))
+    }
+
+    fn bind<S>(
+        &self,
+        address: SocketAddr,
+        _locked: &HashMap<SocketAddr, Weak<Port>>,
+        bind: impl FnOnce(SocketAddr) -> io::Result<(S, SocketAddr)>,
+    ) -> Result<((S, SocketAddr), Claim), DoorError> {
+        let taken = || DoorError::Taken(format!("the address {address}"));
+        let is_in_the_way = |place: &Place| matches!(place, Place::Address(held) if overlap(*held, address));
+        if address.port() != 0 && self.held.lock().iter().any(is_in_the_way) {
+            return Err(taken());
+        }
+        let (sockets, bound) = bind(address).map_err(DoorError::listen(address))?;
+        Ok(((sockets, bound), self.claim(Place::Address(bound)).ok_or_else(taken)?))
+    }
+
+    /// `None` if it is held already.
+    pub(super) fn claim(&self, place: Place) -> Option<Claim> {
+        self.held.lock().insert(place.clone()).then(|| Claim { place, held: self.held.clone() })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.held.lock().remove(&self.place);
+    }
+}
+
+/// Whether listeners on `a` and `b` would compete for a connection.
+pub(crate) fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    // `[::]` takes IPv4 connections too.
+    let takes = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() != 0
+        && a.port() == b.port()
+        && (a.ip().to_canonical() == b.ip().to_canonical() || takes(a, b) || takes(b, a))
+}

@@ -1,0 +1,96 @@
+//! Attachments: where a sandbox's traffic arrives, which is all that its identity rests on.
+//!
+//! [`Doors::open`] does everything that can fail, and makes sure that no two sandboxes hold the same place.
+
+mod door;
+mod doors;
+mod lobby;
+mod platform;
+mod port;
+mod sockets;
+
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::doors::overlap;
+pub use self::{
+    door::Door,
+    doors::Doors,
+    platform::{Captured, Namespace, Platform},
+};
+
+/// A sandbox's way in.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Attach {
+    /// CONNECT, plain HTTP and SOCKS5.
+    Proxy {
+        /// Port 0 picks a free one. Sandboxes with passwords share that too.
+        address: SocketAddr,
+        /// With one, the address can be shared. Without, it is this sandbox's alone.
+        password: Option<String>,
+    },
+    /// Redirected TCP, and DNS.
+    Transparent(SocketAddr),
+    /// Everything in the network namespace at this path.
+    Netns(PathBuf),
+}
+
+impl Attach {
+    /// Whether `password` can be a proxy's: hard to guess, and safe as it is in a URL and in SOCKS5.
+    pub(crate) fn is_password(password: &str) -> bool {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
+        (16..=255).contains(&password.len()) && password.bytes().all(is_plain)
+    }
+}
+
+/// Leaves out the password.
+impl fmt::Display for Attach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Proxy { address, password: None } => write!(f, "proxy {address}"),
+            Self::Proxy { address, password: Some(_) } => write!(f, "proxy {address} by password"),
+            Self::Transparent(address) => write!(f, "transparent {address}"),
+            Self::Netns(path) => write!(f, "netns {path:?}"),
+        }
+    }
+}
+
+impl fmt::Debug for Attach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Why an attachment cannot be opened. None tells anything about another sandbox.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message is its description")]
+pub enum DoorError {
+    #[error("another sandbox holds {0}. Revoke that one, or choose another.")]
+    Taken(String),
+    #[error("a proxy password is 16 to 255 letters, digits, `.`, `_`, `~` or `-`.")]
+    BadPassword,
+    #[error("cannot listen on {address}: {source}. Free the address, or choose another.")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error("cannot attach to {path:?}: {source}")]
+    Namespace { path: PathBuf, source: io::Error },
+    #[error("{0:?} no longer leads to the sandbox's namespace. Revoke the sandbox, and create a new one.")]
+    Replaced(PathBuf),
+}
+
+impl DoorError {
+    fn listen(address: SocketAddr) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Listen { address, source }
+    }
+
+    fn namespace(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |source| Self::Namespace { path: path.into(), source }
+    }
+}
