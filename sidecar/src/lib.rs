@@ -14,6 +14,7 @@ mod error;
 mod fence;
 mod init;
 mod net;
+pub mod pod;
 mod process;
 mod trust;
 mod view;

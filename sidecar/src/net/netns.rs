@@ -15,6 +15,7 @@ use socket2::{Socket, Type};
 use super::site::Site;
 use super::{CAPTURE_PORT, links, routes, rules, serve_at};
 use crate::error::Step;
+use crate::pod::{FENCE_V4, FENCE_V6};
 use crate::{Error, Need, Sockets};
 
 const NOT_A_NAMESPACE: &str = "it is not a network namespace. Give /proc/PID/ns/net, or a file under /run/netns.";
@@ -69,6 +70,20 @@ impl Netns {
         // Closing this waits for the kernel to tidy up after the transaction. Without a thread, it is closed here.
         thread::Builder::new().spawn(move || drop(netfilter)).ok();
         Ok(sockets)
+    }
+
+    /// Listens in a pod's fence, which the CNI plugin has built, and changes nothing in it.
+    pub fn listen_at_fence(self) -> io::Result<Sockets> {
+        let mut sockets = Sockets::default();
+        bind(self.site.ipv4, FENCE_V4.into(), &mut sockets).map_err(|error| match error.kind() {
+            ErrorKind::AddrNotAvailable => refusal("it is not a fence that tollkeep-cni built."),
+            _ => error,
+        })?;
+        match self.site.ipv6.map(|pair| bind(pair, FENCE_V6.into(), &mut sockets)) {
+            // A fence has IPv6 only if its pod has.
+            Some(Err(error)) if error.kind() != ErrorKind::AddrNotAvailable => Err(error),
+            _ => Ok(sockets),
+        }
     }
 }
 
