@@ -16,6 +16,9 @@ from_apt openssl openssl
 from_conda gh gh=2.102.0
 from_conda go go-nocgo=1.26.3
 from_conda grpcurl grpcurl=1.9.3
+from_conda kubernetes kubernetes-{server,client}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
+from_debs node busybox-static containerd containernetworking-plugins runc
+export NODE_ROOT=$TOOLS/debs/node
 from_conda mc minio-client=2025.08.13.08.35.41
 from_conda minio minio-server=2025.01.20.14.49.07
 from_conda node nodejs=24.16.0
