@@ -1,0 +1,1 @@
+//! Tollkeep on Kubernetes.
