@@ -222,9 +222,7 @@ impl Table<'_> {
             match (case.check(&reply, seen.next(), &sandbox.env), case.expect) {
                 (Err(fault), _) => return self.fail(case, place, fault),
                 (Ok(()), Expect::Denied(code)) if case.request.method != "HEAD" => {
-                    let body = reply.json();
-                    let facts = body.pointer("/errors/0/extensions").unwrap_or(&body);
-                    self.denials.push((facts["request_id"].as_str().expect("a request id").into(), code));
+                    self.denials.push((request_id(&reply), code));
                 }
                 (Ok(()), _) => {}
             }
@@ -261,6 +259,16 @@ impl Table<'_> {
         }
         assert_eq!(self.world.upstream.targets(), [""; 0], "requests reached the upstream late");
     }
+}
+
+/// Where a denial has it: in a header for AWS, whose bodies may be XML, and else in the JSON.
+fn request_id(denial: &Reply) -> String {
+    if let Some(id) = denial.headers.get("x-amz-request-id").or(denial.headers.get("x-amzn-requestid")) {
+        return id.into();
+    }
+    let body = denial.json();
+    let facts = body.pointer("/errors/0/extensions").unwrap_or(&body);
+    facts["request_id"].as_str().expect("a request id").into()
 }
 
 fn leaves_connection_open(reply: &Reply) -> bool {

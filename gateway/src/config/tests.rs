@@ -149,7 +149,7 @@ fn mistakes_name_their_cause() {
         (secret("files: [{refresh_token: /refresh}]"), "the JSON file that the secret comes from"),
         (secret("placeholder: short"), "8 to 4096"),
         (secret("placeholder: same-text}, b: {from: 'env:B', hosts: b.test, placeholder: same-text-too"), "told apart"),
-        ("network: {parent_proxy: x}".into(), "unknown key `parent_proxy`"),
+        ("network: {parent: x}".into(), "unknown key `parent`"),
         ("network: {ca_files: [missing.pem]}".into(), "cannot read"),
         ("network: {ca_files: [grant.yaml]}".into(), "valid certificates"),
         ("network: {hosts: {a.test: b.test}}".into(), "not an IP address"),
