@@ -163,6 +163,55 @@ except s3.exceptions.ClientError as error:
     assert tollkeep.run(GRANT, boto3(program)).stdout == "Access Denied.\n"
 
 
+@pytest.mark.parametrize("port", [PLAIN_PORT, MOTO_PORT], ids=["minio", "moto"])
+def test_boto3_signs_with_captured_keys(tollkeep, port):
+    """Only the real session has the policy in MinIO, and the name in moto."""
+    tollkeep.write(
+        "grant.yaml",
+        f"""
+        version: 1
+        allow:
+          - {{host: {HOST}, port: {PLAIN_PORT}, scheme: http, aws: {{service: s3, bucket: reports}}, secret: aws}}
+          - host: sts.example.com
+            port: {port}
+            scheme: http
+            aws: {{service: sts, action: [AssumeRole, GetCallerIdentity]}}
+            secret: aws
+            capture: {{hosts: "*.example.com"}}
+        secrets:
+          aws:
+            aws: {{{KEYS} endpoints: {{{HOST}: s3, sts.example.com: sts}}}}
+            hosts: ["*.example.com"]
+            plain_http: allow
+        """,
+    )
+    statement = {"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::reports/out/*"]}
+    program = f"""
+import requests
+from botocore.config import Config
+sts = "http://sts.example.com:{port}"
+keys = boto3.client("sts", endpoint_url=sts).assume_role(
+    RoleArn="arn:aws:iam::123456789012:role/agent", RoleSessionName="inner",
+    Policy={json.dumps({"Version": "2012-10-17", "Statement": [statement]})!r},
+)["Credentials"]
+assert keys["SecretAccessKey"].startswith("tollkeep") and keys["SessionToken"].startswith("tollkeep")
+session = boto3.Session(keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"])
+if {port == MOTO_PORT}:
+    print(session.client("sts", endpoint_url=sts).get_caller_identity()["Arn"])
+else:
+    s3 = session.client("s3", endpoint_url="http://{HOST}:{PLAIN_PORT}", config=Config(signature_version="s3v4"))
+    s3.put_object(Bucket="reports", Key="out/captured", Body=b"kept")
+    url = s3.generate_presigned_url("get_object", {{"Bucket": "reports", "Key": "out/captured"}})
+    assert requests.get(url).content == b"kept"
+    try:
+        s3.put_object(Bucket="reports", Key="elsewhere", Body=b"a")
+    except s3.exceptions.ClientError as error:
+        print(error.response["Error"]["Message"])
+"""
+    wanted = "arn:aws:sts::123456789012:assumed-role/agent/inner" if port == MOTO_PORT else "Access Denied."
+    assert tollkeep.run(GRANT, boto3(program)).stdout == f"{wanted}\n"
+
+
 def test_the_default_chain_assumes_a_role_named_after_the_sandbox(tollkeep):
     write_grant(tollkeep, f"{ROLE} external_id: ticket-7,")
     tollkeep.env |= {"AWS_ENDPOINT_URL": MOTO, "AWS_SESSION_TOKEN": "the-hosts-own-token"}

@@ -31,6 +31,8 @@ pub enum Denial {
     TooLarge { what: &'static str, setting: Option<&'static str> },
     #[error("This sandbox has had ids looked up 60 times within a minute.")]
     TooManyLookups,
+    #[error("The sandbox has too many refreshes of a login under way.")]
+    TooManyRefreshes,
     #[error("An upgrade to {protocol} is not granted.")]
     Upgrade { protocol: String },
     #[error("The secret {secret} may not be used here: {misuse}.")]
@@ -85,7 +87,7 @@ impl Denial {
             Self::HostMismatch { .. } => "host_mismatch",
             Self::Ambiguous(_) => "ambiguous_request",
             Self::HeadersTooLarge | Self::TooLarge { .. } => "request_too_large",
-            Self::TooManyLookups => "limit_reached",
+            Self::TooManyLookups | Self::TooManyRefreshes => "limit_reached",
             Self::Upgrade { .. } => "upgrade_not_granted",
             Self::SecretNotGranted { .. } => "secret_not_granted",
             Self::ForeignCredential { .. } => "foreign_credential",
@@ -115,9 +117,9 @@ impl Denial {
             Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            Self::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
             Self::Quota { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::ProxyPassword => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+            Self::TooManyLookups | Self::TooManyRefreshes => StatusCode::TOO_MANY_REQUESTS,
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::TokenExpired { .. } => StatusCode::UNAUTHORIZED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
@@ -193,8 +195,11 @@ impl Denial {
             Self::UpstreamUntrusted { .. } => {
                 "If the host uses a private CA, the operator can add it to network.ca_files.".into()
             }
+            Self::TooManyRefreshes => "Wait for the reply to one before sending another.".into(),
             Self::TokenExpired { .. } => "Ask its token endpoint for a new one.".into(),
-            Self::NotCaptured { .. } => "Ask for JSON, and name the credential under `capture.fields`.".into(),
+            Self::NotCaptured { .. } => {
+                "Outside AWS, ask for JSON and name the credential under `capture.fields`.".into()
+            }
             Self::ReplyWithheld { .. } => {
                 "This reply is read for secrets, or for a rule. If it is compressed, try `Accept-Encoding: identity`."
                     .into()
@@ -243,7 +248,7 @@ impl SecretMisuse {
             Self::UnnamedByRule => "Send the request without it, or name the secret in the rule.",
             Self::OutsideSlot(_) => "Send it as the whole credential, in one of the secret's slots.",
             Self::PlainHttp => "Use https, or set `plain_http: allow` on the secret.",
-            Self::Issuer(_) => "Use `capture`, except for AWS. A literal path or action hands over the real ones.",
+            Self::Issuer(_) => "Use `capture`, in AWS only for STS. A literal path or action hands over the real ones.",
             Self::NoAwsRule => "Give the rule an `aws` key that names the service and its actions.",
             Self::PresignedUrlExpired => "Presign it again, for at most seven days.",
             Self::Trace => "Use another method.",

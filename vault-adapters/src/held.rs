@@ -24,6 +24,6 @@ impl Eq for Held {}
 
 impl Source for Held {
     fn fetch(&self) -> Fetching<'_> {
-        Box::pin(async { Ok(Fetched::new(Value::new(self.0.bytes())?, None)) })
+        Box::pin(async { Ok(Fetched::new(self.0.copy(), None)) })
     }
 }

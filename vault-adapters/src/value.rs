@@ -46,6 +46,11 @@ impl Value {
         [self].into_iter().chain(self.parts.iter().map(|(_, part)| part))
     }
 
+    pub(crate) fn copy(&self) -> Self {
+        let parts = self.parts.iter().map(|(name, part)| (*name, part.copy())).collect();
+        Self { bytes: self.bytes().to_vec().into(), parts }
+    }
+
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         self.with_its_parts().map(Self::bytes).eq(other.with_its_parts().map(Self::bytes))
     }

@@ -304,3 +304,16 @@ fn s10_the_container_preset_captures_its_token() {
         }
     });
 }
+
+#[test]
+fn s10_an_empty_error_does_not_let_an_unknown_credential_pass() {
+    isolated(|world| {
+        let gateway = world.serve(grant(CAPTURING));
+        for error in [json!(null), json!(false), json!("")] {
+            issue(world, json!({"error": error, "key": ISSUED}));
+            ask(&gateway.sandbox()).denied("reply_withheld");
+        }
+        issue(world, json!({"error": "authorization_pending"}));
+        assert_eq!(field(&ask(&gateway.sandbox()).ok(), "error"), "authorization_pending");
+    });
+}

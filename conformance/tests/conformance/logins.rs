@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    sync::{Arc, Barrier, Mutex},
+    sync::{Arc, Barrier, Mutex, RwLock},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -139,6 +139,47 @@ fn s10_a_client_that_hangs_up_does_not_log_the_host_out() {
         eventually("the file has the new token", || {
             (on_host(world)["oauth"]["refresh"] == "sk-ant-ort01-Canary7Qm1").then_some(())
         });
+    });
+}
+
+#[test]
+fn l5_abandoned_refreshes_are_bounded() {
+    isolated(|world| {
+        let gate = Arc::new(RwLock::new(()));
+        let (shut, theirs) = (gate.write().unwrap(), gate.clone());
+        log_in(world, move || drop(theirs.read()));
+        let gateway = world.serve(setup());
+        let sandbox = gateway.sandbox();
+        let foreign = json!({"grant_type": "refresh_token", "refresh_token": "somebody-elses"});
+        let gets = |code| (sandbox.send(post(&foreign)).denial() == Some(code)).then_some(());
+        let calls: Vec<_> = (0..40).map(|_| sandbox.start(refresh(&sandbox))).collect();
+        eventually("there is no room for another", || gets("limit_reached"));
+        for mut call in calls {
+            call.abort();
+        }
+        assert!(gets("limit_reached").is_some());
+        sandbox.send("GET h2.example.com/meanwhile").ok();
+        drop(shut);
+        eventually("there is room again", || gets("foreign_credential"));
+    });
+}
+
+#[test]
+fn s10_an_error_with_a_200_is_no_refresh() {
+    isolated(|world| {
+        log_in(world, || {});
+        let (gateway, before) = (world.serve(setup()), on_host(world));
+        let answered = |token: &str| {
+            let reply = json!({"error": "invalid_grant", "refresh_token": token}).to_string();
+            world.upstream.on("/v1/oauth/token", move |exchange| {
+                exchange.read_body();
+                exchange.reply(200, &[JSON], &reply);
+            });
+            gateway.sandbox().send(refresh(&gateway.sandbox()))
+        };
+        assert!(field(&answered("sk-ant-ort01-Canary7Qm0").ok(), "refresh_token").starts_with("REDACTED"));
+        answered("sk-ant-ort01-Canary7Qm-new").denied("reply_withheld");
+        assert_eq!(on_host(world), before);
     });
 }
 

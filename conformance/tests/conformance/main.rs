@@ -43,5 +43,6 @@ mod serve;
 mod signing;
 mod slots;
 mod stores;
+mod sts;
 mod tunnels;
 mod websocket;

@@ -117,15 +117,46 @@ fn s1_signed_chunks_stream_and_a_cut_upload_is_aborted() {
 
 #[test]
 fn x1_an_s3_error_echoes_neither_the_key_id_nor_the_token() {
-    let as_bytes = ROTATED.bytes().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ");
-    let error =
-        |[id, token, bytes]: [&str; 3]| format!("<Id>{id}</Id><Token>{token}</Token><Bytes>3a {bytes} 0a</Bytes>");
+    const SESSION: &str = "Canary7Qm/session+token==";
+    let as_bytes = |text: &str| text.bytes().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ");
+    let dumps = [KEY_ID, SESSION, "Canary7Qm%2Fsession%2Btoken%3D%3D"].map(as_bytes);
+    let error = |shown: &dyn Fn(&str) -> String| {
+        let bytes = dumps.each_ref().map(|dump| shown(dump)).join(" 0a ");
+        format!("<Id>{}</Id><Token>{}</Token><Bytes>3a {bytes} 0a</Bytes>", shown(KEY_ID), shown(SESSION))
+    };
+    let (echo, masked) = (error(&|text| text.into()), error(&|text| mask(text)));
     isolated(|world| {
-        let echo = error([KEY_ID, ROTATED, &as_bytes]);
         world.upstream.on("/reports/out/a", move |exchange| exchange.reply(403, &[], &echo));
-        let gateway = world.serve(setup());
+        let gateway = world.serve(setup().env("SESSION", SESSION));
         let reply = gateway.sandbox().send(request("GET api.example.com/reports/out/a").header(&ours()));
-        assert_eq!(reply.text(), error([&mask(KEY_ID), &mask(ROTATED), &mask(&as_bytes)]));
+        assert_eq!(reply.text(), masked);
+    });
+}
+
+#[test]
+fn s4_keys_that_aws_calls_expired_are_fetched_again() {
+    let rules = "allow: [{host: api.example.com, aws: {service: s3}, secret: aws}]";
+    let by_body = (400, None, "<Error><Code>ExpiredToken</Code></Error>");
+    let by_header = (403, Some("x-amzn-errortype: ExpiredTokenException"), "");
+    isolated(|world| {
+        for (status, header, body) in [by_body, by_header] {
+            let token = world.write("secrets/session", "Canary7Qm-first");
+            let gateway = world.serve(grant(rules).env("ID", KEY_ID).env("KEY", SECRET).secrets(&format!(
+                "aws: {{hosts: [api.example.com], aws: {{access_key_id: 'env:ID', secret_access_key: 'env:KEY',
+                   session_token: 'exec:/bin/cat {}', endpoints: {{api.example.com: s3}}}}}}",
+                token.display()
+            )));
+            world.upstream.on("/b/denied", |exchange| exchange.reply(403, &[], "<Code>AccessDenied</Code>"));
+            world.upstream.on("/b/expired", move |exchange| exchange.reply(status, header.as_slice(), body));
+            let token_for = |key: &str| {
+                gateway.sandbox().send(request(&format!("GET api.example.com/b/{key}")).header(&ours()));
+                world.upstream.last().headers.get("x-amz-security-token").unwrap().to_owned()
+            };
+            assert_eq!(token_for("a"), "Canary7Qm-first");
+            world.write("secrets/session", "Canary7Qm-second");
+            assert_eq!(["denied", "a", "expired"].map(token_for), ["Canary7Qm-first"; 3]);
+            assert_eq!(token_for("a"), "Canary7Qm-second");
+        }
     });
 }
 

@@ -26,7 +26,7 @@ use zeroize::Zeroizing;
 
 pub use self::tokens::LoginCopy;
 pub(crate) use self::{
-    aws::{Chunks, KEY_ID_VARIABLE, Payload},
+    aws::{Chunks, KEY_ID_VARIABLE, Payload, Rejection},
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
     header::{basic, basic_of},

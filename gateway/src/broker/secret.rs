@@ -220,7 +220,7 @@ fn scanner_for(versions: &Versions) -> Option<Scanner> {
             [QUERY_ESCAPES, PATH_ESCAPES].map(|set| percent_encode(value, set).to_string().into_bytes().into()),
         );
     }
-    forms.extend(versions.all().filter_map(aws::token_as_s3_echoes_it));
+    forms.extend(versions.all().flat_map(aws::as_s3_echoes_them));
     forms.sort_by(|a, b| a.cmp(b));
     forms.dedup();
     Scanner::new(&forms.iter().map(|form| form.as_slice()).collect::<Vec<_>>()).ok()

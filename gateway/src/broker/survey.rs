@@ -132,6 +132,7 @@ impl<'a> Survey<'a> {
                         None if binding.signs(name, value) => {
                             self.uses.push(Use { binding, place: Place::Signature(Form::Header) })
                         }
+                        None if binding.is_session_token(name, value, headers) => {}
                         None => drop(self.stray.get_or_insert_with(|| (binding, place()))),
                     }
                 } else if self.looks_for_foreign(value) && self.carries_credentials(name, network) {

@@ -61,6 +61,8 @@ pub(crate) struct Captured {
     pub(crate) issuer: Host,
     pub(crate) part: Part,
     pub(crate) expires: Option<SystemTime>,
+    /// Whether it is a set of keys from STS, and not a token.
+    pub(crate) is_aws_keys: bool,
 }
 
 /// A client's login file, with JSON pointers into it.

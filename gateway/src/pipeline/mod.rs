@@ -238,7 +238,10 @@ impl Exchange<'_> {
         for _ in 0..MAX_ATTEMPTS {
             self.record.pinned = Some(connection.address().ip());
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
-                Ok(reply) => {
+                Ok(mut reply) => {
+                    if let Some(rejection) = plan.rejection(&reply, attached_at) {
+                        reply.extensions_mut().insert(rejection);
+                    }
                     if reply.status() == http::StatusCode::UNAUTHORIZED {
                         self.record.secrets.iter().for_each(|secret| secret.reject(attached_at));
                     }

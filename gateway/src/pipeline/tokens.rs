@@ -27,9 +27,14 @@ pub(super) fn see_through(
     request: http::Request<Inbound>,
     fault: Option<Denial>,
 ) -> Pin<Box<dyn Future<Output = Response<Reply>> + Send + '_>> {
+    let Some(place) = link.sandbox.policy().captures.admit_refresh() else {
+        return Box::pin(super::exchange(link, request, fault.or(Some(Denial::TooManyRefreshes)), &|_| {}));
+    };
     let (own, (done, reply)) = (link.detached(), oneshot::channel());
     link.sandbox.spawn_stream(async move {
-        if let Ok(reply) = timeout(REFRESH_DEADLINE, super::exchange(&own, request, fault, &|_| {})).await {
+        let outcome = timeout(REFRESH_DEADLINE, super::exchange(&own, request, fault, &|_| {})).await;
+        drop(place);
+        if let Ok(reply) = outcome {
             done.send(reply).ok();
         }
     });
@@ -69,6 +74,7 @@ impl Exchange<'_> {
         }
         let mut text = read_whole(&head.headers, body).await.map_err(withheld)?;
         match Sheet::read(&head.headers, &text).filter(|_| !text.is_empty()) {
+            _ if capturing.is_from_sts() => capturing.capture_keys(head.status, &mut text, &mut screen).await?,
             Some(mut sheet) => {
                 capturing.capture(head.status, &mut sheet, &mut screen).await?;
                 text = sheet.write();
@@ -92,6 +98,9 @@ impl Exchange<'_> {
 pub(super) fn prepare(capturing: &Capturing<'_>, headers: &mut HeaderMap) -> Option<Response<Vec<u8>>> {
     const JSON: HeaderValue = HeaderValue::from_static("application/json");
     offer_readable_codings(headers);
+    if capturing.is_from_sts() {
+        headers.insert(header::ACCEPT, HeaderValue::from_static("text/xml"));
+    }
     let refresh = capturing.refresh.as_ref()?;
     // A reply that we could not read would cost the host its login.
     headers.insert(header::ACCEPT, JSON);

@@ -34,7 +34,7 @@ pub(crate) use self::{
     scanner::Scanner,
     screen::Screen,
 };
-use crate::{config::Limits, pipeline::Budget, transport::Broken, upstream::Download};
+use crate::{broker::Rejection, config::Limits, pipeline::Budget, transport::Broken, upstream::Download};
 
 /// Headers by which a client checks a stored object's coded bytes. S3 uses its ETag for that, and is known
 /// by `x-amz-id-2`.
@@ -79,7 +79,8 @@ pub(crate) fn redact(
         });
     }
     let masked = redact_head(&mut head, &screen);
-    Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked }))
+    let rejection = head.extensions.remove::<Rejection>().map(Box::new);
+    Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked, rejection }))
 }
 
 /// Masks the status line and headers of a final or interim response. Says whether there was a secret.
@@ -106,6 +107,8 @@ pub(crate) struct Redacted {
     filter: Option<Filter>,
     trailers: Option<HeaderMap>,
     masked: bool,
+    /// Reads what is released, if this is an error from AWS.
+    rejection: Option<Box<Rejection>>,
 }
 
 impl Redacted {
@@ -120,7 +123,7 @@ impl Body for Redacted {
     type Error = Broken;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
-        let Self { source, screen, filter, trailers, masked } = self.get_mut();
+        let Self { source, screen, filter, trailers, masked, rejection } = self.get_mut();
         let Some(filter) = filter else { return Pin::new(source).poll_frame(cx) };
         loop {
             // A small input can decode to gigabytes, and other tasks must get their turn meanwhile.
@@ -132,7 +135,12 @@ impl Body for Redacted {
             drop(turn);
             match output {
                 Output::Release(data) if data.is_empty() => {}
-                Output::Release(data) => return Poll::Ready(Some(Ok(Frame::data(data)))),
+                Output::Release(data) => {
+                    if let Some(rejection) = rejection {
+                        rejection.read(&data);
+                    }
+                    return Poll::Ready(Some(Ok(Frame::data(data))));
+                }
                 Output::Done => return Poll::Ready(trailers.take().map(|fields| Ok(Frame::trailers(fields)))),
                 Output::NeedsInput => match ready!(Pin::new(&mut *source).poll_frame(cx)?).map(Frame::into_data) {
                     Some(Ok(data)) => filter.give(screen, data, source.is_end_stream()),

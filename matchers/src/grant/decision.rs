@@ -99,7 +99,7 @@ pub struct Permit {
     secrets: Vec<Arc<str>>,
     foreign_credentials: bool,
     ranges: bool,
-    capture: Option<Capture>,
+    pub(super) capture: Option<Capture>,
     pub(super) aws: Option<AwsTarget>,
     pub(super) unnamed_issuer: Option<&'static str>,
     is_only_to_upgrade: bool,

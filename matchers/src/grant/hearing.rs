@@ -162,20 +162,26 @@ impl<'a> Hearing<'a> {
         if is_aws_alone && !denies_paths && !self.allow.is_empty() { Ok(()) } else { Err(denial) }
     }
 
-    /// Says what to sign for. A call that returns credentials gets no secret unless a rule names it.
+    /// Says what to sign for. A call that returns credentials gets no secret unless a rule names it or captures them.
     fn for_aws(&mut self, mut permit: Permit, calls: &[Call<'_>]) -> Result<Permit, Denial> {
+        const ISSUER: &str = "an AWS operation";
         let found = calls.iter().find_map(|call| if let Call::Aws(own) = call { Some((call, own)) } else { None });
         let Some((call, own)) = found.filter(|_| self.is_claimed_by(Protocol::Aws)) else { return Ok(permit) };
         permit.aws = Some(own.target().clone());
-        if own.returns_credentials() {
+        if own.is_for_sts() && !own.returns_session_keys() {
+            permit.capture = None;
+        }
+        if own.returns_credentials() && !(own.returns_session_keys() && permit.capture.is_some()) {
             let names_it = |selector: &Selector| matches!(selector, Selector::Aws(selector) if selector.names(own));
-            let naming = self.allow.iter().filter(|(_, rule)| rule.selectors.iter().any(names_it));
-            let named: Vec<&str> = naming.flat_map(|(_, rule)| &rule.secrets).map(|name| &**name).collect();
-            if let Some(secret) = permit.secrets().find(|secret| !named.contains(secret)) {
+            let naming = self.allow.iter().filter(|(_, rule)| !rule.captures() && rule.selectors.iter().any(names_it));
+            let naming: Vec<_> = naming.map(|(_, rule)| rule).collect();
+            let is_named = |secret: &str| naming.iter().flat_map(|rule| &rule.secrets).any(|name| **name == *secret);
+            if let Some(secret) = permit.secrets().find(|secret| !is_named(secret)) {
                 self.actions = vec![Action::new(call, None, Outcome::Denied)];
-                let misuse = SecretMisuse::Issuer("an AWS operation");
-                return Err(Denial::SecretNotGranted { secret: secret.into(), misuse });
+                return Err(Denial::SecretNotGranted { secret: secret.into(), misuse: SecretMisuse::Issuer(ISSUER) });
             }
+            // Keys that were won with no secret are under no rule's `secret`.
+            permit.unnamed_issuer = naming.is_empty().then_some(ISSUER);
         }
         Ok(permit)
     }

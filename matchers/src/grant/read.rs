@@ -77,7 +77,7 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
             "a rule with `capture`",
             "a reply is captured only if it is whole",
         )?;
-        refuse(fields, &["aws"], "a rule with `capture`", "AWS credentials cannot be captured")?;
+        check_aws_capture(fields)?;
     }
     Ok(Rule {
         name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
@@ -100,6 +100,19 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
         ranges: fields.read("ranges", Node::is_allowed)?.unwrap_or(false),
         capture,
     })
+}
+
+fn check_aws_capture(fields: Fields<'_>) -> Result<(), Problem> {
+    let Some(aws) = fields.get("aws") else { return Ok(()) };
+    let is_sts = |selector: &Node| selector.get("service").is_some_and(|name| name.text().is_ok_and(|it| it == "sts"));
+    if let Some(other) = aws.items().iter().find(|selector| !is_sts(selector)) {
+        let help = "give `capture` a rule of its own, with `aws: {service: sts}`";
+        return Err(other.problem("in AWS, only the keys that STS issues can be captured").help(help));
+    }
+    match fields.get("capture").and_then(|capture| capture.get("fields")) {
+        Some(node) => Err(node.problem("STS has its keys in known places, so it takes no `fields`").help("remove it")),
+        None => Ok(()),
+    }
 }
 
 fn selectors(fields: Fields<'_>, effect: Effect, budget: &mut RegexBudget) -> Result<Vec<Selector>, Problem> {

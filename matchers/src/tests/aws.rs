@@ -192,6 +192,19 @@ fn s3_operations_and_what_their_headers_add() {
 }
 
 #[test]
+fn a_setting_has_only_the_methods_that_s3_gives_it() {
+    let rules = denying("{action: [DeleteObject, DeleteBucket, CreateBucket]}");
+    for target in ["/k?retention", "/k?legal-hold", "/k?acl", "?acl", "?versioning", "?object-lock", "?policyStatus"] {
+        expect_s3(&rules, &[(&format!("DELETE /b{target}"), AMBIGUOUS), (&format!("GET /b{target}"), ALLOWED)]);
+    }
+    for target in ["/k?tagging", "?tagging", "?cors", "?lifecycle", "?policy", "?publicAccessBlock"] {
+        expect_s3(&rules, &[(&format!("DELETE /b{target}"), ALLOWED)]);
+    }
+    expect_s3(&rules, &[("PUT /b?policyStatus", AMBIGUOUS), ("PUT /b?policy", ALLOWED)]);
+    assert!(refusal(allowing("{service: s3, action: DeleteObjectRetention}")).contains("no such S3 action"));
+}
+
+#[test]
 fn awkward_keys_work_under_an_s3_rule_and_only_there() {
     let rules = allowing("[{service: s3, bucket: b, key: [out/**, 'a b']}, {service: lambda}]");
     for key in ["a/../k", "/k", "./k", "a+b", "a%20b", "100%25", "%252E%252E/k", "a%5Cb", "%E2%82%AC", "a/"] {
@@ -316,6 +329,19 @@ fn credentials_are_returned_only_by_name() {
     );
     let key = decide(&grant(&allowing("{service: s3}")), &to_s3("POST /b/oauth/token?uploads")).unwrap();
     assert_eq!(key.unnamed_issuer(), None);
+}
+
+#[test]
+fn only_the_keys_from_sts_are_captured() {
+    let capturing = |selector, capture| allowing(selector).replace("aws}]", &format!("aws, capture: {capture}}}]"));
+    let rules = grant(&capturing("{service: sts, action: ['*', GetWebIdentityToken]}", "true"));
+    let call = |action: &str| by_form("sts", &format!("Action={action}"));
+    for (action, is_captured) in [("AssumeRole", true), ("getsessiontoken", true), ("GetCallerIdentity", false)] {
+        assert_eq!(decide(&rules, &call(action)).unwrap().capture().is_some(), is_captured, "{action}");
+    }
+    assert_eq!(outcome(&rules, &call("GetWebIdentityToken")), WITHHELD);
+    assert!(refusal(capturing("[{service: sts}, {service: ecr}]", "true")).contains("only the keys that STS issues"));
+    assert!(refusal(capturing("{service: sts}", "{fields: $.a}")).contains("takes no `fields`"));
 }
 
 #[test]

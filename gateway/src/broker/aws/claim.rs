@@ -5,11 +5,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use http::{HeaderName, header::AUTHORIZATION};
+use http::{HeaderMap, HeaderName, header::AUTHORIZATION};
 use percent_encoding::percent_decode_str;
 use time::{Date, Month};
 
-use super::keys_of;
 use crate::broker::{Binding, Bindings};
 
 /// The parameters of a presigned URL.
@@ -22,6 +21,7 @@ const PARAMETERS: [&str; 7] = [
     "X-Amz-Signature",
     "X-Amz-SignedHeaders",
 ];
+const SESSION_TOKEN_PREFIX: &str = "tollkeepPlaceholderForTheSessionTokenOf";
 /// AWS's own limit on a presigned URL.
 const MAX_LIFETIME: Duration = Duration::from_hours(7 * 24);
 
@@ -42,9 +42,15 @@ impl Binding {
         name == AUTHORIZATION && algorithm.starts_with("AWS4-") && credentials.any(|scoped| self.is_key_id(scoped))
     }
 
+    /// Whether this header is the placeholder's session token, beside a signature that will take it along when it goes.
+    pub(in crate::broker) fn is_session_token(&self, name: &HeaderName, value: &[u8], headers: &HeaderMap) -> bool {
+        name == "x-amz-security-token"
+            && value.strip_prefix(SESSION_TOKEN_PREFIX.as_bytes()) == Some(self.placeholder())
+            && headers.get(AUTHORIZATION).is_some_and(|signature| self.signs(&AUTHORIZATION, signature.as_bytes()))
+    }
+
     fn is_key_id(&self, scoped: &str) -> bool {
-        keys_of(&self.secret.config).is_some()
-            && scoped.split('/').next().map(str::as_bytes) == Some(self.placeholder())
+        self.secret.config.is_aws_keys() && scoped.split('/').next().map(str::as_bytes) == Some(self.placeholder())
     }
 }
 
@@ -59,6 +65,11 @@ impl Bindings {
         let until = start.zip(lifetime).and_then(|(start, lifetime)| start.checked_add(lifetime));
         Some((binding, Form::Presigned { until: until.unwrap_or(UNIX_EPOCH) }))
     }
+}
+
+/// The placeholder for the token of captured keys. It holds the one for their id, and so is found wherever that is.
+pub(in crate::broker) fn session_token_for(key_id: &str) -> String {
+    format!("{SESSION_TOKEN_PREFIX}{key_id}")
 }
 
 /// Whether this `key=value` of a presigned URL goes with its signature.

@@ -4,6 +4,7 @@
 mod chunks;
 mod claim;
 mod payload;
+mod rejection;
 mod sign;
 #[cfg(test)]
 mod tests;
@@ -11,15 +12,16 @@ mod tests;
 use std::{io::Write, time::SystemTime};
 
 use http::request::Parts;
+use percent_encoding::percent_encode;
 use tollkeep_matchers::{Denial, Facts, Flaw, Host, Permit, Request, SecretMisuse};
 use tollkeep_vault_adapters::{AwsKeys, Origin, Value};
 use zeroize::Zeroizing;
 
-pub(super) use self::claim::{Form, is_signature_parameter};
+pub(super) use self::claim::{Form, is_signature_parameter, session_token_for};
 use self::sign::Scope;
-pub(crate) use self::{chunks::Chunks, payload::Payload};
+pub(crate) use self::{chunks::Chunks, payload::Payload, rejection::Rejection};
 use super::{
-    Binding, Bindings, Plan, misused,
+    Binding, Bindings, Plan, QUERY_ESCAPES, misused,
     secret::expose,
     survey::{Place, Use},
 };
@@ -130,10 +132,20 @@ pub(super) fn keys_of(secret: &SecretConfig) -> Option<&AwsKeys> {
 }
 
 /// S3 answers a signature that does not match with the request that it expected, as bytes with blanks between them.
-pub(super) fn token_as_s3_echoes_it(keys: &Value) -> Option<Zeroizing<Vec<u8>>> {
-    let token = expose(keys.part(AwsKeys::SESSION_TOKEN)?).trim_ascii();
-    let mut echo = Zeroizing::new(Vec::with_capacity(3 * token.len()));
-    token.iter().try_for_each(|byte| write!(echo, "{byte:02x} ")).ok()?;
-    echo.pop();
-    Some(echo)
+/// That request holds the key's id and the token, which in a presigned URL are percent-encoded.
+pub(super) fn as_s3_echoes_them(keys: &Value) -> impl Iterator<Item = Zeroizing<Vec<u8>>> {
+    let sent = [AwsKeys::KEY_ID, AwsKeys::SESSION_TOKEN].into_iter().filter_map(|name| keys.part(name));
+    sent.map(|part| expose(part).trim_ascii()).flat_map(|part| {
+        let in_query = Zeroizing::new(percent_encode(part, QUERY_ESCAPES).to_string());
+        [spaced_hex(part), spaced_hex(in_query.as_bytes())]
+    })
+}
+
+fn spaced_hex(bytes: &[u8]) -> Zeroizing<Vec<u8>> {
+    let mut hex = Zeroizing::new(Vec::with_capacity(3 * bytes.len()));
+    for byte in bytes {
+        write!(hex, "{byte:02x} ").ok();
+    }
+    hex.pop();
+    hex
 }

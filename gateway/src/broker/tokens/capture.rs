@@ -33,8 +33,8 @@ const MAX_TOKENS: usize = 16;
 
 /// A request whose reply must be captured.
 pub(crate) struct Capturing<'a> {
-    plan: &'a Plan<'a>,
-    policy: &'a Policy,
+    pub(super) plan: &'a Plan<'a>,
+    pub(super) policy: &'a Policy,
     endpoint: TokenEndpoint,
     scheme: Scheme,
     pub(crate) refresh: Option<Refresh<'a>>,
@@ -54,15 +54,16 @@ impl<'a> Capturing<'a> {
         reply: &mut Sheet,
         screen: &mut Screen,
     ) -> Result<(), Denial> {
+        // GitHub reports errors with a 200. Others put an empty `error` beside a success.
+        let is_success = status.is_success() && reply.text("error").is_none();
         let renewed = match self.refresh.take() {
             // An echo of the login's token is masked. As a captured token, it could be spent behind the file's back.
-            Some(_) if !status.is_success() => return Ok(()),
+            Some(_) if !is_success => return refuse_new_tokens(reply, screen),
             Some(refresh) => refresh.save(reply).await?,
             None => Vec::new(),
         };
         let tokens = self.take_tokens(reply).await?;
-        // GitHub reports errors with a 200.
-        if status.is_success() && tokens.is_empty() && renewed.is_empty() && reply.root.get("error").is_none() {
+        if is_success && tokens.is_empty() && renewed.is_empty() {
             return Err(withheld("it has none of the fields that the rule captures"));
         }
         if let Some(fields) = reply.root.as_object_mut() {
@@ -76,9 +77,8 @@ impl<'a> Capturing<'a> {
     }
 
     async fn take_tokens(&self, reply: &mut Sheet) -> Result<Vec<Arc<Brokered>>, Denial> {
-        let usual = USUAL_FIELDS.iter().filter_map(|(path, part)| Some((FieldPath::parse(path).ok()?, *part)));
         let named = self.plan.permit.capture().into_iter().flat_map(|capture| capture.fields());
-        let fields: Vec<_> = usual.chain(named.map(|path| (path.clone(), Part::Access))).collect();
+        let fields: Vec<_> = usual_fields().chain(named.map(|path| (path.clone(), Part::Access))).collect();
         let mut taken: Vec<(Zeroizing<String>, bool, Arc<Brokered>)> = Vec::new();
         for (path, part) in fields {
             let (stated_end, is_refresh) = (stated_end(reply, part), part == Part::Refresh);
@@ -110,35 +110,53 @@ impl<'a> Capturing<'a> {
     }
 
     async fn hold(&self, token: &str, part: Part, expires: Option<SystemTime>) -> Result<Arc<Brokered>, String> {
-        let sent = || self.plan.uses.iter().map(|used| used.binding).chain(self.plan.certificate);
-        let used = || sent().map(|sent| &sent.secret.config);
-        let mut parents: Vec<String> = used().flat_map(SecretConfig::rule_names).cloned().collect();
-        // An echo of a secret is still that secret, whoever asked for it.
-        parents.extend(self.policy.secrets_in(token.as_bytes()));
-        parents.sort();
-        parents.dedup();
-        let name = if parents.is_empty() { "captured".into() } else { format!("{}/captured", parents.join("+")) };
-        let issuer = &self.endpoint.to.host;
-        let named = self.plan.permit.capture().map(|capture| capture.hosts());
-        let hosts = named.filter(|hosts| !hosts.is_empty() && part != Part::Refresh);
+        let captured = self.provenance(&[token], part, expires);
+        let placeholder = shape::shaped_like(token.as_bytes(), &Role::Captured(captured.clone().into()));
+        let value = Value::new(token.as_bytes()).map_err(|error| error.to_string())?;
+        let mut config = self.terms(value, placeholder.map_err(|error| error.to_string())?, captured);
         let inherited =
-            used().flat_map(|used| &used.slots).filter(|slot| matches!(slot, Slot::Header(_) | Slot::Query(_)));
-        let (slots, endpoint) = match part {
+            self.sent().flat_map(|used| &used.slots).filter(|slot| matches!(slot, Slot::Header(_) | Slot::Query(_)));
+        (config.slots, config.tokens.endpoint) = match part {
             Part::Refresh => (Slot::for_refresh(), Some(self.endpoint.clone())),
             Part::Access | Part::Id => (default_slots().into_iter().chain(inherited.cloned()).collect(), None),
         };
-        let role = Role::Captured(Captured { parents, issuer: issuer.clone(), part, expires }.into());
-        let config = SecretConfig {
-            name,
-            origin: Origin::Held(Value::new(token.as_bytes()).map_err(|error| error.to_string())?.into()),
+        self.keep(config).await
+    }
+
+    /// The secrets that the request carried.
+    fn sent(&self) -> impl Iterator<Item = &SecretConfig> {
+        self.plan.uses.iter().map(|used| used.binding).chain(self.plan.certificate).map(|sent| &sent.secret.config)
+    }
+
+    /// Where a credential with these `values` came from.
+    pub(super) fn provenance(&self, values: &[&str], part: Part, expires: Option<SystemTime>) -> Captured {
+        let mut parents: Vec<String> = self.sent().flat_map(SecretConfig::rule_names).cloned().collect();
+        // An echo of a secret is still that secret, whoever asked for it.
+        parents.extend(values.iter().flat_map(|value| self.policy.secrets_in(value.as_bytes())));
+        parents.sort();
+        parents.dedup();
+        Captured { parents, issuer: self.endpoint.to.host.clone(), part, expires, is_aws_keys: false }
+    }
+
+    /// The terms that every captured credential has. They give it no slot.
+    pub(super) fn terms(&self, value: Value, placeholder: String, captured: Captured) -> SecretConfig {
+        let Captured { parents, issuer, part, .. } = &captured;
+        let named = self.plan.permit.capture().map(|capture| capture.hosts());
+        let hosts = named.filter(|hosts| !hosts.is_empty() && *part != Part::Refresh);
+        SecretConfig {
+            name: if parents.is_empty() { "captured".into() } else { format!("{}/captured", parents.join("+")) },
+            origin: Origin::Held(value.into()),
             env: None,
             hosts: hosts.map_or_else(|| vec![issuer.clone().into()], <[_]>::to_vec),
-            slots,
+            slots: Vec::new(),
             inject: None,
-            placeholder: Some(shape::shaped_like(token.as_bytes(), &role).map_err(|error| error.to_string())?),
+            placeholder: Some(placeholder),
             plain_http: self.scheme == Scheme::Http,
-            tokens: Tokens { endpoint, role },
-        };
+            tokens: Tokens { endpoint: None, role: Role::Captured(captured.into()) },
+        }
+    }
+
+    pub(super) async fn keep(&self, config: SecretConfig) -> Result<Arc<Brokered>, String> {
         let secret = self.policy.settings.broker(config);
         secret.refresh().await.map_err(|error| error.to_string())?;
         Ok(secret.into())
@@ -150,6 +168,21 @@ impl Plan<'_> {
     pub(crate) fn captures(&self) -> bool {
         self.permit.capture().is_some() || self.uses.iter().any(|used| used.binding.secret.config.is_refresh_token())
     }
+}
+
+fn usual_fields() -> impl Iterator<Item = (FieldPath, Part)> {
+    USUAL_FIELDS.iter().filter_map(|(path, part)| Some((FieldPath::parse(path).ok()?, *part)))
+}
+
+/// Nothing is captured from a login's failed refresh, so it may hold no token but those that will be masked.
+fn refuse_new_tokens(reply: &mut Sheet, screen: &Screen) -> Result<(), Denial> {
+    for (path, _) in usual_fields() {
+        let mut tokens = path.values(&mut reply.root).into_iter().filter_map(|value| value.as_str());
+        if tokens.any(|token| !token.is_empty() && !screen.finds(token.as_bytes())) {
+            return Err(withheld("it is an error, and yet holds a new token"));
+        }
+    }
+    Ok(())
 }
 
 /// When the reply says that this token ends.

@@ -8,6 +8,7 @@ use std::{
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tollkeep_matchers::Host;
 use tollkeep_vault_adapters::Versions;
 
@@ -21,6 +22,8 @@ use crate::{
 const MAX_ACCESS_TOKENS: usize = 64;
 /// Counted apart, so that no run of pulls ends a login.
 const MAX_REFRESH_TOKENS: usize = 16;
+/// A refresh outlives its connection, and so the limit on those. A client needs one at a time.
+const MAX_REFRESHES: usize = 32;
 /// Servers allow for clocks that differ, so a token is masked this long after its end.
 const LEEWAY: Duration = Duration::from_mins(10);
 
@@ -34,11 +37,17 @@ pub(crate) struct Captures {
     joined: ArcSwapOption<(Tokens, Arc<Bindings>)>,
 }
 
-#[derive(Default)]
 struct Shared {
     tokens: ArcSwap<Vec<Arc<Brokered>>>,
     /// For each login, the access token that the sandbox was last told of.
     told: Mutex<HashMap<String, Weak<Versions>>>,
+    refreshes: Arc<Semaphore>,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { tokens: ArcSwap::default(), told: Mutex::default(), refreshes: Semaphore::new(MAX_REFRESHES).into() }
+    }
 }
 
 impl Captures {
@@ -68,6 +77,11 @@ impl Captures {
         let bindings = Arc::new(Bindings(issued.iter().cloned().chain(tokens.iter().filter_map(bind)).collect()));
         self.joined.store(Some(Arc::new((tokens.clone(), bindings.clone()))));
         Some(bindings)
+    }
+
+    /// `None` if the sandbox has too many under way.
+    pub(crate) fn admit_refresh(&self) -> Option<OwnedSemaphorePermit> {
+        self.shared.refreshes.clone().try_acquire_owned().ok()
     }
 
     pub(crate) fn all(&self) -> Tokens {

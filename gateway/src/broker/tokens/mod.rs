@@ -10,6 +10,7 @@ mod login;
 mod request;
 mod shape;
 mod sheet;
+mod sts;
 
 use std::{
     fs::{self, File, OpenOptions},

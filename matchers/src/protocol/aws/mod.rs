@@ -113,6 +113,16 @@ impl Call {
         self.action.as_ref().is_some_and(|action| issuers::lists(self.target.service(), &action.name))
     }
 
+    pub(crate) fn is_for_sts(&self) -> bool {
+        self.target.service() == "sts"
+    }
+
+    /// Whether its credentials are a set of temporary keys from STS, which can be captured.
+    pub(crate) fn returns_session_keys(&self) -> bool {
+        let is_token = |action: &Action| action.name.eq_ignore_ascii_case("GetWebIdentityToken");
+        self.is_for_sts() && self.returns_credentials() && !self.action.as_ref().is_some_and(is_token)
+    }
+
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         let AwsTarget { service, region } = &self.target;
         let Some(action) = &self.action else { return ("request", format!("to {service} in {region}").into()) };

@@ -126,6 +126,18 @@ const BUCKET_SETTINGS: &[(&str, &str)] = &[
     ("website", "BucketWebsite"),
 ];
 const VERBS: [(&str, &str); 3] = [("GET", "Get"), ("PUT", "Put"), ("DELETE", "Delete")];
+/// The subresources that S3 can delete. MinIO takes a DELETE of another for one of the object or bucket itself.
+const DELETABLE: [&str; 9] = [
+    "cors",
+    "encryption",
+    "lifecycle",
+    "ownershipControls",
+    "policy",
+    "publicAccessBlock",
+    "replication",
+    "tagging",
+    "website",
+];
 
 /// `subjects` are those that the path allows for.
 pub(super) fn find(method: &str, subjects: &[Subject], parameters: &[&str]) -> Option<(Subject, Action)> {
@@ -141,7 +153,7 @@ pub(super) fn find(method: &str, subjects: &[Subject], parameters: &[&str]) -> O
     let (_, verb) = VERBS.iter().find(|(own, _)| *own == method)?;
     let kinds = [(Subject::Object, OBJECT_SETTINGS, "versionId"), (Subject::Bucket, BUCKET_SETTINGS, "")];
     let (subject, settings, takes) = kinds.into_iter().find(|(subject, ..)| subjects.contains(subject))?;
-    let (_, setting) = settings.iter().find(|(needs, _)| fits(needs, takes))?;
+    let (_, setting) = settings.iter().find(|(needs, _)| fits(needs, takes) && has_method(needs, method))?;
     Some((subject, Action::named(setting_name(verb, setting))))
 }
 
@@ -155,12 +167,23 @@ pub(super) fn names() -> Vec<String> {
     let listed = operations().flat_map(|(_, own)| own.covered_by.iter().copied().chain([own.name]));
     let others = COPIES.map(|(_, copy)| copy).into_iter().chain([DELETE_VERSION, BYPASS_RETENTION]);
     let settings = OBJECT_SETTINGS.iter().chain(BUCKET_SETTINGS);
-    let settings = settings.flat_map(|(_, setting)| VERBS.map(|(_, verb)| setting_name(verb, setting)));
+    let settings = settings.flat_map(|(subresource, setting)| {
+        let verbs = VERBS.iter().filter(|(method, _)| has_method(subresource, method));
+        verbs.map(|(_, verb)| setting_name(verb, setting))
+    });
     listed.chain(others).map(Into::into).chain(settings).collect()
 }
 
 fn operations() -> impl Iterator<Item = (Subject, &'static Operation)> {
     OPERATIONS.iter().flat_map(|&(subject, group)| group.iter().map(move |operation| (subject, operation)))
+}
+
+fn has_method(subresource: &str, method: &str) -> bool {
+    match method {
+        "DELETE" => DELETABLE.contains(&subresource),
+        "PUT" => subresource != "policyStatus",
+        _ => true,
+    }
 }
 
 fn setting_name(verb: &str, setting: &str) -> String {
