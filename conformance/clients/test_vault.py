@@ -143,7 +143,9 @@ def load(tollkeep, settings):
             try:
                 connection.request("GET", "/", headers={"authorization": f"Bearer {env['API_KEY']}"})
                 reply = connection.getresponse()
-                reply.read()
+                body = reply.read()
+                if reply.status != 200 and reply.status not in statuses:
+                    print(body.decode())
                 statuses.update([reply.status])
             except (OSError, http.client.HTTPException) as error:
                 statuses.update([repr(error)])

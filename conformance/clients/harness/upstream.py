@@ -135,6 +135,8 @@ class _Config(hypercorn.config.Config):
     backlog = 1024
     # Closing an idle connection would race with its reuse on a busy machine, in tests that allow no retry.
     keep_alive_timeout = 600
+    # At this limit Hypercorn ends an HTTP/2 connection without answering the requests that it has accepted.
+    keep_alive_max_requests = 1 << 30
     ssl_enabled = True
 
     def __init__(self, address: str, protocols: list[str], certificate: Callable[[str], trustme.LeafCert]) -> None:

@@ -97,7 +97,7 @@ fn s10_captured_keys_sign_only_for_their_sandbox_hosts_rules_and_time() {
             answer(world, 200, credentials(ISSUED, end));
             keys_in(assume(&sandbox))
         });
-        world.upstream.take_requests();
+        let asked = world.upstream.targets();
         let unsigned = |header: String| request("GET api.example.com/reports/a").header(&header);
         for (sent, code) in [
             (get("h2.example.com/reports/a", &keys), "secret_not_granted"),
@@ -114,7 +114,7 @@ fn s10_captured_keys_sign_only_for_their_sandbox_hosts_rules_and_time() {
         assert!(late.denial() == Some("token_expired") && late.text().contains(">ExpiredToken<"), "{late:?}");
         let stolen = gateway.named("b", Way::Connect, "127.0.0.1:4001").send(get("api.example.com/reports/a", &keys));
         assert_eq!(stolen.denial(), Some("foreign_credential"));
-        assert_eq!(world.upstream.targets(), [""; 0]);
+        assert_eq!(world.upstream.targets(), asked);
         sandbox.send(get("api.example.com/reports/a", &keys)).ok();
     });
 }
@@ -127,9 +127,9 @@ fn s10_keys_won_with_no_secret_cannot_be_traded_for_real_ones() {
         let sandbox = gateway.sandbox();
         let form = "Action=AssumeRoleWithWebIdentity&RoleArn=arn:aws:iam::1:role/agent";
         let [id, ..] = keys_in(sandbox.send(request("POST other.example.com/").header(FORM).body(form)));
-        world.upstream.take_requests();
+        let asked = world.upstream.targets();
         assert_eq!(sandbox.send(call("GetSessionToken", "none", &id)).denial(), Some("secret_not_granted"));
-        assert_eq!(world.upstream.targets(), [""; 0]);
+        assert_eq!(world.upstream.targets(), asked);
         answer(world, 200, "<Arn/>".into());
         sandbox.send(call("GetCallerIdentity", "none", &id)).ok();
     });
