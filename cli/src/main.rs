@@ -1,5 +1,6 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
 
+mod admin;
 mod check;
 mod demo;
 mod doctor;
@@ -34,9 +35,9 @@ enum Command {
     Demo(demo::Args),
     /// Run a command whose only way out is the gateway
     Run(run::Args),
-    /// Run a gateway for the sandboxes of a configuration
+    /// Run a gateway for many sandboxes, with an admin API
     Serve(serve::Args),
-    /// Work with the sandboxes of a running gateway
+    /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
@@ -44,7 +45,7 @@ enum Command {
     Explain(explain::Args),
     /// List the presets, or print what one expands to
     Presets(presets::Args),
-    /// Print the JSON Schema of a grant or a configuration
+    /// Print the JSON Schema of a grant or a configuration, or the admin API's OpenAPI document
     Schema(schema::Args),
     /// Check that this machine can run sandboxes, or that a configuration's secrets can be fetched
     Doctor(doctor::Args),

@@ -13,7 +13,7 @@ use std::{
 
 use clap::value_parser;
 use tollkeep_gateway::{
-    Gateway, Location, Remedy, RunId, Sandbox, Summary,
+    Gateway, Location, Remedy, RunId, Sandbox, Server, Summary,
     config::{Config, RunOptions},
 };
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
@@ -100,15 +100,17 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
                     expand the placeholder instead: -- sh -c '... \"$TOKEN\"'"
             .into());
     }
-    let sandbox = gateway.sandbox(&format!("run-{id}"), grant)?;
+    let server = Server::embedded(gateway, Some(&id))?;
+    let (gateway, sandbox) = (server.gateway(), runtime.block_on(server.sandbox(&format!("run-{id}"), grant))?);
 
-    let helpers = gateway.secret_locations().flat_map(helper_files);
+    let locations = gateway.secret_locations();
+    let helpers = locations.iter().flat_map(helper_files);
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
-        env: environment(&gateway, &sandbox),
-        trust: setup::trust(&gateway),
+        env: environment(gateway, &sandbox),
+        trust: setup::trust(gateway),
         state_dir: state.path().into(),
-        secret_files: gateway.secret_locations().filter_map(file_of).collect(),
+        secret_files: locations.iter().filter_map(file_of).collect(),
         copies: sandbox.login_copies().into_iter().map(|copy| (copy.path, copy.contents)).collect(),
         read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),
         hide: args.hide.clone(),
@@ -120,7 +122,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     args.publish.iter().try_for_each(|&port| publish(&sandbox, &fence, port))?;
 
     let status = fence.run();
-    report(&runtime.block_on(gateway.shut_down(GRACE)), &log);
+    report(&runtime.block_on(server.drain(Some(GRACE))), &log);
     Ok(status?)
 }
 

@@ -9,7 +9,7 @@ use tollkeep_gateway::config;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The kind of file
+    /// What to describe
     #[arg(value_enum, default_value_t = Kind::Grant)]
     kind: Kind,
 }
@@ -18,12 +18,14 @@ pub(crate) struct Args {
 enum Kind {
     Grant,
     Config,
+    Admin,
 }
 
 pub(crate) fn main(args: &Args) -> ExitCode {
     let schema = match args.kind {
         Kind::Grant => config::grant_schema(),
         Kind::Config => config::config_schema(),
+        Kind::Admin => tollkeep_gateway::admin_openapi(),
     };
     match writeln!(io::stdout(), "{schema:#}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -1,4 +1,4 @@
-//! `tollkeep serve`: a long-running gateway for the fixed sandboxes of a configuration.
+//! `tollkeep serve`: a long-running gateway for the sandboxes of a configuration and of its admin API.
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -34,12 +34,13 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let state = state.open()?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
     let trust = setup::write_trust(&gateway, &state)?;
-    let mut server = Server::start(gateway, &config, Arc::new(Linux), trust)?;
-    announce(&server, &config, "ready");
+    let server = Server::start(gateway, &config, Arc::new(Linux), trust).await?;
+    server.admin_address().iter().for_each(|address| say(format!("the admin API is at https://{address}")));
+    announce(&server, &config, "ready").await;
     loop {
         tokio::select! {
-            _ = reload.recv() => match take_new_config(&mut server, args, &state).await {
-                Ok(config) => announce(&server, &config, "reloaded"),
+            _ = reload.recv() => match take_new_config(&server, args, &state).await {
+                Ok(config) => announce(&server, &config, "reloaded").await,
                 Err(failure) => say(format!("reload refused, so the old configuration stays in force:\n{failure}")),
             },
             _ = terminate.recv() => break,
@@ -47,13 +48,13 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
         }
     }
     say("draining");
-    match server.drain().await.lost_events {
+    match server.drain(None).await.lost_events {
         0 => Ok(()),
         lost => Err(format!("{lost} events could not be written to the audit log").into()),
     }
 }
 
-async fn take_new_config(server: &mut Server, args: &Args, state: &StateDir) -> Result<Config, Failure> {
+async fn take_new_config(server: &Server, args: &Args, state: &StateDir) -> Result<Config, Failure> {
     let config = Config::load(&args.config)?;
     server.reload(&config, &log_of(&config, state)).await?;
     if let Err(failure) = setup::write_trust(server.gateway(), state) {
@@ -66,12 +67,8 @@ pub(crate) fn log_of(config: &Config, state: &StateDir) -> PathBuf {
     config.audit_file().map_or_else(|| state.path().join("audit.jsonl"), Into::into)
 }
 
-fn announce(server: &Server, config: &Config, outcome: &str) {
+async fn announce(server: &Server, config: &Config, outcome: &str) {
     config.warnings().iter().for_each(say);
-    server.secret_problems().iter().for_each(|problem| say(format!("warning: {problem}")));
-    if server.addresses().next().is_none() {
-        say("warning: the configuration has no `sandboxes`, so nothing is being served");
-    }
-    server.addresses().for_each(|(name, address)| say(format!("sandbox {name} is attached to {address}")));
+    server.notices().await.iter().for_each(say);
     say(outcome);
 }

@@ -24,7 +24,11 @@ pub(crate) struct StateArgs {
 
 impl StateArgs {
     pub(crate) fn open(&self) -> Result<StateDir, tollkeep_gateway::Error> {
-        StateDir::open(&self.state_dir.clone().map_or_else(StateDir::default_path, Ok)?)
+        StateDir::open(&self.path()?)
+    }
+
+    pub(crate) fn path(&self) -> Result<PathBuf, tollkeep_gateway::Error> {
+        self.state_dir.clone().map_or_else(StateDir::default_path, Ok)
     }
 }
 
@@ -38,14 +42,9 @@ pub(crate) fn trust(gateway: &Gateway) -> Trust {
     Trust::new(gateway.ca(), &gateway.upstream_roots())
 }
 
-/// Where the files that fixed sandboxes need are kept.
-pub(crate) fn trust_folder(state: &StateDir) -> PathBuf {
-    state.path().join("trust")
-}
-
 /// Returns the variables that name the files.
 pub(crate) fn write_trust(gateway: &Gateway, state: &StateDir) -> Result<Vec<(String, String)>, Failure> {
-    let folder = trust_folder(state);
+    let folder = state.path().join("trust");
     Ok(trust(gateway).write(&folder).map_err(|error| format!("cannot write to {}: {error}", folder.display()))?)
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use tollkeep_gateway::{Gateway, Location};
 
-const VARIABLES: [&str; 18] = [
+const VARIABLES: [&str; 19] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
     "AWS_SECRET_ACCESS_KEY",
@@ -21,6 +21,7 @@ const VARIABLES: [&str; 18] = [
     "INFISICAL_TOKEN",
     "OP_CONNECT_TOKEN",
     "OP_SERVICE_ACCOUNT_TOKEN",
+    "TOLLKEEP_ADMIN_TOKEN",
     "VAULT_DEV_ROOT_TOKEN_ID",
     "VAULT_MFA",
     "VAULT_ROLE_ID",
@@ -39,13 +40,14 @@ pub(crate) struct Withheld(Vec<(OsString, OsString)>);
 
 impl Withheld {
     pub(crate) fn find(gateway: &Gateway) -> Self {
+        let locations = gateway.secret_locations();
         let is_credential = |name: &str| {
             let is_read = |from: &Location| matches!(from, Location::Env(source) if name == source);
             let is_read_by_gh = |from: &Location| GH_VARIABLES.contains(&name) && runs_gh(from);
-            gateway.secret_locations().any(is_read_by_gh)
+            locations.iter().any(is_read_by_gh)
                 || VARIABLES.contains(&name)
                 || name.starts_with(PREFIX)
-                || gateway.secret_locations().any(is_read)
+                || locations.iter().any(is_read)
         };
         Self(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_credential)).collect())
     }

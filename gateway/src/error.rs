@@ -21,8 +21,14 @@ pub enum Error {
     NoStateDir,
     #[error("the sandbox {sandbox}: {source}")]
     Attach { sandbox: String, source: crate::attach::DoorError },
-    #[error("there is no sandbox named {0:?}. Start `tollkeep serve` with it first, or pass a --config that has it.")]
+    #[error("the configuration has no sandbox named {0:?}. Add it, or start `tollkeep serve` and create it.")]
     UnknownSandbox(String),
+    #[error("the admin API made a sandbox named {0}, and the configuration lists one too. Revoke or rename one.")]
+    NameTaken(String),
+    #[error("the admin API: {0}")]
+    Admin(String),
+    #[error("{0}")]
+    Refused(String),
     #[error("cannot read the parent proxy's credentials at {0}. They must be USER:PASSWORD.")]
     ParentLogin(String),
     #[error("a cryptographic operation failed: {0}")]

@@ -2,6 +2,7 @@
 
 use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -9,23 +10,20 @@ use tollkeep_matchers::Grant;
 use tollkeep_vault_adapters::Location;
 
 use crate::{
-    Error, Sandbox, StateDir, Summary,
+    Error, StateDir, Summary,
     audit::{self, Audit, LogFile},
-    bound::Since,
-    broker::{Bindings, Placeholders},
     config::Config,
-    policy::{Policy, Terms},
     redact::Screen,
     settings::Settings,
     tls::{self, Authority},
 };
 
-/// A running gateway. It needs a tokio runtime, and serves nothing until a [`Sandbox`] has sockets attached.
+/// A running gateway. It needs a tokio runtime, and serves nothing until it is part of a [`Server`](crate::Server).
 pub struct Gateway {
     pub(crate) state: StateDir,
     pub(crate) authority: Arc<Authority>,
     pub(crate) system_roots: Vec<CertificateDer<'static>>,
-    pub(crate) settings: Arc<Settings>,
+    settings: ArcSwap<Settings>,
     pub(crate) audit: Audit,
     stop_audit: audit::Stop,
     pub(crate) draining: CancellationToken,
@@ -38,7 +36,7 @@ impl Gateway {
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
         let authority = Authority::load_or_create(state)?.into();
         let system_roots = tls::system_roots();
-        let settings = Settings::load(config, state, &system_roots, None).await?.into();
+        let settings = ArcSwap::from_pointee(Settings::load(config, state, &system_roots, None).await?);
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file)?)?;
         let (draining, closing, tasks) = Default::default();
         Ok(Self {
@@ -54,25 +52,6 @@ impl Gateway {
         })
     }
 
-    /// Makes a sandbox that lives as long as the gateway, with a new placeholder for every secret.
-    pub fn sandbox(&self, name: &str, grant: Grant) -> Result<Sandbox, Error> {
-        let mut placeholders = Placeholders::new();
-        Bindings::issue(&mut placeholders, self.settings.secrets.iter())?;
-        let terms = Terms {
-            sandbox: name,
-            generation: 1,
-            grant: grant.into(),
-            revision: 1,
-            since: Since::now(),
-            bounds: Vec::new(),
-            history: Arc::default(),
-            placeholders: &placeholders,
-            settings: &self.settings,
-            audit: &self.audit,
-        };
-        Ok(Sandbox::new(self, Policy::new(terms, None)?))
-    }
-
     /// The certificate that sandboxes must trust, in DER.
     pub fn ca(&self) -> &[u8] {
         &self.authority.certificate
@@ -80,40 +59,50 @@ impl Gateway {
 
     /// The roots that upstreams are verified by, in DER. A sandbox needs them for its tunnels.
     pub fn upstream_roots(&self) -> Vec<Vec<u8>> {
-        self.system_roots.iter().chain(&self.settings.network.roots).map(|root| root.to_vec()).collect()
+        self.system_roots.iter().chain(&self.settings().network.roots).map(|root| root.to_vec()).collect()
     }
 
     /// A sentence for each secret that `grant` names and that could not be read.
     pub fn secret_problems(&self, grant: &Grant) -> Vec<String> {
-        self.settings.problems_for(grant).map(Into::into).collect()
+        self.settings().problems_for(grant).map(Into::into).collect()
     }
 
     /// Whether `text` holds a secret, in any of the encodings that replies are scanned for.
     pub fn holds_secret(&self, text: &OsStr) -> bool {
         let mut screen = Screen::default();
-        self.settings.secrets.iter().for_each(|secret| secret.add_to(&mut screen));
+        self.settings().secrets.iter().for_each(|secret| secret.add_to(&mut screen));
         screen.finds(text.as_encoded_bytes())
     }
 
     /// Where the secrets come from. A sandbox must be kept from all of these.
-    pub fn secret_locations(&self) -> impl Iterator<Item = &Location> {
-        let parent = self.settings.network.parent_proxy.iter().filter_map(|parent| parent.location());
-        let login = self.settings.vault.iter().flat_map(|vault| vault.locations());
-        let origins = self.settings.secrets.iter().map(|secret| &secret.config.origin);
+    pub fn secret_locations(&self) -> Vec<Location> {
+        let settings = self.settings();
+        let parent = settings.network.parent_proxy.iter().filter_map(|parent| parent.location());
+        let login = settings.vault.iter().flat_map(|vault| vault.locations());
+        let origins = settings.secrets.iter().map(|secret| &secret.config.origin);
         let own = origins.flat_map(|origin| origin.locations().into_iter().chain(origin.ambient_aws_locations()));
-        own.chain(login).chain(parent)
+        own.chain(login).chain(parent).cloned().collect()
+    }
+
+    /// The operator's own view of them.
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
+    }
+
+    pub(crate) fn set_settings(&self, settings: Arc<Settings>) {
+        self.settings.store(settings);
     }
 
     /// Stops accepting, gives what is in flight `grace` to finish, cuts the rest, revokes what was minted or
     /// leased, and completes the audit log.
-    pub async fn shut_down(self, grace: Duration) -> Summary {
+    pub(crate) async fn shut_down(&self, grace: Duration) -> Summary {
         self.draining.cancel();
         self.tasks.close();
         if timeout(grace, self.tasks.wait()).await.is_err() {
             self.closing.cancel();
             self.tasks.wait().await;
         }
-        self.settings.releases.finish().await;
+        self.settings().releases.finish().await;
         self.stop_audit.flush_and_stop().await
     }
 }

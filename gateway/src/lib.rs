@@ -1,9 +1,10 @@
 //! The Tollkeep engine: identity, DNS, TLS, the request pipeline, secrets, redaction and audit.
 //!
-//! Start a [`Gateway`] from a [`config::Config`], make a [`Sandbox`] with a grant, and attach to it the sockets on
-//! which that sandbox's traffic arrives. The gateway never learns how they were captured. [`Server`] does all that for
-//! the fixed sandboxes of a configuration.
+//! Start a [`Gateway`] from a [`config::Config`], and make a [`Server`] of it. That serves the configuration's sandboxes
+//! and the admin API. Or have it make a [`Sandbox`], and attach the sockets on which that sandbox's traffic arrives. The
+//! gateway never learns how they were captured.
 
+mod admin;
 pub mod attach;
 mod audit;
 mod bound;
@@ -12,7 +13,6 @@ mod checkup;
 pub mod config;
 mod dns;
 mod error;
-mod fixed;
 mod gateway;
 mod history;
 mod ingress;
@@ -20,7 +20,9 @@ mod pipeline;
 mod policy;
 mod random;
 mod redact;
+mod registry;
 mod sandbox;
+mod server;
 mod settings;
 mod sift;
 mod state;
@@ -30,12 +32,14 @@ mod tunnel;
 mod upstream;
 mod websocket;
 
+pub use admin::{admin_openapi, connect_admin};
 pub use audit::{Denied, Remedy, Summary};
 pub use broker::LoginCopy;
 pub use checkup::{SourceCheck, check_sources};
 pub use error::Error;
-pub use fixed::Server;
 pub use gateway::Gateway;
+pub use registry::Environment;
 pub use sandbox::{OriginalDestination, Sandbox};
+pub use server::Server;
 pub use state::{RunId, StateDir};
 pub use tollkeep_vault_adapters::Location;

@@ -1,12 +1,14 @@
 //! Everything that a sandbox's next request is judged by. It never changes: an update swaps in a new one whole.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use tollkeep_matchers::{Grant, Host};
 
 use crate::{
-    Error,
-    audit::{Audit, Subject},
+    audit::{Audit, Subject, Who},
     bound::{Bound, Since},
     broker::{Bindings, Brokered, Captures, Placeholders},
     history::History,
@@ -32,7 +34,7 @@ pub(crate) struct Policy {
 
 /// What a policy is made from.
 pub(crate) struct Terms<'a> {
-    pub(crate) sandbox: &'a str,
+    pub(crate) who: Who,
     pub(crate) generation: u64,
     pub(crate) grant: Arc<Grant>,
     pub(crate) revision: u64,
@@ -46,23 +48,42 @@ pub(crate) struct Terms<'a> {
 
 impl Policy {
     /// `before` passes on its secrets and captured tokens.
-    pub(crate) fn new(terms: Terms<'_>, before: Option<&Self>) -> Result<Self, Error> {
-        let Terms { sandbox, generation, grant, revision, since, bounds, history, placeholders, settings, audit } =
-            terms;
+    pub(crate) fn new(terms: Terms<'_>, before: Option<&Self>) -> Self {
+        let Terms { who, generation, grant, revision, since, bounds, history, placeholders, settings, audit } = terms;
+        let is_over = time_left(&grant, since, &bounds).is_some_and(|left| left.is_zero());
+        // What is minted or leased for a sandbox goes as soon as no policy of its can use it.
+        let is_used = |secret: &Brokered| {
+            !is_over && settings.is_open(secret) && grant.secrets().any(|name| secret.config.rule_names() == [name])
+        };
+        let owner = format!("{}.{}", who.name, who.id.as_deref().unwrap_or_default());
         let earlier = before.map_or(&[][..], |before| &before.secrets);
-        let secrets: Vec<_> = settings.secrets.iter().map(|secret| secret.for_sandbox(sandbox, earlier)).collect();
-        Ok(Self {
-            bindings: Bindings::new(&secrets, placeholders, &grant),
+        let own =
+            |secret: &Arc<Brokered>| if is_used(secret) { secret.for_sandbox(&owner, earlier) } else { secret.clone() };
+        let secrets: Vec<_> = settings.secrets.iter().map(own).collect();
+        let open: Vec<_> = secrets.iter().filter(|secret| settings.is_open(secret)).cloned().collect();
+        Self {
+            bindings: Bindings::new(&open, placeholders, &grant),
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
-            subject: Subject::new((sandbox, generation), (grant.name(), revision), audit.clone())?.into(),
+            subject: Subject::new((who, generation), (grant.name(), revision), audit.clone()).into(),
             grant,
             since,
             bounds,
             history,
             settings: settings.clone(),
             pool: Arc::default(),
-        })
+        }
+    }
+
+    /// For the last moments of a generation's connections. It allows nothing.
+    pub(crate) fn emptied(&self) -> Self {
+        let (Subject { who, generation, revision, audit, .. }, settings) = (&*self.subject, &self.settings);
+        let (who, generation, revision, since) = (who.clone(), *generation, *revision, self.since);
+        let (grant, bounds, history, placeholders) = (Arc::default(), Vec::new(), Arc::default(), &Placeholders::new());
+        Self::new(
+            Terms { who, generation, grant, revision, since, bounds, history, placeholders, settings, audit },
+            None,
+        )
     }
 
     /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.
@@ -88,7 +109,25 @@ impl Policy {
         self.since.age()
     }
 
+    /// Until its own `ttl` or a bound's runs out.
     pub(crate) fn time_left(&self) -> Option<Duration> {
-        self.grant.ttl().map(|ttl| ttl.saturating_sub(self.age()))
+        time_left(&self.grant, self.since, &self.bounds)
     }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.time_left().is_some_and(|left| left.is_zero())
+    }
+
+    pub(crate) fn deadline(&self) -> Option<SystemTime> {
+        lifetimes(&self.grant, self.since, &self.bounds).map(|(since, ttl)| since.wall() + ttl).min()
+    }
+}
+
+fn time_left(grant: &Grant, since: Since, bounds: &[Bound]) -> Option<Duration> {
+    lifetimes(grant, since, bounds).map(|(since, ttl)| ttl.saturating_sub(since.age())).min()
+}
+
+fn lifetimes(grant: &Grant, since: Since, bounds: &[Bound]) -> impl Iterator<Item = (Since, Duration)> {
+    let all = bounds.iter().map(|bound| (bound.since, bound.grant.ttl())).chain([(since, grant.ttl())]);
+    all.filter_map(|(since, ttl)| Some((since, ttl?)))
 }

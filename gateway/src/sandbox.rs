@@ -31,14 +31,14 @@ use crate::{
 /// Tells where a captured connection was headed. `None` means that it came straight to the listener.
 pub type OriginalDestination = fn(BorrowedFd<'_>) -> io::Result<Option<SocketAddr>>;
 
-/// A sandbox, to which sockets can be attached. They are served until the gateway shuts down.
+/// A sandbox, to which sockets can be attached. They are served until it is revoked or the gateway shuts down.
 pub struct Sandbox(pub(crate) Arc<Shared>);
 
-/// What the tasks of one sandbox share. Sandboxes share none of it with each other, apart from the CA.
+/// What the tasks of one generation of a sandbox share. Sandboxes share none of it with each other, apart from the CA.
 pub(crate) struct Shared {
     policy: ArcSwap<Policy>,
     pub(crate) updated: Notify,
-    pub(crate) addresses: Mutex<Addresses>,
+    pub(crate) addresses: Arc<Mutex<Addresses>>,
     pub(crate) authority: Arc<Authority>,
     pub(crate) leaves: Leaves,
     pub(crate) redirects: Redirects,
@@ -54,12 +54,12 @@ pub(crate) struct Shared {
 }
 
 impl Sandbox {
-    pub(crate) fn new(gateway: &Gateway, policy: Policy) -> Self {
+    pub(crate) fn new(gateway: &Gateway, policy: Arc<Policy>, addresses: Arc<Mutex<Addresses>>) -> Self {
         let settings = policy.settings.clone();
         Self(Arc::new(Shared {
-            policy: ArcSwap::from_pointee(policy),
+            policy: ArcSwap::new(policy),
             updated: Notify::new(),
-            addresses: Addresses::new(settings.network.synthetic_range.unwrap_or(dns::DEFAULT_RANGE)).into(),
+            addresses,
             authority: gateway.authority.clone(),
             leaves: Leaves::default(),
             redirects: Redirects::default(),
@@ -127,15 +127,17 @@ impl Shared {
         self.policy.load_full()
     }
 
-    pub(crate) fn update(&self, policy: Policy) {
-        self.policy.store(policy.into());
+    pub(crate) fn update(&self, policy: Arc<Policy>) {
+        self.policy.store(policy);
         self.updated.notify_waiters();
     }
 
     /// Stops listening, and cuts every connection.
     pub(crate) fn close(&self) {
-        self.draining.cancel();
+        // A task may be running at this moment, and must start nothing new.
+        self.update(self.policy().emptied().into());
         self.closing.cancel();
+        self.draining.cancel();
     }
 
     /// Runs `task` until it ends or the sandbox closes. A shutdown waits for it.

@@ -1,6 +1,6 @@
 //! One configuration, made ready for use. It never changes: a reload makes a new one.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use rustls::{ClientConfig, pki_types::CertificateDer};
 use tollkeep_matchers::Grant;
@@ -9,11 +9,12 @@ use tollkeep_vault_adapters::Context;
 use crate::{
     Error, StateDir,
     broker::{Brokered, Releases},
-    config::{Config, Limits, Network, SecretConfig},
+    config::{Config, Limits, Network, Privilege, SecretConfig, Tenancy, Tenant},
     tls,
     upstream::{Node, Parent, Resolver},
 };
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
@@ -25,10 +26,23 @@ pub(crate) struct Settings {
     pub(crate) releases: Releases,
     /// The name of each secret that could not be read at loading, and a sentence on why.
     unavailable: Vec<(String, String)>,
-    pub(crate) resolver: Resolver,
+    pub(crate) resolver: Arc<Resolver>,
     pub(crate) parent: Option<Arc<Parent>>,
     pub(crate) tls: Arc<ClientConfig>,
     pub(crate) node: Arc<Node>,
+    pub(crate) tenancy: Arc<Tenancy>,
+    /// `None` if these are as the operator sees them.
+    pub(crate) tenant: Option<View>,
+}
+
+/// What the operator has opened to one tenant.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) name: String,
+    /// `None` if the configuration does not admit it.
+    pub(crate) terms: Option<Arc<Tenant>>,
+    /// By the names that rules use.
+    pub(crate) secrets: HashMap<String, Vec<Privilege>>,
 }
 
 impl Settings {
@@ -75,7 +89,9 @@ impl Settings {
             vault: config.vault.clone(),
             secrets,
             unavailable,
-            resolver: Resolver::new(config.network.resolvers.clone()),
+            resolver: Resolver::new(config.network.resolvers.clone()).into(),
+            tenancy: config.tenancy.clone().into(),
+            tenant: None,
             tls: tls.into(),
             parent,
             context,
@@ -83,6 +99,34 @@ impl Settings {
             releases,
             node: before.map(|before| before.node.clone()).unwrap_or_default(),
         })
+    }
+
+    /// These settings, less the secrets and private ranges that are closed to `name`. Replies are still scanned for all.
+    pub(crate) fn for_tenant(&self, name: &str) -> Self {
+        let Tenancy { secrets, private, .. } = &*self.tenancy;
+        let secrets = secrets.iter().filter(|(_, sharing)| sharing.audience.includes(name));
+        let secrets = secrets.map(|(secret, sharing)| (secret.clone(), sharing.privileges.clone())).collect();
+        let private = private.iter().filter(|(audience, _)| audience.includes(name)).map(|(_, entry)| entry.clone());
+        let network = Network { private: private.collect(), ..self.network.clone() };
+        let tenant = Some(View { name: name.into(), terms: self.tenancy.tenant(name), secrets });
+        Self { network, tenant, ..self.clone() }
+    }
+
+    /// The secrets that grants may name.
+    pub(crate) fn usable(&self) -> impl Iterator<Item = &Arc<Brokered>> {
+        self.secrets.iter().filter(|secret| self.is_open(secret))
+    }
+
+    pub(crate) fn is_open(&self, secret: &Brokered) -> bool {
+        self.tenant
+            .as_ref()
+            .is_none_or(|view| secret.config.rule_names().iter().all(|name| view.secrets.contains_key(name)))
+    }
+
+    /// That for all, and the tenant's. One that the configuration no longer admits has an empty one.
+    pub(crate) fn ceilings(&self) -> impl Iterator<Item = Arc<Grant>> {
+        let own = |view: &View| view.terms.as_ref().map_or(Some(Arc::default()), |terms| terms.ceiling.clone());
+        self.tenancy.ceiling.clone().into_iter().chain(self.tenant.as_ref().and_then(own))
     }
 
     /// A secret that the configuration does not list.

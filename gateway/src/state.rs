@@ -14,10 +14,11 @@ use crate::{Error, random};
 
 /// The layout that this release writes, as the file `format` holds it.
 const FORMAT: &str = "1";
+const ADMIN_SOCKET: &str = "admin.sock";
 /// The remedy for any stored format that this release does not know.
 pub(crate) const UPGRADE: &str = "Use the newer Tollkeep that wrote it, or choose another folder with --state-dir";
 
-/// The folder that holds the CA, the placeholders of fixed sandboxes and the default audit logs.
+/// The folder that holds the CA, the stored sandboxes and the default audit logs.
 #[derive(Debug, Clone)]
 pub struct StateDir(PathBuf);
 
@@ -71,19 +72,23 @@ impl StateDir {
         open_private(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::file("lock", &path))
     }
 
-    /// Held for the life of the one `serve` that owns the fixed sandboxes.
-    pub(crate) fn claim_for_serving(&self) -> Result<File, Error> {
+    /// Held for the life of the one process that owns the stored sandboxes. `None` if another has it.
+    pub(crate) fn claim_for_serving(&self) -> Result<Option<File>, Error> {
         let path = self.0.join("serve.lock");
         let file = open_private(&path).map_err(Error::file("lock", &path))?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => Ok(Some(file)),
             Err(TryLockError::Error(error)) => Err(Error::file("lock", &path)(error)),
-            Err(TryLockError::WouldBlock) => Err(Error::State {
-                path: self.0.clone(),
-                cause: "another `tollkeep serve` is using it".into(),
-                remedy: "Stop that one, or give this one its own --state-dir",
-            }),
+            Err(TryLockError::WouldBlock) => Ok(None),
         }
+    }
+
+    pub(crate) fn admin_socket(&self) -> PathBuf {
+        self.0.join(ADMIN_SOCKET)
+    }
+
+    pub(crate) fn run_socket(&self, id: &RunId) -> Result<PathBuf, Error> {
+        Ok(self.folder(&format!("runs/{id}"))?.join(ADMIN_SOCKET))
     }
 }
 
@@ -120,7 +125,7 @@ pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> Result<(), Error>
     write().map_err(Error::file("write", path))
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 

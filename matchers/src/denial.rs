@@ -229,6 +229,8 @@ pub enum SecretMisuse {
     UnnamedByRule,
     #[error("its placeholder is in the {0}, where it would not be swapped")]
     OutsideSlot(String),
+    #[error("its owner has not consented to `{0}` in a tenant's rule")]
+    NoConsent(&'static str),
     #[error("the request is plain HTTP")]
     PlainHttp,
     #[error("TRACE would echo it")]
@@ -251,6 +253,7 @@ impl SecretMisuse {
             Self::Issuer(_) => "Use `capture`, in AWS only for STS. A literal path or action hands over the real ones.",
             Self::NoAwsRule => "Give the rule an `aws` key that names the service and its actions.",
             Self::PresignedUrlExpired => "Presign it again, for at most seven days.",
+            Self::NoConsent(_) => "Take it out of the rule, or ask the operator to list it in `tenants_may`.",
             Self::Trace => "Use another method.",
         }
     }

@@ -83,6 +83,8 @@ pub enum DoorError {
     Namespace { path: PathBuf, source: io::Error },
     #[error("{0:?} no longer leads to the sandbox's namespace. Revoke the sandbox, and create a new one.")]
     Replaced(PathBuf),
+    #[error("cannot attach: {0}")]
+    Failed(io::Error),
 }
 
 impl DoorError {

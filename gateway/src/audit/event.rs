@@ -1,6 +1,8 @@
 //! What is known about one decision, and the guard that makes sure it is written exactly once.
 
 use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
     net::{IpAddr, Ipv4Addr},
     ops::{Deref, DerefMut},
     sync::{
@@ -14,13 +16,26 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
 use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme};
 
-use super::Audit;
-use crate::{Error, broker::Brokered, random, transport::Progress};
+use super::{Audit, Step, change::Change};
+use crate::{broker::Brokered, transport::Progress};
+
+/// A sandbox, as every record names it. Its text was checked when it was given.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Who {
+    /// `None` for a connection that belongs to no sandbox.
+    pub(crate) id: Option<String>,
+    pub(crate) name: String,
+    pub(crate) tenant: Option<String>,
+    pub(crate) task: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    /// The id of the sandbox that it was forked from.
+    pub(crate) parent: Option<String>,
+}
 
 /// A sandbox under one revision of its grant: what every event of that time has in common.
 pub(crate) struct Subject {
-    pub(super) sandbox: String,
-    pub(super) generation: u64,
+    pub(crate) who: Who,
+    pub(crate) generation: u64,
     pub(super) grant: Option<String>,
     pub(crate) revision: u64,
     pub(crate) audit: Audit,
@@ -30,20 +45,20 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    pub(crate) fn new(
-        (sandbox, generation): (&str, u64),
-        (grant, revision): (Option<&str>, u64),
-        audit: Audit,
-    ) -> Result<Self, Error> {
-        let (sandbox, grant, prefix) = (sandbox.into(), grant.map(Into::into), u64::from_ne_bytes(random::bytes()?));
-        Ok(Self { sandbox, generation, grant, revision, audit, prefix, count: AtomicU64::new(0) })
+    pub(crate) fn new((who, generation): (Who, u64), (grant, revision): (Option<&str>, u64), audit: Audit) -> Self {
+        let (grant, prefix) = (grant.map(Into::into), RandomState::new().hash_one(&who.id));
+        Self { who, generation, grant, revision, audit, prefix, count: AtomicU64::new(0) }
+    }
+
+    /// Records a step in the sandbox's life, and who took it.
+    pub(crate) fn note(self: &Arc<Self>, step: Step, by: &impl ToString) {
+        let (serial, time) = (self.count.fetch_add(1, Relaxed), SystemTime::now());
+        self.audit.submit_change(self.clone(), Change { serial, time, step, by: by.to_string() });
     }
 
     /// The subject of connections that belong to no sandbox. No sandbox can have its name.
     pub(crate) fn nobody(&self) -> Self {
-        let prefix = random::bytes().map_or(!self.prefix, u64::from_ne_bytes);
-        let (sandbox, audit) = ("-".into(), self.audit.clone());
-        Self { sandbox, generation: 0, grant: None, revision: 0, audit, prefix, count: AtomicU64::new(0) }
+        Self::new((Who { name: "-".into(), ..Who::default() }, 0), (None, 0), self.audit.clone())
     }
 
     pub(super) fn id(&self, serial: u64) -> String {

@@ -2,10 +2,12 @@
 //!
 //! While the log cannot be written, or the thread is far behind, nothing is allowed out.
 
+mod change;
 mod event;
 mod file;
 mod ocsf;
 mod summary;
+mod watch;
 
 use std::{
     sync::{
@@ -21,11 +23,18 @@ use tokio::sync::oneshot;
 use tollkeep_matchers::Denial;
 
 pub use self::summary::{Denied, Remedy, Summary};
-use self::{event::Event, summary::Tally};
+use self::{
+    change::Change,
+    event::Event,
+    summary::Tally,
+    watch::{Watcher, Watchers},
+};
 pub(crate) use self::{
-    event::{Activity, Exchange, Lookup, Record, Subject},
+    change::Step,
+    event::{Activity, Exchange, Lookup, Record, Subject, Who},
     file::LogFile,
     ocsf::MAX_TEXT_BYTES,
+    watch::{Feed, Interest, Item},
 };
 use crate::Error;
 
@@ -54,6 +63,8 @@ struct Health {
 
 enum Message {
     Event(Arc<Subject>, Box<Event>),
+    Change(Arc<Subject>, Change),
+    Watch(Watcher),
     Switch(LogFile),
     Close(oneshot::Sender<Summary>),
 }
@@ -62,7 +73,8 @@ impl Audit {
     pub(crate) fn start(file: LogFile) -> Result<(Self, Stop), Error> {
         let (queue, messages) = mpsc::channel();
         let health = Arc::<Health>::default();
-        let writer = Writer { file, health: health.clone(), lines: Vec::new(), events: 0, tally: Tally::default() };
+        let (lines, events, tally, watchers) = Default::default();
+        let writer = Writer { file, health: health.clone(), lines, events, tally, watchers };
         let thread = thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages));
         let thread = thread.map_err(Error::io("start the audit log's thread"))?.thread().clone();
         let audit = Self { queue, health };
@@ -78,6 +90,23 @@ impl Audit {
     /// Later events go to `file`.
     pub(crate) fn switch_to(&self, file: LogFile) {
         self.send(Message::Switch(file));
+    }
+
+    /// A copy of every later event that is of `interest`.
+    pub(crate) fn watch(&self, interest: Interest) -> Feed {
+        let (watcher, feed) = Watcher::new(interest);
+        self.send(Message::Watch(watcher));
+        feed
+    }
+
+    /// A revocation cannot wait for the log, so a change is never refused for its sake.
+    fn submit_change(&self, subject: Arc<Subject>, change: Change) {
+        if self.health.backlog.load(Relaxed) >= MAX_BACKLOG {
+            self.health.lost.fetch_add(1, Relaxed);
+        } else {
+            self.health.backlog.fetch_add(1, Relaxed);
+            self.send(Message::Change(subject, change));
+        }
     }
 
     fn submit(&self, subject: Arc<Subject>, event: Box<Event>) {
@@ -104,7 +133,7 @@ pub(crate) struct Stop {
 
 impl Stop {
     /// Returns once everything submitted so far is in the log.
-    pub(crate) async fn flush_and_stop(self) -> Summary {
+    pub(crate) async fn flush_and_stop(&self) -> Summary {
         let (reply, summary) = oneshot::channel();
         self.audit.send(Message::Close(reply));
         self.thread.unpark();
@@ -119,6 +148,7 @@ struct Writer {
     lines: Vec<u8>,
     events: usize,
     tally: Tally,
+    watchers: Watchers,
 }
 
 impl Writer {
@@ -129,12 +159,22 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
-            if matches!(first, Some(Message::Event(..))) {
+            if matches!(first, Some(Message::Event(..) | Message::Change(..))) {
                 thread::park_timeout(GATHER);
             }
             for message in first.into_iter().chain(messages.try_iter()) {
                 match message {
-                    Message::Event(subject, event) => self.add(&subject, &event),
+                    Message::Event(subject, event) => {
+                        self.tally.add(&event);
+                        self.add(&subject, |lines| ocsf::write(&subject, &event, lines));
+                    }
+                    Message::Change(subject, change) => {
+                        self.add(&subject, |lines| change.write(&subject, lines));
+                        if change.step == Step::Revoke {
+                            self.watchers.end(&subject.who);
+                        }
+                    }
+                    Message::Watch(watcher) => self.watchers.add(watcher),
                     Message::Switch(file) => {
                         self.flush();
                         self.file = file;
@@ -146,13 +186,13 @@ impl Writer {
         }
     }
 
-    fn add(&mut self, subject: &Subject, event: &Event) {
-        self.tally.add(event);
+    fn add(&mut self, subject: &Subject, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) {
         let start = self.lines.len();
-        if ocsf::write(subject, event, &mut self.lines).is_err() {
+        if write(&mut self.lines).is_err() {
             self.lines.truncate(start);
             self.health.lost.fetch_add(1, Relaxed);
         }
+        self.watchers.offer(&subject.who, self.lines.split_at(start).1);
         self.events += 1;
         if self.lines.len() >= BATCH_BYTES && !self.health.failing.load(Relaxed) {
             self.flush();

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr},
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -119,7 +120,7 @@ impl<'a> Line<'a> {
             status_code: event.denial.as_ref().map(Denial::code),
             status_detail: detail.as_deref().or(event.cut_short).map(|detail| text(detail).into()),
             is_alert: event.finding.as_ref().map(|_| true),
-            src_endpoint: Some(Named { name: text(&subject.sandbox) }),
+            src_endpoint: Some(Named { name: text(&subject.who.name) }),
             dst_endpoint: Some(Destination { name: unknown, hostname, ip, port: event.port }),
             traffic: event.bytes.map(|(bytes_out, bytes_in)| Traffic { bytes_out, bytes_in }),
             duration: event.duration.as_millis().try_into().unwrap_or(u64::MAX),
@@ -130,15 +131,11 @@ impl<'a> Line<'a> {
             },
             metadata: Metadata::new(subject.id(event.serial)),
             unmapped: Unmapped {
-                format: FORMAT,
-                sandbox: &subject.sandbox,
-                generation: subject.generation,
                 secrets: event.secrets.iter().map(|secret| secret.config.name.as_str()).collect(),
                 actions: &event.actions,
                 lookup_for: event.lookup_for.as_deref(),
                 masked: event.masked.then_some(true),
-                method: None,
-                websocket: None,
+                ..Unmapped::of(subject)
             },
             ..Self::default()
         };
@@ -293,7 +290,7 @@ struct Policy<'a> {
 }
 
 #[derive(Serialize, Default)]
-struct Metadata {
+pub(super) struct Metadata {
     uid: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     correlation_uid: Option<String>,
@@ -303,7 +300,7 @@ struct Metadata {
 }
 
 impl Metadata {
-    fn new(uid: String) -> Self {
+    pub(super) fn new(uid: String) -> Self {
         let product = Product { name: "Tollkeep", version: env!("CARGO_PKG_VERSION") };
         Self { uid, correlation_uid: None, version: "1.8.0", profiles: ["security_control"], product }
     }
@@ -316,9 +313,23 @@ struct Product {
 }
 
 #[derive(Serialize, Default)]
-struct Unmapped<'a> {
+pub(super) struct Unmapped<'a> {
     format: u32,
     sandbox: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sandbox_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<&'a BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    change: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<&'a str>,
     generation: u64,
     secrets: Vec<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -333,10 +344,30 @@ struct Unmapped<'a> {
     websocket: Option<&'a str>,
 }
 
+impl<'a> Unmapped<'a> {
+    fn of(Subject { who, generation, .. }: &'a Subject) -> Self {
+        Self {
+            format: FORMAT,
+            sandbox: &who.name,
+            sandbox_id: who.id.as_deref(),
+            tenant: who.tenant.as_deref(),
+            task: who.task.as_deref(),
+            labels: Some(&who.labels).filter(|labels| !labels.is_empty()),
+            parent: who.parent.as_deref(),
+            generation: *generation,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn of_change(subject: &'a Subject, change: &'static str, by: &'a str) -> Self {
+        Self { change: Some(change), by: Some(by), ..Self::of(subject) }
+    }
+}
+
 fn text(untrusted: &str) -> Cow<'_, str> {
     inert(untrusted.as_bytes(), MAX_TEXT_BYTES)
 }
 
-fn milliseconds(time: SystemTime) -> u64 {
+pub(super) fn milliseconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
 }

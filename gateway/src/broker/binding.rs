@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use http::HeaderName;
 use memchr::memmem::Finder;
-use tollkeep_matchers::Grant;
+use tollkeep_matchers::{Grant, Host};
 
 use super::{Brokered, aws, header::Template};
 use crate::Error;
@@ -60,6 +60,12 @@ impl Bindings {
     pub(crate) fn granted_variables(&self) -> BTreeMap<&str, &str> {
         let granted = self.iter().filter(|binding| binding.granted);
         granted.filter_map(|binding| Some((binding.name(), binding.secret.config.env.as_deref()?))).collect()
+    }
+
+    /// The secrets that the grant names and that are bound to `host`, by the names that rules use.
+    pub(crate) fn granted_for<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a str> {
+        let bound = self.iter().filter(|binding| binding.granted && binding.secret.is_bound_to(host));
+        bound.flat_map(|binding| binding.secret.config.rule_names()).map(String::as_str)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Binding> {

@@ -45,6 +45,8 @@ struct Store {
     scanned: ArcSwapOption<Versions>,
     rebuilding: Mutex<()>,
     releases: Releases,
+    /// Each sandbox has a value of its own, and this is none of theirs.
+    is_unowned: bool,
 }
 
 impl Brokered {
@@ -71,7 +73,8 @@ impl Brokered {
         let secret = Arc::new(Secret::new(config.origin.open(&context, sandbox), known));
         releases.expect(&secret);
         let (scanner, scanned, rebuilding) = Default::default();
-        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases: releases.clone() });
+        let is_unowned = sandbox.is_none() && config.origin.is_per_sandbox();
+        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases: releases.clone(), is_unowned });
         store.update_scanner();
         let watcher = Arc::downgrade(&store);
         store.secret.on_rotation(move || {
@@ -88,7 +91,8 @@ impl Brokered {
         if !self.config.origin.is_per_sandbox() {
             return self.clone();
         }
-        let before = before.iter().find(|old| old.config.name == self.config.name).map(Arc::as_ref);
+        let before = before.iter().find(|old| old.config.name == self.config.name && !old.store.is_unowned);
+        let before = before.map(Arc::as_ref);
         Self::new(self.config.clone(), (&self.context, &self.store.releases), Some(sandbox), before).into()
     }
 
@@ -133,6 +137,9 @@ impl Brokered {
 
     /// The value to attach. By the time it is returned, replies are being scanned for it.
     pub(super) async fn fetch(&self) -> Result<Arc<Versions>, Denial> {
+        if self.store.is_unowned {
+            return Err(Denial::Expired);
+        }
         if self.has_been_over_for(Duration::ZERO) {
             return Err(Denial::TokenExpired { secret: self.config.name.clone() });
         }

@@ -69,7 +69,7 @@ fn password(node: &Node) -> Result<String, Problem> {
     Err(problem.help("make one with `openssl rand -hex 16`"))
 }
 
-fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {
+pub(super) fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {
     let text = node.text()?.trim();
     let on_localhost = || Some((Ipv4Addr::LOCALHOST, text.strip_prefix("localhost:")?.parse::<u16>().ok()?).into());
     text.parse().ok().or_else(on_localhost).ok_or_else(|| {

@@ -1,9 +1,11 @@
 //! Reads files, and gathers their sections into one configuration and one report.
 
 use std::{
+    collections::HashMap,
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use tollkeep_matchers::{
@@ -14,7 +16,8 @@ use tollkeep_matchers::{
 use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
-pub(super) const KEYS: [&str; 7] = ["version", "secrets", "network", "vault", "audit", "sandboxes", "limits"];
+pub(super) const KEYS: [&str; 10] =
+    ["version", "secrets", "network", "vault", "audit", "sandboxes", "limits", "ceiling", "tenants", "admin"];
 const LIMIT_KEYS: [&str; 10] = [
     "handshake",
     "headers",
@@ -32,6 +35,8 @@ const LIMIT_KEYS: [&str; 10] = [
 pub(super) struct Loader {
     pub(super) config: Config,
     pub(super) report: Report,
+    /// The grant files read so far, so that one which is named twice is read and reported once.
+    pub(super) grants: HashMap<PathBuf, Option<Arc<Grant>>>,
     is_unreadable: bool,
 }
 
@@ -84,6 +89,7 @@ impl Loader {
         let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
         secrets::conceal(&root);
         super::parent::conceal(&root);
+        super::tenancy::conceal(&root);
         root.get("vault").inspect(|section| super::vault::conceal(section, ""));
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         Some(File {
@@ -104,6 +110,7 @@ impl Loader {
         let audit =
             fields.read("audit", |node| node.fields("`audit`", &["file"])?.read("file", |path| file.path(path)));
         self.config.audit_file = self.report.keep(audit).flatten().flatten();
+        self.tenancy(fields, file);
         if let Some(node) = fields.get("sandboxes") {
             self.sandboxes(node, file);
         }

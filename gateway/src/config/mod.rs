@@ -9,10 +9,13 @@ mod model;
 mod network;
 mod origin;
 mod parent;
+mod places;
 mod presets;
 mod sandboxes;
 mod schema;
 mod secrets;
+mod submitted;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -22,7 +25,10 @@ mod view;
 use std::path::Path;
 
 pub(crate) use self::{
+    places::Places,
     secrets::default_slots,
+    submitted::submitted_grant,
+    tenancy::{AdminPort, Privilege, Tenancy, Tenant, TokenHash},
     tokens::{Captured, LoginFile, Part, Role, TokenEndpoint, Tokens},
 };
 use loader::Loader;

@@ -24,6 +24,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) audit_file: Option<PathBuf>,
     pub(crate) sandboxes: Vec<FixedSandbox>,
+    pub(crate) tenancy: super::Tenancy,
     /// The configuration, grant and CA files that this was read from.
     pub(crate) files: Vec<PathBuf>,
     /// Each is worded for a terminal, and starts with `warning: `.

@@ -15,6 +15,7 @@ use tollkeep_matchers::{
 use super::{
     loader::{File, Loader},
     secrets::is_query_key,
+    tenancy::Audience,
 };
 
 const KEYS: [&str; 9] = [
@@ -112,8 +113,12 @@ impl Loader {
 
     fn private(&mut self, key: &Node, value: &Node) -> Result<(), Problem> {
         let pattern: HostPattern = key.host_pattern()?;
-        let mut ranges = Vec::new();
-        for node in value.choices()? {
+        let (mut ranges, mut listed, mut audience) = (Vec::new(), value, Audience::default());
+        if value.is_mapping() {
+            let fields = value.fields("a private range", &["ranges", "tenants"])?;
+            (listed, audience) = (fields.require("ranges", "[10.0.0.0/8]")?, Audience::read(fields)?);
+        }
+        for node in listed.choices()? {
             let range = range(node)?;
             if !pattern.is_exact() && range.addr().is_loopback() && range.broadcast().is_loopback() {
                 let problem = node.problem(format!("{pattern} cannot open loopback, so this has no effect"));
@@ -121,6 +126,7 @@ impl Loader {
             }
             ranges.push(range);
         }
+        self.config.tenancy.private.push((audience, (pattern.clone(), ranges.clone())));
         self.config.network.private.push((pattern, ranges));
         Ok(())
     }

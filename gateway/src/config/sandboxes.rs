@@ -1,6 +1,6 @@
 //! The `sandboxes` section: each fixed sandbox's grant and way in.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use tollkeep_matchers::{
     Draft, Grant,
@@ -14,39 +14,36 @@ use super::{
 
 impl Loader {
     pub(super) fn sandboxes(&mut self, section: &Node, file: &File) {
-        let mut grants = HashMap::new();
         for (name, node) in self.report.keep(section.entries()).unwrap_or_default() {
-            let added = self.sandbox(name, node, file, &mut grants);
+            let added = self.sandbox(name, node, file);
             self.report.keep(added);
         }
     }
 
-    /// `grants` holds the files read so far, so that one which sandboxes share is read and reported once.
-    fn sandbox(
-        &mut self,
-        name: &Node,
-        node: &Node,
-        file: &File,
-        grants: &mut HashMap<PathBuf, Option<Arc<Grant>>>,
-    ) -> Result<(), Problem> {
+    fn sandbox(&mut self, name: &Node, node: &Node, file: &File) -> Result<(), Problem> {
         let name = name.name()?.to_owned();
         let fields = node.fields("a sandbox", &["grant", "attach"])?;
         let attach = self.attach(fields.require("attach", "{proxy: \"127.0.0.1:3128\"}")?, file)?;
         let place = fields.require("grant", "grant.yaml")?;
+        if let Some(grant) = self.grant_file(place, file)? {
+            self.warn_of_shared_variables(&grant, place);
+            self.config.sandboxes.push(FixedSandbox { name, grant, attach });
+        }
+        Ok(())
+    }
+
+    /// The grant whose path is at `place`. `None` if it has errors, which are then in the report.
+    pub(super) fn grant_file(&mut self, place: &Node, file: &File) -> Result<Option<Arc<Grant>>, Problem> {
         let path = file.path(place).map_err(|problem| problem.help("give the path of the grant's file"))?;
-        if !grants.contains_key(&path) {
+        if !self.grants.contains_key(&path) {
             let bytes = self.read(&path).map_err(|error| {
                 let problem = place.problem(format!("cannot read {}: {error}", path.display()));
                 problem.help("a relative path starts at this file's folder")
             })?;
             let grant = self.parse(&path, &bytes).and_then(|file| self.sandbox_grant(&file));
-            grants.insert(path.clone(), grant.map(Arc::new));
+            self.grants.insert(path.clone(), grant.map(Arc::new));
         }
-        if let Some(grant) = grants.get(&path).cloned().flatten() {
-            self.warn_of_shared_variables(&grant, place);
-            self.config.sandboxes.push(FixedSandbox { name, grant, attach });
-        }
-        Ok(())
+        Ok(self.grants.get(&path).cloned().flatten())
     }
 
     fn sandbox_grant(&mut self, file: &File) -> Option<Grant> {

@@ -8,7 +8,7 @@ use tollkeep_matchers::{
     document::schema::{choices, document, duration, entries, fields, integer, items, text, word},
 };
 
-use super::Limits;
+use super::{Limits, tenancy::Sharing};
 
 /// The schema of a grant, with the `secrets` and `network` that `run --grant` takes.
 pub fn grant_schema() -> Value {
@@ -30,7 +30,7 @@ pub fn config_schema() -> Value {
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
         ("limits", "Deadlines and sizes.", limits()),
     ];
-    document("Tollkeep configuration", fields(&[], keys), json!({}))
+    document("Tollkeep configuration", fields(&[], keys.into_iter().chain(super::tenancy::schemas())), json!({}))
 }
 
 fn secrets() -> Value {
@@ -60,16 +60,21 @@ fn secrets() -> Value {
         ("files", "Give sandboxes a copy of the login file, with placeholders.", super::tokens::files_schema()),
         ("plain_http", "Whether the secret may be sent without TLS.", word(&["allow", "deny"])),
     ];
-    entries(fields(&["hosts"], keys.into_iter().chain(super::origin::mint::schemas())))
+    entries(fields(&["hosts"], keys.into_iter().chain(super::origin::mint::schemas()).chain(Sharing::schemas())))
 }
 
 fn network() -> Value {
+    let shared = [
+        ("ranges", "The addresses.", choices(text())),
+        ("tenants", "The tenants that they are open to. \"*\" is all of them.", choices(text())),
+    ];
+    let private = json!({"anyOf": [choices(text()), fields(&["ranges"], shared)]});
     let keys = [
         ("ca_files", "CA certificates to trust for upstreams, beside the system's.", items(text())),
         ("hosts", "Fixed addresses for names. They are vetted like any other.", entries(choices(text()))),
         ("parent_proxy", "An HTTP proxy that carries every flow.", super::parent::schema()),
         ("resolvers", "DNS servers. By default the system's.", items(text())),
-        ("private", "The non-public ranges that each host may resolve to.", entries(choices(text()))),
+        ("private", "The non-public ranges that each host may resolve to.", entries(private)),
         ("search_domains", "Suffixes that sandboxes' resolvers append to names.", items(text())),
         ("synthetic_range", "Where sandboxes' DNS answers come from. By default 198.18.0.0/15.", text()),
         ("credential_headers", "More headers that count as credentials.", items(text())),

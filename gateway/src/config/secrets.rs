@@ -5,7 +5,7 @@ use std::path::Path;
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use tollkeep_matchers::{
     FieldPath, MessageSlot,
-    document::{Node, Problem, looks_like_a_token},
+    document::{Fields, Node, Problem, looks_like_a_token},
     is_connection_header,
 };
 use tollkeep_vault_adapters::{Location, Origin};
@@ -13,7 +13,9 @@ use tollkeep_vault_adapters::{Location, Origin};
 use super::{
     Inject, SecretConfig, Slot,
     loader::{File, Loader},
-    origin, tokens,
+    origin,
+    tenancy::Sharing,
+    tokens,
 };
 use crate::broker::KEY_ID_VARIABLE;
 
@@ -40,7 +42,7 @@ pub(super) fn conceal(root: &Node) {
         };
         for (key, value) in entries {
             let is_safe = match key.text().unwrap_or_default() {
-                "hosts" | "host" | "slots" | "slot" | "plain_http" => true,
+                "hosts" | "host" | "slots" | "slot" | "plain_http" | "tenants" | "tenants_may" => true,
                 "env" => value.text().is_ok_and(is_variable),
                 "from" => location(value, Path::new("/")).is_ok(),
                 "token_endpoint" => value.text().is_ok_and(|url| url.starts_with("http") && !url.contains(['@', '?'])),
@@ -67,10 +69,16 @@ pub(super) fn conceal(root: &Node) {
 impl Loader {
     pub(super) fn secrets(&mut self, section: &Node, file: &File) {
         for (name, node) in self.report.keep(section.entries()).unwrap_or_default() {
-            let added = secret(name, node, file)
-                .and_then(|secrets| secrets.into_iter().try_for_each(|secret| self.add_secret(secret, name)));
+            let added = self.secret_entry(name, node, file);
             self.report.keep(added);
         }
+    }
+
+    fn secret_entry(&mut self, name: &Node, node: &Node, file: &File) -> Result<(), Problem> {
+        let fields = node.fields("a secret", &[&origin::keys(), KEYS, &Sharing::KEYS].concat())?;
+        secret(name, (fields, node), file)?.into_iter().try_for_each(|secret| self.add_secret(secret, name))?;
+        self.config.tenancy.secrets.insert(name.name()?.into(), Sharing::read(fields)?);
+        Ok(())
     }
 
     pub(super) fn add_secret(&mut self, secret: SecretConfig, place: &Node) -> Result<(), Problem> {
@@ -96,8 +104,7 @@ impl Loader {
     }
 }
 
-fn secret(name: &Node, node: &Node, file: &File) -> Result<Vec<SecretConfig>, Problem> {
-    let fields = node.fields("a secret", &[&origin::keys(), KEYS].concat())?;
+fn secret(name: &Node, (fields, node): (Fields<'_>, &Node), file: &File) -> Result<Vec<SecretConfig>, Problem> {
     let origin = origin::read(fields, node, file)?;
     fields.require("hosts", "[api.example.com]")?;
     let is_certificate = matches!(origin, Origin::ClientCertificate(_));

@@ -24,7 +24,17 @@ static SYSTEM_SEARCH_DOMAINS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 /// The reply to `message`, unless it is too broken to have one. Either way it is recorded.
-pub(super) fn answer(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+pub(super) async fn answer(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+    let reply = reply_to(sandbox, message);
+    let unsaved = sandbox.addresses.lock().unsaved.take();
+    if let Some(receipt) = unsaved {
+        // An address that could not be stored is still good until a restart.
+        receipt.await.ok();
+    }
+    reply
+}
+
+fn reply_to(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
     let policy = sandbox.policy();
     let mut record = Record::new(&policy.subject, Activity::Connection);
     let mut lookup = Lookup { name: String::new(), kind: RecordType::ZERO, code: ResponseCode::FormErr, answer: None };

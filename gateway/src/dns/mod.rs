@@ -8,7 +8,7 @@ use std::{
     io,
     net::SocketAddr,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use socket2::SockRef;
@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use self::answer::answer;
-pub(crate) use self::synthetic::{Addresses, DEFAULT_RANGE};
+pub(crate) use self::synthetic::Addresses;
 use crate::{sandbox::Shared, transport::Stream};
 
 pub(crate) const PORT: u16 = 53;
@@ -27,7 +27,7 @@ pub(crate) const PORT: u16 = 53;
 const MAX_QUERY_BYTES: usize = 1500;
 
 /// A socket on which queries arrive.
-pub(crate) trait Datagrams {
+pub(crate) trait Datagrams: Sync {
     fn poll_query(&self, cx: &mut Context<'_>, query: &mut ReadBuf<'_>) -> Poll<io::Result<SocketAddr>>;
 
     /// A reply that finds no room is lost, like any datagram.
@@ -46,16 +46,16 @@ impl Datagrams for UdpSocket {
 
 pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: impl Datagrams) {
     // The buffer is on the stack, so that an idle sandbox does not pay for it.
-    let exchange = |cx: &mut Context<'_>| {
+    let receive = |cx: &mut Context<'_>| {
         let mut space = [0; MAX_QUERY_BYTES];
         let mut query = ReadBuf::new(&mut space);
-        // An error concerns one datagram, not the socket.
-        if let Ok(peer) = ready!(socket.poll_query(cx, &mut query)) {
-            answer(&sandbox, query.filled()).inspect(|reply| socket.reply(reply, peer));
-        }
-        Poll::Ready(())
+        socket.poll_query(cx, &mut query).map_ok(|peer| (peer, query.filled().to_vec()))
     };
-    while sandbox.draining.run_until_cancelled(poll_fn(exchange)).await.is_some() {}
+    while let Some(received) = sandbox.draining.run_until_cancelled(poll_fn(receive)).await {
+        // An error concerns one datagram, not the socket.
+        let Ok((peer, query)) = received else { continue };
+        answer(&sandbox, &query).await.inspect(|reply| socket.reply(reply, peer));
+    }
 }
 
 pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {
@@ -68,7 +68,7 @@ pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {
 async fn exchange(sandbox: &Shared, stream: &mut Stream) -> io::Result<()> {
     let mut query = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut query).await?;
-    let reply = answer(sandbox, &query).ok_or(io::ErrorKind::InvalidData)?;
+    let reply = answer(sandbox, &query).await.ok_or(io::ErrorKind::InvalidData)?;
     let length = u16::try_from(reply.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), reply.as_slice()].concat()).await
 }

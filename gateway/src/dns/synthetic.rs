@@ -3,12 +3,15 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, Ipv4Addr},
+    sync::Arc,
 };
 
 use ipnet::Ipv4Net;
 use tollkeep_matchers::{Host, HostName};
 
-pub(crate) const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+use crate::history::{Journal, Receipt};
+
+const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 /// Names beyond these share the common address, which still serves everything that names its host: HTTP and TLS.
 const MAX_NAMES: usize = 16 * 1024;
 /// The range's own address, and the common one.
@@ -20,11 +23,25 @@ pub(crate) struct Addresses {
     addresses: HashMap<HostName, Ipv4Addr>,
     /// The last ungranted name that was asked for: the best guess at what a connection to the common address wants.
     pub(crate) last_refused: Option<Host>,
+    book: Option<Arc<dyn Journal>>,
+    /// For the newest address, if no answer has waited for it yet.
+    pub(super) unsaved: Option<Receipt>,
 }
 
 impl Addresses {
-    pub(crate) fn new(range: Ipv4Net) -> Self {
-        Self { range, names: HashMap::new(), addresses: HashMap::new(), last_refused: None }
+    /// `known` are the names that the sandbox was given before. New ones go into `book`.
+    pub(crate) fn new(range: Option<Ipv4Net>, book: Option<Arc<dyn Journal>>, known: Vec<(String, Ipv4Addr)>) -> Self {
+        let (range, (mut names, mut addresses)) = (range.unwrap_or(DEFAULT_RANGE), (HashMap::new(), HashMap::new()));
+        for (name, address) in known.into_iter().filter(|(_, address)| range.contains(address)) {
+            let Ok(Host::Name(name)) = Host::parse(&name) else { continue };
+            names.insert(address, name.clone());
+            addresses.insert(name, address);
+        }
+        Self { range, names, addresses, last_refused: None, book, unsaved: None }
+    }
+
+    pub(crate) fn list(&self) -> Vec<(String, Ipv4Addr)> {
+        self.addresses.iter().map(|(name, address)| (name.as_str().into(), *address)).collect()
     }
 
     /// The address of every name that has none of its own.
@@ -32,7 +49,7 @@ impl Addresses {
         self.at(1)
     }
 
-    /// The address depends on the name, so a restarted gateway mostly gives the same one.
+    /// The address depends on the name, so sandboxes that start from one snapshot mostly get the same one.
     pub(super) fn of(&mut self, name: &HostName) -> Ipv4Addr {
         if let Some(address) = self.addresses.get(name) {
             return *address;
@@ -47,6 +64,7 @@ impl Addresses {
         let Some(address) = candidates.find(|address| !self.names.contains_key(address)) else { return self.common() };
         self.names.insert(address, name.clone());
         self.addresses.insert(name.clone(), address);
+        self.unsaved = self.book.as_ref().map(|book| book.save(name.as_str().into(), address.to_string()));
         address
     }
 
@@ -69,7 +87,7 @@ mod tests {
 
     #[test]
     fn names_keep_their_own_addresses_until_the_range_is_full() {
-        let mut addresses = Addresses::new("198.18.7.0/24".parse().unwrap());
+        let mut addresses = Addresses::new("198.18.7.0/24".parse().ok(), None, Vec::new());
         for number in 0..300 {
             let host = Host::parse(&format!("host{number}.example.com")).unwrap();
             let Host::Name(name) = &host else { panic!("{host} is a name") };

@@ -3,6 +3,7 @@
 //! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact → sift,
 //! with one audit record.
 
+mod consent;
 mod describe;
 mod facts;
 mod inspect;
@@ -127,13 +128,14 @@ impl Exchange<'_> {
             let surveying = Box::pin(self.survey_body(&request, &mut body, (&mut survey, bindings)));
             unless_stalled(&progress, stall, request.endpoint(), surveying).await?;
         }
-        let mut plan = match survey.authorise(&request, &permit) {
-            Ok(plan) => plan,
-            Err(denial) => {
-                self.record.finding = Some(denial.clone());
-                return Err(self.hear_out(body.upload, denial).await);
-            }
-        };
+        let mut plan =
+            match consent::check(policy, &request, &permit).and_then(|()| survey.authorise(&request, &permit)) {
+                Ok(plan) => plan,
+                Err(denial) => {
+                    self.record.finding = Some(denial.clone());
+                    return Err(self.hear_out(body.upload, denial).await);
+                }
+            };
         let settled = self.settle_payload(&request, &plan, &mut body);
         plan.payload = match unless_stalled(&progress, stall, request.endpoint(), settled).await {
             Ok(payload) => payload,

@@ -7,10 +7,10 @@ mod roots;
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    CipherSuite, ClientConfig, RootCertStore,
+    CipherSuite, ClientConfig, RootCertStore, ServerConfig,
     client::Resumption,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::CertificateDer,
+    pki_types::{CertificateDer, PrivateKeyDer},
 };
 
 pub(crate) use self::{authority::Authority, leaves::Leaves, roots::system_roots};
@@ -22,6 +22,15 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     provider.into()
 });
+
+/// For a listener of the operator's.
+pub(crate) fn server_config(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
+    builder.with_no_client_auth().with_single_cert(chain, key)
+}
 
 pub(crate) fn upstream_config<'a>(roots: impl Iterator<Item = CertificateDer<'a>>) -> Result<ClientConfig, Error> {
     let mut store = RootCertStore::empty();

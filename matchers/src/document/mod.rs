@@ -17,4 +17,4 @@ pub use conceal::looks_like_a_token;
 pub(crate) use duration::spell_duration;
 pub use node::{Fields, Node, closest};
 pub use report::{Problem, Report};
-pub use source::MAX_BYTES;
+pub use source::{MAX_BYTES, text_of};

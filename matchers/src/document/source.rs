@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, ops::Range, rc::Rc};
 
-use super::Problem;
+use super::{Problem, Report};
 
 /// The largest file. Ten thousand rules take about 2 MiB.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -35,6 +35,12 @@ impl Place {
     pub(super) fn problem(&self, message: impl Into<String>) -> Problem {
         Problem::new(self.clone(), message.into())
     }
+}
+
+/// A file's text in UTF-8, or the worded reason why it has none.
+pub fn text_of(name: &str, bytes: &[u8]) -> Result<String, String> {
+    let mut report = Report::default();
+    report.keep(decode(name, bytes)).map(|place| place.source.text.clone()).ok_or_else(|| report.to_string())
 }
 
 pub(super) fn decode(name: &str, bytes: &[u8]) -> Result<Place, Problem> {

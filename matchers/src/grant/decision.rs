@@ -102,6 +102,7 @@ pub struct Permit {
     pub(super) capture: Option<Capture>,
     pub(super) aws: Option<AwsTarget>,
     pub(super) unnamed_issuer: Option<&'static str>,
+    pub(super) is_aws_issuer: bool,
     is_only_to_upgrade: bool,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
@@ -130,6 +131,7 @@ impl Permit {
             capture,
             aws: None,
             unnamed_issuer: None,
+            is_aws_issuer: false,
             is_only_to_upgrade: false,
             protocols: Vec::new(),
         })

@@ -167,7 +167,7 @@ impl<'a> Hearing<'a> {
         const ISSUER: &str = "an AWS operation";
         let found = calls.iter().find_map(|call| if let Call::Aws(own) = call { Some((call, own)) } else { None });
         let Some((call, own)) = found.filter(|_| self.is_claimed_by(Protocol::Aws)) else { return Ok(permit) };
-        permit.aws = Some(own.target().clone());
+        (permit.aws, permit.is_aws_issuer) = (Some(own.target().clone()), own.returns_credentials());
         if own.is_for_sts() && !own.returns_session_keys() {
             permit.capture = None;
         }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use http::Method;
 
 use super::rule::{Effect, Head, Rule};
-use crate::path::PathPattern;
+use crate::{Permit, Request, path::PathPattern};
 
 #[derive(Clone, Copy)]
 enum When {
@@ -120,6 +120,14 @@ static PATTERNS: LazyLock<Vec<(&str, When, PathPattern)>> = LazyLock::new(|| {
     let each = ISSUERS.iter().flat_map(|&(what, when, paths)| paths.iter().map(move |path| (what, when, path)));
     each.filter_map(|(what, when, path)| Some((what, when, PathPattern::parse(path, Effect::Deny).ok()?))).collect()
 });
+
+impl Permit {
+    /// Whether `request`, which this permits, is known to return new credentials, or its rule expects some.
+    pub fn returns_credentials(&self, request: &Request<'_>) -> bool {
+        let is_listed = || self.aws().is_none() && unnamed(&Head::new(request), std::iter::empty()).is_some();
+        self.is_aws_issuer || self.capture().is_some() || is_listed()
+    }
+}
 
 /// What the request is, if it is on the list and none of `rules` spells out its path.
 pub(super) fn unnamed<'a>(head: &Head<'_>, mut rules: impl Iterator<Item = &'a Rule>) -> Option<&'static str> {

@@ -77,7 +77,7 @@ impl Preset {
     }
 
     /// The `open` of a grant that comes from no file.
-    pub(crate) fn no_files(path: &Node) -> Result<Self, Problem> {
+    pub fn no_files(path: &Node) -> Result<Self, Problem> {
         Err(path.problem("this grant can use only built-in presets").help("write the preset's rules out"))
     }
 

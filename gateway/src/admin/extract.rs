@@ -1,0 +1,96 @@
+//! The parts of a call. Whatever is wrong with one becomes a refusal that names it.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use http::request::Parts;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use tollkeep_matchers::inert;
+
+use crate::registry::{Code, Handle, Refusal};
+
+/// Some 30,000 rules.
+const MAX_BODY_BYTES: usize = 4 << 20;
+const BODY_TIME: Duration = Duration::from_secs(30);
+/// How much of a caller's own text a refusal repeats.
+const MAX_QUOTED_BYTES: usize = 400;
+
+/// A JSON object, whatever its `Content-Type`. No body at all is the empty one.
+pub(super) struct Body<T>(pub(super) T);
+
+/// The query, from which each parameter is taken once.
+pub(super) struct Parameters(Vec<(String, String)>);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let body = match timeout(BODY_TIME, Limited::new(request.into_body(), MAX_BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                return Err(Code::TooLarge.at("body", "The body is over 4 MiB. Use wildcards or presets in the grant."));
+            }
+            Ok(Err(_)) => return Err(Code::Invalid.at("body", "The body was cut short. Send all of it.")),
+            Err(_) => return Err(Code::TooSlow.at("body", "The body took over 30 s. Send it at once.")),
+        };
+        let text = match body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&body).trim_ascii_end() {
+            [] => b"{}",
+            text if text.trim_ascii_start().starts_with(b"{") => text,
+            _ => return Err(Code::Invalid.at("body", "The body is not a JSON object. Send one.")),
+        };
+        let mut json = serde_json::Deserializer::from_slice(text);
+        let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let (path, message) = (error.path().to_string(), error.inner().to_string());
+            let missing = message.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
+            let field = missing.unwrap_or(if matches!(&*path, "." | "?") { "body" } else { &path });
+            invalid(field, &message)
+        })?;
+        json.end().map(|()| Self(value)).map_err(|error| invalid("body", &error.to_string()))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Query::try_from_uri(&parts.uri)
+            .map(|Query(pairs)| Self(pairs))
+            .map_err(|error| invalid("query", &error.body_text()))
+    }
+}
+
+/// The sandbox that the path names, with `?tenant=`.
+impl<S: Send + Sync> FromRequestParts<S> for Handle {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let key =
+            Path::from_request_parts(parts, state).await.map_err(|error| invalid("sandbox", &error.body_text()))?;
+        let mut parameters = Parameters::from_request_parts(parts, state).await?;
+        let tenant = parameters.one("tenant")?;
+        parameters.finish().map(|()| Self { key: key.0, tenant })
+    }
+}
+
+impl Parameters {
+    pub(super) fn all(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(key, _)| key == name).map(|(_, value)| value).collect()
+    }
+
+    pub(super) fn one(&mut self, name: &str) -> Result<Option<String>, Refusal> {
+        let mut values = self.all(name);
+        if values.len() > 1 { Err(invalid(name, "it is given twice")) } else { Ok(values.pop()) }
+    }
+
+    /// A misspelt filter must not list everything.
+    pub(super) fn finish(self) -> Result<(), Refusal> {
+        self.0.first().map_or(Ok(()), |(name, _)| Err(invalid(name, "there is no such parameter")))
+    }
+}
+
+pub(super) fn invalid(field: &str, cause: &str) -> Refusal {
+    let [field, cause] = [field, cause].map(|text| inert(text.as_bytes(), MAX_QUOTED_BYTES));
+    Code::Invalid.at(&field, format!("`{field}` is not valid: {cause}."))
+}

@@ -1,0 +1,117 @@
+//! The admin API: HTTP and JSON in front of the registry, on a Unix socket and optionally on TCP with TLS.
+
+mod attachment;
+mod calls;
+mod events;
+mod extract;
+mod openapi;
+mod port;
+mod problem;
+mod routes;
+mod session;
+mod socket;
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    response::IntoResponse,
+};
+use http::{Method, StatusCode};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{sleep, timeout},
+};
+use tower_service::Service;
+
+use self::session::{Peer, Session};
+pub(crate) use self::{attachment::Attachment, calls::check_name, port::Port, socket::Socket};
+pub use self::{openapi::admin_openapi, socket::connect_admin};
+use crate::registry::{Code, Registry};
+
+/// Of one listener. More wait in its queue.
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+/// The pause when accepting fails for want of descriptors or memory.
+const BACK_OFF: Duration = Duration::from_millis(50);
+/// For the calls under way when the gateway starts to drain.
+const LAST_CALLS: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(crate) struct Admin {
+    registry: Arc<Registry>,
+    router: Router,
+}
+
+impl Admin {
+    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+        Self { router: routes::router().with_state(registry.clone()), registry }
+    }
+
+    /// One call by the operator, from inside the process. Null stands for no body.
+    pub(crate) async fn call(self, method: Method, target: &str, body: &Value) -> (StatusCode, Value) {
+        let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
+        let Ok(reply) = match http::Request::builder().method(method).uri(target).body(body) {
+            Ok(request) => self.answer(request, Peer::Owner).await,
+            Err(error) => Ok(extract::invalid("target", &error.to_string()).into_response()),
+        };
+        let (status, body) = (reply.status(), to_bytes(reply.into_body(), usize::MAX).await.unwrap_or_default());
+        (status, serde_json::from_slice(&body).unwrap_or_default())
+    }
+
+    /// Serves each connection that `accept` yields, until the gateway drains.
+    fn listen<Accepting, Serving>(self, accept: impl Fn(Self) -> Accepting + Send + 'static)
+    where
+        Accepting: Future<Output = std::io::Result<Serving>> + Send,
+        Serving: Future<Output = ()> + Send + 'static,
+    {
+        let (draining, tasks) = (self.registry.gateway.draining.clone(), self.registry.gateway.tasks.clone());
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        tasks.clone().spawn(draining.run_until_cancelled_owned(async move {
+            while let Ok(place) = places.clone().acquire_owned().await {
+                match accept(self.clone()).await {
+                    Ok(serving) => drop(tasks.spawn(holding(place, serving))),
+                    Err(_) => sleep(BACK_OFF).await,
+                }
+            }
+        }));
+    }
+
+    /// `idle` bounds the wait for each call's head.
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer, idle: Duration) {
+        let draining = self.registry.gateway.draining.clone();
+        let service =
+            service_fn(move |request: http::Request<Incoming>| self.clone().answer(request.map(Body::new), peer));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(MAX_HEAD_BYTES);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            timeout(LAST_CALLS, connection).await.ok();
+        }
+    }
+
+    async fn answer(
+        mut self,
+        mut request: http::Request<Body>,
+        peer: Peer,
+    ) -> Result<axum::response::Response, Infallible> {
+        match Session::of(request.headers(), peer, &self.registry) {
+            Ok(session) => request.extensions_mut().insert(session),
+            Err(refusal) => return Ok(refusal.into_response()),
+        };
+        // In a task of its own, so that a caller who hangs up leaves no change half made.
+        let answered = tokio::spawn(self.router.call(request)).await;
+        answered
+            .unwrap_or_else(|_| Ok(Code::Unavailable.because("The call was cut short. Call again.").into_response()))
+    }
+}
+
+async fn holding(_place: OwnedSemaphorePermit, serving: impl Future<Output = ()>) {
+    serving.await;
+}

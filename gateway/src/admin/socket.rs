@@ -1,0 +1,73 @@
+//! The admin API's Unix socket.
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{MetadataExt, PermissionsExt},
+            net::{SocketAddr, UnixStream},
+        },
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::net::UnixListener;
+
+use super::{Admin, session::Peer};
+use crate::Error;
+
+/// A runtime keeps its connections open between bursts.
+const IDLE: Duration = Duration::from_mins(5);
+
+/// Dropping it removes the socket's file.
+pub(crate) struct Socket(PathBuf);
+
+impl Socket {
+    /// The caller has made sure that no other gateway uses `path`, so what is there is stale.
+    pub(crate) fn serve(admin: Admin, path: PathBuf) -> Result<Self, Error> {
+        let bind = || {
+            fs::remove_file(&path).ok();
+            let listener = reach(&path, |short| UnixListener::bind(short))?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            Ok((Arc::new(listener), fs::metadata(&path)?.uid()))
+        };
+        let (listener, owner) = bind().map_err(Error::file("listen on", &path))?;
+        admin.listen(move |admin| {
+            let listener = listener.clone();
+            async move {
+                let (stream, _) = listener.accept().await?;
+                let is_owner = stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid()));
+                Ok(admin.converse(stream, if is_owner { Peer::Owner } else { Peer::Stranger }, IDLE))
+            }
+        });
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        fs::remove_file(&self.0).ok();
+        // That of a run whose log is elsewhere. Any other folder is not empty, and stays.
+        self.0.parent().map(fs::remove_dir);
+    }
+}
+
+/// Connects to the admin socket at `path`, even if that is too long for a socket's address.
+pub fn connect_admin(path: &Path) -> io::Result<UnixStream> {
+    reach(path, |short| UnixStream::connect(short))
+}
+
+/// An address holds about a hundred bytes. Linux can reach a longer path by way of its open folder.
+fn reach<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if cfg!(target_os = "linux") && SocketAddr::from_pathname(path).is_err() => {
+            let folder = File::open(folder)?;
+            open(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => open(path),
+    }
+}

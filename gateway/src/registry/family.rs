@@ -1,0 +1,181 @@
+//! A sandbox and its forks. They share a history, and each one's policy rests on its parent's, so one lock holds them.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Caller, Handle, Registry, grants::Source, row::Row};
+use crate::{
+    Sandbox,
+    attach::Door,
+    audit::Step,
+    bound::{Bound, BoundKind, Since},
+    dns::Addresses,
+    history::History,
+    policy::{Policy, Terms},
+};
+
+/// The monotonic clock stops while a machine sleeps, so an expiry is looked for at least this often.
+const MAX_SLEEP: Duration = Duration::from_mins(5);
+
+pub(super) type SharedFamily = Arc<tokio::sync::Mutex<Family>>;
+
+pub(super) struct Family {
+    pub(super) history: Arc<History>,
+    /// A parent comes before its forks.
+    pub(super) members: Vec<Member>,
+}
+
+pub(super) struct Member {
+    pub(super) row: Row,
+    pub(super) source: Option<Arc<Source>>,
+    /// When `source` took effect.
+    pub(super) since: Since,
+    pub(super) policy: Arc<Policy>,
+    pub(super) addresses: Arc<Mutex<Addresses>>,
+    pub(super) presence: Presence,
+    expiry: Option<AbortOnDropHandle<()>>,
+}
+
+pub(super) enum Presence {
+    /// One generation. It has no door if a program attached it.
+    Attached { sandbox: Sandbox, _door: Option<Door> },
+    /// Why, unless it is paused.
+    Detached(Option<String>),
+}
+
+impl Family {
+    pub(super) fn shared(history: History) -> SharedFamily {
+        Arc::new(Self { history: history.into(), members: Vec::with_capacity(1) }.into())
+    }
+
+    pub(super) fn position(&self, id: &str) -> Option<usize> {
+        self.members.iter().rposition(|member| member.row.id == id)
+    }
+
+    pub(super) fn get(&self, id: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.row.id == id)
+    }
+
+    /// The positions of a member and of all that descend from it, in order.
+    pub(super) fn line_of(&self, at: usize) -> Vec<usize> {
+        let mut ids = HashSet::new();
+        let members = self.members.iter().enumerate().skip(at);
+        let line = members.filter(|(position, Member { row, .. })| {
+            (*position == at || row.parent.as_ref().is_some_and(|parent| ids.contains(parent))) && ids.insert(&row.id)
+        });
+        line.map(|(position, _)| position).collect()
+    }
+}
+
+impl Member {
+    /// Takes a changed row, and with it `source` if that is given.
+    pub(super) fn replace(&mut self, row: Row, source: Option<Arc<Source>>) {
+        if row.grant != self.row.grant {
+            self.since = row.since();
+        }
+        self.row = row;
+        self.source = source.or(self.source.take());
+    }
+
+    /// Cuts its connections, and frees its attachment.
+    pub(super) fn detach(&mut self, why: Option<String>) {
+        if let Presence::Attached { sandbox, .. } = &self.presence {
+            sandbox.0.close();
+        }
+        self.presence = Presence::Detached(why);
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        matches!(self.presence, Presence::Attached { .. })
+    }
+}
+
+impl Registry {
+    /// Adds a member that is not attached yet, and returns its position.
+    pub(super) fn join(&self, family: &mut Family, row: Row, source: Option<Arc<Source>>, known: Addresses) -> usize {
+        let since = row.since();
+        let policy = self.policy(family, (&row, source.as_deref(), since), None);
+        let (addresses, presence) = (Arc::new(known.into()), Presence::Detached(None));
+        let expiry = self.await_expiry(&row, &policy);
+        family.members.push(Member { row, source, since, policy, addresses, presence, expiry });
+        family.members.len() - 1
+    }
+
+    /// Puts a member's row into force.
+    pub(super) fn refresh(&self, family: &mut Family, at: usize) {
+        let Some(member) = family.members.get(at) else { return };
+        let policy = self.policy(family, (&member.row, member.source.as_deref(), member.since), Some(&member.policy));
+        let Some(member) = family.members.get_mut(at) else { return };
+        if let Presence::Attached { sandbox, .. } = &member.presence {
+            sandbox.0.update(policy.clone());
+        }
+        (member.expiry, member.policy) = (self.await_expiry(&member.row, &policy), policy);
+    }
+
+    /// Serves the generation that the member's policy names.
+    pub(super) fn attach(&self, member: &mut Member, mut door: Option<Door>) -> Sandbox {
+        let sandbox = Sandbox::new(&self.gateway, member.policy.clone(), member.addresses.clone());
+        door.iter_mut().for_each(|door| door.serve(&sandbox));
+        member.presence = Presence::Attached { sandbox: Sandbox(sandbox.0.clone()), _door: door };
+        sandbox
+    }
+
+    fn policy(
+        &self,
+        family: &Family,
+        (row, source, since): (&Row, Option<&Source>, Since),
+        before: Option<&Policy>,
+    ) -> Arc<Policy> {
+        let settings = self.settings_for(row.tenant.as_deref());
+        let bounds = match &row.parent {
+            // The ceilings come with the parent's bounds, so a fork cannot start their `ttl` afresh.
+            Some(parent) => {
+                let parent = family.get(parent).map(|parent| &parent.policy);
+                let (grant, since) = parent.map_or((Arc::default(), since), |it| (it.grant.clone(), it.since));
+                let inherited = parent.iter().flat_map(|parent| &parent.bounds).cloned();
+                inherited.chain([Bound { grant, since, kind: BoundKind::Ancestor }]).collect()
+            }
+            None if source.is_none() => Vec::new(),
+            None => settings.ceilings().map(|grant| Bound { grant, since, kind: BoundKind::Ceiling }).collect(),
+        };
+        let terms = Terms {
+            who: row.who(),
+            generation: row.generation,
+            grant: source.map(|source| source.grant.clone()).unwrap_or_default(),
+            revision: row.revision,
+            since,
+            bounds,
+            history: family.history.clone(),
+            placeholders: &row.placeholders,
+            settings: &settings,
+            audit: &self.gateway.audit,
+        };
+        Policy::new(terms, before).into()
+    }
+
+    /// Requests and streams watch the time themselves. This is for the log, and to release what was minted or leased.
+    fn await_expiry(&self, row: &Row, policy: &Arc<Policy>) -> Option<AbortOnDropHandle<()>> {
+        policy.time_left().filter(|left| !left.is_zero())?;
+        let (registry, id, policy) = (self.this.clone(), row.id.clone(), policy.clone());
+        Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(left) = policy.time_left().filter(|left| !left.is_zero()) {
+                sleep(left.min(MAX_SLEEP)).await;
+            }
+            if let Some(registry) = registry.upgrade() {
+                Box::pin(registry.expire(id)).await;
+            }
+        })))
+    }
+
+    async fn expire(&self, id: String) {
+        let Ok(_entered) = self.enter().await else { return };
+        let Ok(mut held) = self.hold(&Caller::Operator, &Handle { key: id, tenant: None }).await else { return };
+        self.refresh(&mut held.family, held.at);
+        if held.member().policy.is_over() {
+            held.member().policy.subject.note(Step::Expire, &"gateway");
+        }
+    }
+}

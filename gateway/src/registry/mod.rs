@@ -1,0 +1,172 @@
+//! A gateway's sandboxes, over their lives. No request comes here: a change reaches it as a new policy.
+//!
+//! A change that widens is stored before it takes effect. One that cuts off takes effect before it is stored. Either is
+//! durable by the time it is acknowledged.
+
+mod create;
+mod environment;
+mod family;
+mod fixed;
+mod grants;
+mod index;
+mod presence;
+mod refusal;
+mod report;
+mod restore;
+mod row;
+mod store;
+mod update;
+
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
+
+pub use self::environment::Environment;
+pub(crate) use self::{
+    create::Order,
+    refusal::{Code, Refusal},
+    report::{Filter, Page, Report, State},
+    row::Labels,
+    store::{Saved, Store},
+    update::Amendment,
+};
+use self::{
+    family::{Family, Member},
+    grants::Grants,
+    index::Index,
+};
+use crate::{Gateway, attach::Doors, settings::Settings};
+
+pub(crate) struct Registry {
+    pub(crate) gateway: Gateway,
+    this: Weak<Self>,
+    store: Store,
+    /// `None` if the program that embeds the gateway attaches every sandbox itself.
+    doors: Option<Doors>,
+    /// The variables that every sandbox gets.
+    common_variables: Vec<(String, String)>,
+    index: Mutex<Index>,
+    grants: Grants,
+    /// The settings as each tenant sees them.
+    views: Mutex<HashMap<String, Weak<Settings>>>,
+    /// Every call reads it. A reload writes it, and so sees no call half done. It is false once the gateway drains.
+    is_open: RwLock<bool>,
+}
+
+/// Who makes a call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Operator,
+    Tenant(String),
+}
+
+/// Which sandbox a call means.
+#[derive(Debug, Clone)]
+pub(crate) struct Handle {
+    /// An id or a name.
+    pub(crate) key: String,
+    /// Whose name it is.
+    pub(crate) tenant: Option<String>,
+}
+
+/// A sandbox, with its family locked.
+struct Held {
+    family: OwnedMutexGuard<Family>,
+    at: usize,
+}
+
+impl Registry {
+    pub(crate) fn new(
+        gateway: Gateway,
+        store: Store,
+        doors: Option<Doors>,
+        common_variables: Vec<(String, String)>,
+    ) -> Arc<Self> {
+        let (index, grants, views) = Default::default();
+        let is_open = RwLock::new(true);
+        Arc::new_cyclic(|this| Self {
+            gateway,
+            this: this.clone(),
+            store,
+            doors,
+            common_variables,
+            index,
+            grants,
+            views,
+            is_open,
+        })
+    }
+
+    /// Waits for the calls under way, and refuses later ones.
+    pub(crate) async fn close(&self) {
+        *self.is_open.write().await = false;
+    }
+
+    async fn enter(&self) -> Result<RwLockReadGuard<'_, bool>, Refusal> {
+        let is_open = Some(self.is_open.read().await).filter(|is_open| **is_open);
+        is_open.ok_or_else(|| Code::Unavailable.because("The gateway is stopping. Call again once it is back."))
+    }
+
+    async fn hold(&self, caller: &Caller, handle: &Handle) -> Result<Held, Refusal> {
+        let (id, family) = self.index.lock().find(caller, handle)?;
+        let family = family.lock_owned().await;
+        // The call that put it in the index may have failed, or a later one may have revoked it.
+        let held = family.position(&id).map(|at| Held { family, at });
+        let is_own = |held: &Held| caller.tenant().is_none_or(|own| held.member().row.tenant.as_deref() == Some(own));
+        held.filter(is_own).ok_or_else(Refusal::not_found)
+    }
+
+    fn settings_for(&self, tenant: Option<&str>) -> Arc<Settings> {
+        let settings = self.gateway.settings();
+        let Some(tenant) = tenant else { return settings };
+        let mut views = self.views.lock();
+        views.get(tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if views.len() == views.capacity() {
+                views.retain(|_, view| view.strong_count() > 0);
+            }
+            let view = Arc::new(settings.for_tenant(tenant));
+            views.insert(tenant.into(), Arc::downgrade(&view));
+            view
+        })
+    }
+}
+
+impl Caller {
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        if let Self::Tenant(name) = self { Some(name) } else { None }
+    }
+
+    /// The tenant that a call is about, given the one that it names.
+    pub(crate) fn speaks_for(&self, named: Option<String>) -> Result<Option<String>, Refusal> {
+        match (self, named) {
+            (Self::Operator, named) => Ok(named),
+            (Self::Tenant(own), Some(named)) if named != *own => {
+                Err(Code::Forbidden.at("tenant", format!("This token is the tenant {own}'s. Leave `tenant` out.")))
+            }
+            (Self::Tenant(own), _) => Ok(Some(own.clone())),
+        }
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tenant().map_or(Ok(()), |_| f.write_str("tenant:"))?;
+        f.write_str(self.tenant().unwrap_or("operator"))
+    }
+}
+
+#[expect(clippy::indexing_slicing, reason = "the position was found under the lock that is still held")]
+impl Held {
+    fn member(&self) -> &Member {
+        &self.family.members[self.at]
+    }
+
+    fn member_mut(&mut self) -> &mut Member {
+        &mut self.family.members[self.at]
+    }
+}

@@ -1,0 +1,142 @@
+//! What is stored of one sandbox.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::grants::Source;
+use crate::{
+    Error,
+    attach::{Attach, Door},
+    audit::Who,
+    bound::Since,
+    broker::{Bindings, Placeholders},
+    random,
+    settings::Settings,
+};
+
+pub(crate) type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Row {
+    /// Never used again. As text, it sorts by age.
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) tenant: Option<String>,
+    pub(super) task: Option<String>,
+    pub(super) labels: Labels,
+    pub(super) parent: Option<String>,
+    pub(super) maker: Maker,
+    pub(super) created: Time,
+    /// `None` while it is warm.
+    pub(super) grant: Option<Granted>,
+    pub(super) revision: u64,
+    pub(super) generation: u64,
+    pub(super) is_paused: bool,
+    /// `None` if the program that embeds the gateway attaches it.
+    pub(super) attach: Option<Attach>,
+    /// What `attach` came to when it was last opened.
+    pub(super) address: Option<SocketAddr>,
+    pub(super) identity: Option<String>,
+    /// One is kept even while no grant names its secret.
+    pub(super) placeholders: Placeholders,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Maker {
+    /// The digest tells a repeat of the call from another that wants the same name.
+    Call {
+        digest: String,
+        by_operator: bool,
+    },
+    Configuration,
+    /// Such a sandbox is never stored.
+    Program,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Granted {
+    pub(super) digest: String,
+    pub(super) since: Time,
+}
+
+/// Milliseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Time(u64);
+
+impl Row {
+    /// Warm, and not yet attached.
+    pub(super) fn new(name: String, maker: Maker) -> Result<Self, Error> {
+        let created = Time::of(SystemTime::now());
+        let id = format!("sb_{:011x}{}", created.0, random::text(12)?);
+        let (tenant, task, labels, parent, grant, attach, address, identity, placeholders) = Default::default();
+        Ok(Self {
+            id,
+            name,
+            tenant,
+            task,
+            labels,
+            parent,
+            maker,
+            created,
+            grant,
+            revision: 0,
+            generation: 0,
+            is_paused: false,
+            attach,
+            address,
+            identity,
+            placeholders,
+        })
+    }
+
+    pub(super) fn who(&self) -> Who {
+        let Self { id, name, tenant, task, labels, parent, .. } = self;
+        let (tenant, task, parent) = (tenant.clone(), task.clone(), parent.clone());
+        Who { id: Some(id.clone()), name: name.clone(), tenant, task, labels: labels.clone(), parent }
+    }
+
+    pub(super) fn has_grant(&self, source: &Source) -> bool {
+        self.grant.as_ref().is_some_and(|granted| granted.digest == source.digest)
+    }
+
+    /// Its `ttl` starts now.
+    pub(super) fn set_grant(&mut self, source: &Source) {
+        self.grant = Some(Granted { digest: source.digest.clone(), since: Time::of(SystemTime::now()) });
+    }
+
+    pub(super) fn since(&self) -> Since {
+        self.grant.as_ref().map_or_else(Since::now, |granted| Since::at(granted.since.into()))
+    }
+
+    /// Begins a generation behind `door`.
+    pub(super) fn enter(&mut self, door: &Door) {
+        (self.address, self.identity, self.is_paused) = (door.address(), door.identity(), false);
+        self.generation += 1;
+    }
+
+    /// A sandbox whose grant may yet change gets one for every secret that is open to it, since its environment cannot.
+    pub(super) fn issue_placeholders(&mut self, settings: &Settings, source: Option<&Source>) -> Result<(), Error> {
+        let is_named = |name: &String| source.is_some_and(|source| source.grant.secrets().any(|named| named == name));
+        let is_fixed = self.maker == Maker::Configuration;
+        let wanted = settings.usable().filter(|secret| !is_fixed || secret.config.rule_names().iter().all(is_named));
+        Bindings::issue(&mut self.placeholders, wanted)
+    }
+}
+
+impl Time {
+    fn of(time: SystemTime) -> Self {
+        Self(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        UNIX_EPOCH + Duration::from_millis(time.0)
+    }
+}

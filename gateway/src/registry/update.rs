@@ -1,0 +1,114 @@
+//! Changes to what a sandbox may do, and to whose it is.
+
+use std::sync::Arc;
+
+use tollkeep_matchers::Grant;
+
+use super::{
+    Caller, Code, Handle, Held, Labels, Refusal, Registry, Report,
+    create::check_listed,
+    grants::Source,
+    row::{Maker, Row},
+    store::Change,
+};
+use crate::audit::Step;
+
+/// What is `None` stays as it is.
+#[derive(Default)]
+pub(crate) struct Amendment {
+    pub(crate) grant: Option<String>,
+    /// The revision that the caller last saw.
+    pub(crate) revision: Option<u64>,
+    pub(crate) tenant: Option<String>,
+    pub(crate) task: Option<String>,
+    pub(crate) labels: Option<Labels>,
+}
+
+impl Registry {
+    pub(crate) async fn update(&self, caller: &Caller, handle: &Handle, new: Amendment) -> Result<Report, Refusal> {
+        let _entered = self.enter().await?;
+        let owner = self.hold(caller, handle).await?.member().row.tenant.clone();
+        let tenant = caller.speaks_for(new.tenant.clone())?.or(owner);
+        // The family is not held meanwhile, so a large grant delays no revocation.
+        let source = match new.grant.clone() {
+            Some(text) => Some(self.grants.admit(text, self.settings_for(tenant.as_deref())).await?),
+            None => None,
+        };
+        self.amend(self.hold(caller, handle).await?, caller, Amendment { tenant, ..new }, source).await
+    }
+
+    /// For the program that embeds the gateway, whose grants have no text to store.
+    pub(crate) async fn regrant(&self, handle: &Handle, grant: Grant) -> Result<(), Refusal> {
+        let _entered = self.enter().await?;
+        let held = self.hold(&Caller::Operator, handle).await?;
+        let Row { maker: Maker::Program, tenant, .. } = held.member().row.clone() else {
+            return Err(Code::WrongState.because("This program did not make the sandbox. Use the admin API."));
+        };
+        let (new, source) = (Amendment { tenant, ..Amendment::default() }, Source::given(grant.into()));
+        self.amend(held, &Caller::Operator, new, Some(source)).await.map(drop)
+    }
+
+    async fn amend(
+        &self,
+        mut held: Held,
+        caller: &Caller,
+        new: Amendment,
+        source: Option<Arc<Source>>,
+    ) -> Result<Report, Refusal> {
+        let (before, policy) = (held.member().row.clone(), held.member().policy.clone());
+        before.check_changeable()?;
+        let is_current = new.revision.is_none_or(|revision| revision == before.revision);
+        let mut row = before.clone();
+        (row.tenant, row.task) = (new.tenant, new.task.or(row.task));
+        row.labels = new.labels.unwrap_or(row.labels);
+        // The same grant again is a repeat of the call, unless it has run out.
+        let source = source.filter(|source| !row.has_grant(source) || (policy.is_over() && is_current));
+        source.iter().for_each(|source| row.set_grant(source));
+        if row == before {
+            return Ok(held.member().report());
+        }
+        if !is_current {
+            let detail = format!("The sandbox is at revision {}. Read it again, then decide.", before.revision);
+            return Err(Code::StaleRevision.at("revision", detail));
+        }
+        row.revision += 1;
+        row.issue_placeholders(&self.settings_for(row.tenant.as_deref()), None)?;
+
+        let is_claim = row.tenant != before.tenant;
+        if is_claim {
+            self.reserve_for_tenant(&held, &row)?;
+        }
+        let stored = self.store.write(Change::put(&row, source.as_ref()).into_iter().collect()).await;
+        match (is_claim, &stored) {
+            (true, Ok(())) => self.index.lock().hand_over(&before, &row),
+            (true, Err(_)) => self.index.lock().release_name(&row),
+            (false, _) => {}
+        }
+        stored?;
+        held.member_mut().replace(row, source);
+        for at in held.family.line_of(held.at) {
+            self.refresh(&mut held.family, at);
+        }
+        held.member().policy.subject.note(Step::Update, caller);
+        Ok(held.member().report())
+    }
+
+    fn reserve_for_tenant(&self, held: &Held, claimed: &Row) -> Result<(), Refusal> {
+        let before = &held.member().row;
+        if before.tenant.is_some() || before.grant.is_some() || held.family.members.len() > 1 {
+            let detail = "Only a warm sandbox with no tenant, parent or fork can be given a tenant. Create a new one.";
+            return Err(Code::WrongState.at("tenant", detail));
+        }
+        let settings = self.settings_for(claimed.tenant.as_deref());
+        check_listed(&settings)?;
+        let mut index = self.index.lock();
+        index.check_room(claimed, &settings).map(|()| index.reserve_name(claimed))
+    }
+}
+
+impl Row {
+    pub(super) fn check_changeable(&self) -> Result<(), Refusal> {
+        let detail = "The configuration lists this sandbox. Change it there and send SIGHUP, or pause the sandbox.";
+        if self.maker == Maker::Configuration { Err(Code::WrongState.because(detail)) } else { Ok(()) }
+    }
+}
