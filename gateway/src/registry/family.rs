@@ -41,7 +41,7 @@ pub(super) struct Member {
 
 pub(super) enum Presence {
     /// One generation. It has no door if a program attached it.
-    Attached { sandbox: Sandbox, _door: Option<Door> },
+    Attached { sandbox: Sandbox, door: Option<Door> },
     /// Why, unless it is paused.
     Detached(Option<String>),
 }
@@ -88,6 +88,13 @@ impl Member {
         self.presence = Presence::Detached(why);
     }
 
+    /// Its connections live on.
+    pub(super) fn shut_door(&mut self) {
+        if let Presence::Attached { door, .. } = &mut self.presence {
+            *door = None;
+        }
+    }
+
     pub(super) fn is_attached(&self) -> bool {
         matches!(self.presence, Presence::Attached { .. })
     }
@@ -119,7 +126,7 @@ impl Registry {
     pub(super) fn attach(&self, member: &mut Member, mut door: Option<Door>) -> Sandbox {
         let sandbox = Sandbox::new(&self.gateway, member.policy.clone(), member.addresses.clone());
         door.iter_mut().for_each(|door| door.serve(&sandbox));
-        member.presence = Presence::Attached { sandbox: Sandbox(sandbox.0.clone()), _door: door };
+        member.presence = Presence::Attached { sandbox: Sandbox(sandbox.0.clone()), door };
         sandbox
     }
 

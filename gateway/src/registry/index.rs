@@ -45,7 +45,7 @@ impl Index {
         match (made.next(), made.next()) {
             (Some((id, slot)), None) => Ok((id.clone(), slot.family.clone())),
             (Some(_), Some(_)) => Err(Code::Invalid.at("tenant", "Several tenants have this name. Give the tenant.")),
-            (None, _) => Err(Refusal::not_found()),
+            (None, _) => Err(Refusal::not_found(handle)),
         }
     }
 

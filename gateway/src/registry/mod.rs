@@ -102,9 +102,13 @@ impl Registry {
         })
     }
 
-    /// Waits for the calls under way, and refuses later ones.
+    /// Waits for the calls under way, refuses later ones, and stops listening for sandboxes.
     pub(crate) async fn close(&self) {
         *self.is_open.write().await = false;
+        let families = self.index.lock().families();
+        for family in families {
+            family.lock().await.members.iter_mut().for_each(Member::shut_door);
+        }
     }
 
     async fn enter(&self) -> Result<RwLockReadGuard<'_, bool>, Refusal> {
@@ -118,7 +122,7 @@ impl Registry {
         // The call that put it in the index may have failed, or a later one may have revoked it.
         let held = family.position(&id).map(|at| Held { family, at });
         let is_own = |held: &Held| caller.tenant().is_none_or(|own| held.member().row.tenant.as_deref() == Some(own));
-        held.filter(is_own).ok_or_else(Refusal::not_found)
+        held.filter(is_own).ok_or_else(|| Refusal::not_found(handle))
     }
 
     fn settings_for(&self, tenant: Option<&str>) -> Arc<Settings> {

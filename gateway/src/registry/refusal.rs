@@ -1,9 +1,14 @@
 //! Why a call changed nothing.
 
 use serde::Serialize;
+use tollkeep_matchers::inert;
 use utoipa::ToSchema;
 
+use super::Handle;
 use crate::{Error, attach::DoorError};
+
+/// More than any name or id.
+const MAX_KEY_BYTES: usize = 128;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{detail}")]
@@ -48,8 +53,9 @@ impl Code {
 
 impl Refusal {
     /// The same for another tenant's sandbox as for none.
-    pub(super) fn not_found() -> Self {
-        Code::NotFound.because("There is no such sandbox. List them to see the names and ids.")
+    pub(super) fn not_found(handle: &Handle) -> Self {
+        let key = inert(handle.key.as_bytes(), MAX_KEY_BYTES);
+        Code::NotFound.at("sandbox", format!("There is no sandbox {key}. List them to see the names and ids."))
     }
 }
 
