@@ -35,8 +35,8 @@ mod value;
 pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
 pub use facts::{Facts, Question};
 pub use grant::{
-    Action, Binding, Capture, Decision, Description, Draft, GitRemote, Grant, Handling, InvalidGrant, Outcome, Permit,
-    Tunnel, Verdict, suggest_request, suggest_tunnel,
+    Action, Binding, Capture, Decision, Description, Draft, GitRemote, Grant, GrantPart, Handling, InvalidGrant,
+    Outcome, Permit, Tunnel, Verdict, suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::FieldPath;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::{
-    Capture, Claims, Grant, flag,
+    Capture, Claims, Grant, GrantPart, flag,
     index::RuleSet,
     lint, read,
     rule::{Effect, Rule},
@@ -76,6 +76,26 @@ impl Draft {
             }
         }
         draft
+    }
+
+    pub(super) fn lasting(ttl: Option<Duration>) -> Self {
+        Self { ttl, ..Self::default() }
+    }
+
+    /// Takes over the rules of `other`, which was read from `part`.
+    pub(super) fn absorb(&mut self, part: &GrantPart<'_>, mut other: Self) {
+        let scoped = |name: &RuleName| RuleName(format!("{}:{name}", part.name).into());
+        let name = other.name.as_deref().unwrap_or(part.name);
+        let names = self.name.take().map_or_else(|| name.into(), |earlier| format!("{earlier},{name}"));
+        self.name = Some(names.chars().take(MAX_NAME).collect());
+        other.allow.retain(|_| part.allows);
+        for rule in other.allow.iter_mut().chain(&mut other.deny) {
+            rule.name = scoped(&rule.name);
+        }
+        self.allow.append(&mut other.allow);
+        self.deny.append(&mut other.deny);
+        self.places.extend(other.places.into_iter().map(|(name, node)| (scoped(&name), node)));
+        self.from_presets.extend(other.from_presets.iter().map(scoped));
     }
 
     /// Finds the first error in the rules that a preset expands to.

@@ -2,6 +2,7 @@
 
 mod capture;
 mod claim;
+mod combine;
 mod decide;
 mod decision;
 mod describe;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use capture::Capture;
 use claim::Claims;
+pub use combine::GrantPart;
 pub use decision::{Action, Decision, Outcome, Permit, Verdict};
 pub use describe::Description;
 pub use draft::{Binding, Draft};
@@ -136,5 +138,10 @@ impl Grant {
     /// Whether some allow rule covers the host.
     pub fn names(&self, host: &Host) -> bool {
         self.allow.for_host(host).next().is_some()
+    }
+
+    /// Whether some allow rule has the host itself, and not just a wildcard that covers it.
+    pub fn names_exactly(&self, host: &Host) -> bool {
+        self.allow.for_host(host).flat_map(|(_, rule)| &rule.hosts).any(|it| it.exact().as_ref() == Some(host))
     }
 }
