@@ -11,7 +11,8 @@ use thiserror::Error;
 use zeroize::Zeroizing;
 
 use crate::{
-    Context, FetchError, Fetched, Fetching, Helper, Source, Value, VaultPath, exec, local, source::FETCH_DEADLINE,
+    Context, FetchError, Fetched, Fetching, Helper, SecretKey, Source, Value, VaultPath, exec, local,
+    source::FETCH_DEADLINE,
 };
 
 /// The place that a secret is read from.
@@ -31,6 +32,8 @@ pub enum Location {
     Exec(Helper),
     /// `vault:MOUNT/PATH#KEY`.
     Vault(VaultPath),
+    /// `k8s:NS/NAME#KEY`.
+    Kubernetes(SecretKey),
     /// `aws-sm:ID[#KEY]`.
     #[cfg(feature = "aws")]
     SecretsManager {
@@ -57,9 +60,10 @@ impl Location {
             Some(("file", rest)) => Self::parse_file(rest, folder),
             Some(("exec", rest)) => Helper::parse(rest, folder).map(Self::Exec),
             Some(("vault", rest)) => VaultPath::parse(rest).map(Self::Vault),
+            Some(("k8s", rest)) => SecretKey::parse(rest).map(Self::Kubernetes),
             Some(("aws-sm", rest)) => crate::aws::parse_location(rest).map_err(BadLocation),
             _ => Err(BadLocation(
-                "a secret comes from env:, file:, exec:, vault: or aws-sm:, and is never written here itself",
+                "a secret comes from env:, file:, exec:, vault:, k8s: or aws-sm:, and is never written here itself",
             )),
         }
     }
@@ -83,6 +87,7 @@ impl Location {
     pub(crate) fn lack(&self, context: &Context) -> Option<FetchError> {
         match self {
             Self::Exec(helper) => helper.program().err(),
+            Self::Kubernetes(_) => crate::kubernetes::api().err(),
             #[cfg(feature = "vault")]
             Self::Vault(_) => context.vault.settings.essentials().err(),
             _ => None,
@@ -100,6 +105,7 @@ impl Location {
             Self::Env(name) => local::read_variable(name),
             Self::File { path, pointer } => local::read_file(path.clone(), pointer.clone()).await,
             Self::Exec(helper) => helper.run().await,
+            Self::Kubernetes(key) => key.read().await,
             #[cfg(feature = "vault")]
             Self::Vault(path) => context.vault.read(path, context).await,
             #[cfg(not(feature = "vault"))]
@@ -132,6 +138,7 @@ impl fmt::Display for Location {
             Self::File { path, pointer: Some(pointer) } => write!(f, "file:{}#{pointer}", path.display()),
             Self::Exec(helper) => write!(f, "exec:{}", helper.name()),
             Self::Vault(path) => write!(f, "vault:{path}"),
+            Self::Kubernetes(key) => write!(f, "k8s:{key}"),
             #[cfg(feature = "aws")]
             Self::SecretsManager { id, key: None } => write!(f, "aws-sm:{id}"),
             #[cfg(feature = "aws")]

@@ -43,8 +43,8 @@ fn secrets() -> Value {
         ("client_certificate", "A certificate and key for mutual TLS.", super::origin::client_certificate::schema()),
         (
             "from",
-            "env:NAME, file:PATH[#POINTER], exec:CMD, vault:MOUNT/PATH#KEY or aws-sm:ID[#KEY].",
-            pattern("^(env|file|exec|vault|aws-sm):"),
+            "env:NAME, file:PATH[#POINTER], exec:CMD, vault:MOUNT/PATH#KEY, k8s:NS/NAME#KEY or aws-sm:ID[#KEY].",
+            pattern("^(env|file|exec|vault|k8s|aws-sm):"),
         ),
         ("aws", "AWS keys to sign requests with, in place of `from`.", super::origin::aws::schema()),
         ("env", "The variable that holds the placeholder inside the sandbox.", text()),

@@ -134,7 +134,7 @@ fn mistakes_name_their_cause() {
         ("allow: []".into(), "belongs in a grant"),
         ("secrets: {a: {from: 'env:A'}}".into(), "needs `hosts`"),
         ("secrets: {a: {from: 'env:A', hosts: []}}".into(), "list is empty"),
-        ("secrets: {a: {from: 'other:a/b', hosts: a.test}}".into(), "env:, file:, exec:, vault: or aws-sm:"),
+        ("secrets: {a: {from: 'other:a/b', hosts: a.test}}".into(), "env:, file:, exec:, vault:, k8s: or aws-sm:"),
         ("secrets: {a: {from: 'exec:cat a | head', hosts: a.test}}".into(), "no shell"),
         ("vault: {address: vault.test}".into(), "not Vault's address"),
         ("vault: {token: 'env:A', kubernetes: {role: a}}".into(), "more than one login"),
