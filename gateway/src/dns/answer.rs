@@ -8,6 +8,7 @@ use hickory_proto::{
 };
 use tollkeep_matchers::{Denial, Flaw, Host, HostName};
 
+use super::service::would_shadow;
 use crate::{
     audit::{Activity, Lookup, Record},
     pipeline::INTERNAL_HOST,
@@ -66,6 +67,7 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
     let mut addresses = sandbox.addresses.lock();
     record.host = Host::parse(&text).ok().filter(|host| matches!(host, Host::Name(_)));
     let (code, answer) = match record.host.clone() {
+        Some(Host::Name(name)) if would_shadow(&name, &policy.grant) => (ResponseCode::NXDomain, None),
         Some(ref host @ Host::Name(ref name)) if policy.grant.names(host) || name.as_str() == INTERNAL_HOST => {
             (ResponseCode::NoError, wants_address.then(|| addresses.of(name)))
         }

@@ -1,6 +1,7 @@
 //! The DNS that a sandbox sees. Every query is answered here, and none is forwarded.
 
 mod answer;
+mod service;
 mod synthetic;
 
 use std::{
@@ -19,7 +20,7 @@ use tokio::{
 };
 
 use self::answer::answer;
-pub(crate) use self::synthetic::Addresses;
+pub(crate) use self::{service::Service, synthetic::Addresses};
 use crate::{sandbox::Shared, transport::Stream};
 
 pub(crate) const PORT: u16 = 53;

@@ -59,7 +59,8 @@ async fn negotiate(
         }
         start if looks_like_http(start) => {
             let (host, port, fault, unused) = Default::default();
-            let link = Link { sandbox: sandbox.clone(), scheme: Scheme::Http, host, port, fault, unused };
+            let link =
+                Link { sandbox: sandbox.clone(), scheme: Scheme::Http, host, port, service: None, fault, unused };
             let role = http1::Role::Proxy(login.and_then(|login| login.password().copied()));
             Ok(http1::serve(stream, link, role).await.map(|(stream, to)| (stream, Target::Named(to))))
         }

@@ -50,6 +50,7 @@ struct Newcomer {
     sandbox: Arc<Shared>,
     policy: Arc<Policy>,
     target: Target,
+    service: Option<dns::Service>,
     deadline: Instant,
     /// Holds the destination, as far as it is known.
     record: Record,
@@ -113,7 +114,8 @@ impl Newcomer {
             Target::Unknown => {}
         }
         let deadline = Instant::now() + policy.settings.limits.handshake;
-        Self { sandbox, policy, target, deadline, record }
+        let service = record.host.as_ref().filter(|_| matches!(target, Target::Dialled(_))).and_then(dns::Service::of);
+        Self { sandbox, policy, target, service, deadline, record }
     }
 
     async fn classify(mut self, mut stream: Stream) -> Routed {
@@ -154,6 +156,9 @@ impl Newcomer {
             Ok(named) => named,
             Err(denial) => return self.close(denial),
         };
+        let in_full =
+            self.service.as_ref().zip(named.as_ref()).and_then(|(it, said)| it.expand(said, &self.policy.grant));
+        let (short, named) = if in_full.is_some() { (named, in_full) } else { (None, named) };
         let (host, fault) = match (&self.target, named) {
             (Target::Named(to), Some(named)) if named != to.host => {
                 let (committed, requested) = (to.host.to_string(), named.to_string());
@@ -173,7 +178,7 @@ impl Newcomer {
         }
 
         let dialled = if let Target::Dialled(address) = self.target { Some(address.ip().into()) } else { None };
-        let Some(subject) = self.record.host.clone().or(dialled) else {
+        let Some(subject) = short.or(self.record.host.clone()).or(dialled) else {
             return self.close_unread("TLS with a server name");
         };
         let Ok(config) = self.sandbox.leaves.config_for(&subject, &self.sandbox.authority) else {
@@ -244,7 +249,15 @@ impl Newcomer {
 
     fn into_link(self, scheme: Scheme, host: Option<Host>, fault: Option<Denial>) -> Link {
         let port = self.record.port;
-        Link { sandbox: self.sandbox, scheme, host, port, fault, unused: Some(self.record.into()).into() }
+        Link {
+            sandbox: self.sandbox,
+            scheme,
+            host,
+            port,
+            service: self.service,
+            fault,
+            unused: Some(self.record.into()).into(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use tollkeep_matchers::{Arrival, Denial, Host, Scheme};
 
 use crate::{
     audit::{Activity, Exchange, MAX_TEXT_BYTES, Record},
+    dns::Service,
     policy::Policy,
     sandbox::Shared,
 };
@@ -18,6 +19,8 @@ pub(crate) struct Link {
     /// What CONNECT, SNI or the dialled port has settled already.
     pub(crate) host: Option<Host>,
     pub(crate) port: Option<u16>,
+    /// Its requests may name this by a short form.
+    pub(crate) service: Option<Service>,
     /// Something about the connection that refuses all its requests.
     pub(crate) fault: Option<Denial>,
     /// The connection's own record, which is written only if no request comes.
@@ -32,7 +35,7 @@ impl Link {
     /// The same link, for a request that must outlive its connection.
     pub(super) fn detached(&self) -> Self {
         let (sandbox, host, fault) = (self.sandbox.clone(), self.host.clone(), self.fault.clone());
-        Self { sandbox, host, fault, unused: self.unused.lock().take().into(), ..*self }
+        Self { sandbox, host, fault, service: self.service.clone(), unused: self.unused.lock().take().into(), ..*self }
     }
 
     /// Starts the record of a request, which has no `head` if it could not be parsed.

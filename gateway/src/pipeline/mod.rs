@@ -48,10 +48,13 @@ const BAD_BODY: Flaw =
 /// Takes one request to its reply. `fault` is something wrong with it that only its connection could see.
 pub(crate) async fn handle(
     link: &Link,
-    request: http::Request<Inbound>,
+    mut request: http::Request<Inbound>,
     fault: Option<Denial>,
     on_interim: OnInterim<'_>,
 ) -> Response<Reply> {
+    if let Some(service) = &link.service {
+        service.spell_out(&mut request, &link.sandbox.policy().grant);
+    }
     if link.sandbox.policy().bindings.has_login_at(request.uri().path()) {
         return tokens::see_through(link, request, fault).await;
     }

@@ -35,7 +35,15 @@ impl Runner {
     pub(crate) fn new(link: &Link, request: &Request<'_>, progress: Arc<Progress>, may_send: bool) -> Self {
         let Endpoint { host, port } = request.endpoint().clone();
         let (sandbox, scheme) = (link.sandbox.clone(), request.scheme());
-        let link = Link { sandbox, scheme, host: Some(host), port: Some(port), fault: None, unused: None.into() };
+        let link = Link {
+            sandbox,
+            scheme,
+            host: Some(host),
+            port: Some(port),
+            service: None,
+            fault: None,
+            unused: None.into(),
+        };
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri) = (request.method().clone(), request.path().parse().unwrap_or_default());
         Self { link: link.into(), head, progress, has_asked: false, may_send, inbox: None }
