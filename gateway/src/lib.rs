@@ -33,13 +33,14 @@ mod upstream;
 mod websocket;
 
 pub use admin::{admin_openapi, connect_admin};
-pub use audit::{Denied, Remedy, Summary};
+pub use audit::{Denials, Denied, Remedy, Summary};
 pub use broker::LoginCopy;
 pub use checkup::{SourceCheck, check_sources};
 pub use error::Error;
 pub use gateway::Gateway;
-pub use registry::Environment;
+pub use registry::{Assigned, Assigner, Assignment, Environment};
 pub use sandbox::{OriginalDestination, Sandbox};
 pub use server::Server;
 pub use state::{RunId, StateDir};
+pub use tls::new_ca;
 pub use tollkeep_vault_adapters::Location;

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tollkeep_matchers::Grant;
 
 use crate::{
-    Environment, Error, Gateway, RunId, Sandbox, Summary,
+    Assigner, Environment, Error, Gateway, RunId, Sandbox, Summary,
     admin::{self, Admin, Port, Socket},
     attach::{Doors, Platform},
     audit::LogFile,
@@ -121,6 +121,11 @@ impl Server {
     /// Makes one call of the admin API as the operator, with no socket. Not for the event streams, which never end.
     pub async fn call(&self, method: Method, target: &str, body: &Value) -> (StatusCode, Value) {
         self.admin.clone().call(method, target, body).await
+    }
+
+    /// For a controller inside the program, whose sandboxes outlast a restart.
+    pub fn assigner(&self) -> Assigner {
+        Assigner(self.registry.clone())
     }
 
     /// The gateway, under the configuration in force.

@@ -20,7 +20,11 @@ pub(crate) const UPGRADE: &str = "Use the newer Tollkeep that wrote it, or choos
 
 /// The folder that holds the CA, the stored sandboxes and the default audit logs.
 #[derive(Debug, Clone)]
-pub struct StateDir(PathBuf);
+pub struct StateDir {
+    path: PathBuf,
+    /// Where the CA is, if it is not this folder's own.
+    pub(crate) shared_ca: Option<PathBuf>,
+}
 
 impl StateDir {
     /// `tollkeep` in `$XDG_STATE_HOME`, or in `~/.local/state`.
@@ -32,12 +36,13 @@ impl StateDir {
     /// Opens the folder, making it if need be.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let made = create_private(path).and_then(|()| path.canonicalize());
-        let state = Self(made.map_err(|error| Error::State {
+        let path = made.map_err(|error| Error::State {
             path: path.into(),
             cause: error.to_string(),
             remedy: "Choose a folder that you can write to with --state-dir or TOLLKEEP_STATE_DIR",
-        })?);
-        let marker = state.0.join("format");
+        })?;
+        let state = Self { path, shared_ca: None };
+        let marker = state.path.join("format");
         let _lock = state.lock()?;
         match fs::read_to_string(&marker) {
             Ok(format) if format.trim() == FORMAT => {}
@@ -50,9 +55,15 @@ impl StateDir {
         Ok(state)
     }
 
+    /// Uses the `ca.pem` and `key.pem` in `folder`, from [`new_ca`](crate::new_ca). They are never made or copied.
+    #[must_use]
+    pub fn with_ca(self, folder: &Path) -> Self {
+        Self { shared_ca: Some(folder.into()), ..self }
+    }
+
     /// The folder's absolute path.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// The default place for the log of a run, in a folder of its own.
@@ -61,20 +72,20 @@ impl StateDir {
     }
 
     pub(crate) fn folder(&self, name: &str) -> Result<PathBuf, Error> {
-        let path = self.0.join(name);
+        let path = self.path.join(name);
         create_private(&path).map_err(Error::file("create", &path))?;
         Ok(path)
     }
 
     /// Held, for moments, around any change that starts by reading. Dropping the file unlocks it.
     pub(crate) fn lock(&self) -> Result<File, Error> {
-        let path = self.0.join("lock");
+        let path = self.path.join("lock");
         open_private(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::file("lock", &path))
     }
 
     /// Held for the life of the one process that owns the stored sandboxes. `None` if another has it.
     pub(crate) fn claim_for_serving(&self) -> Result<Option<File>, Error> {
-        let path = self.0.join("serve.lock");
+        let path = self.path.join("serve.lock");
         let file = open_private(&path).map_err(Error::file("lock", &path))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
@@ -84,7 +95,7 @@ impl StateDir {
     }
 
     pub(crate) fn admin_socket(&self) -> PathBuf {
-        self.0.join(ADMIN_SOCKET)
+        self.path.join(ADMIN_SOCKET)
     }
 
     pub(crate) fn run_socket(&self, id: &RunId) -> Result<PathBuf, Error> {

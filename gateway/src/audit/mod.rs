@@ -3,6 +3,7 @@
 //! While the log cannot be written, or the thread is far behind, nothing is allowed out.
 
 mod change;
+mod denials;
 mod event;
 mod file;
 mod ocsf;
@@ -22,6 +23,7 @@ use std::{
 use tokio::sync::oneshot;
 use tollkeep_matchers::Denial;
 
+pub use self::denials::Denials;
 pub use self::summary::{Denied, Remedy, Summary};
 use self::{
     change::Change,

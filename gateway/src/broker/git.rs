@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, utf8_percent_encode};
 use tollkeep_matchers::{Endpoint, GitRemote, Grant, Handling, HostPattern, Scheme, Tunnel};
 
 use super::{Binding, Bindings, QUERY_ESCAPES};
+use crate::config::{SecretConfig, Slot};
 
 /// Keeps the variables far below the size at which Linux refuses to start a program.
 const MAX_SETTINGS: usize = 2000;
@@ -54,12 +55,36 @@ impl Bindings {
         let placeholders = self.iter().enumerate().filter(|(account, _)| used.contains(account));
         let placeholders = placeholders
             .map(|(account, binding)| (variable(account), String::from_utf8_lossy(binding.placeholder()).into_owned()));
-        let count = (!settings.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), settings.len().to_string()));
-        let numbered = settings.into_iter().enumerate().flat_map(|(index, (key, value))| {
-            [(format!("GIT_CONFIG_KEY_{index}"), key), (format!("GIT_CONFIG_VALUE_{index}"), value)]
-        });
-        placeholders.chain(count).chain(numbered).collect()
+        placeholders.chain(numbered(settings)).collect()
     }
+}
+
+/// For a sandbox whose grant is not known. git asks only when a host wants a password, and gets the placeholder of the
+/// first secret that is bound to that very host. A name that starts with `api.` is taken to serve no git.
+pub(super) fn variables_by_host(secrets: &[&SecretConfig]) -> Vec<(String, String)> {
+    let (mut accounts, mut placeholders) = (BTreeMap::new(), BTreeMap::new());
+    for (account, secret) in secrets.iter().enumerate() {
+        let placeholder = secret.placeholder.as_ref().filter(|_| secret.slots.contains(&Slot::Header(AUTHORIZATION)));
+        let Some(placeholder) = placeholder else { continue };
+        let hosts = secret.hosts.iter().filter_map(HostPattern::exact).map(|host| host.to_string());
+        for host in hosts.filter(|host| !host.starts_with("api.")) {
+            if *accounts.entry(host).or_insert(account) == account {
+                placeholders.insert(variable(account), placeholder.clone());
+            }
+        }
+    }
+    let helpers = |(host, account)| helpers_of(&format!("https://{host}"), &[(String::new(), account)].into());
+    placeholders
+        .into_iter()
+        .chain(numbered(accounts.into_iter().flat_map(helpers).take(MAX_SETTINGS).collect()))
+        .collect()
+}
+
+fn numbered(settings: Vec<(String, String)>) -> impl Iterator<Item = (String, String)> {
+    let count = (!settings.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), settings.len().to_string()));
+    count.into_iter().chain(settings.into_iter().enumerate().flat_map(|(index, (key, value))| {
+        [(format!("GIT_CONFIG_KEY_{index}"), key), (format!("GIT_CONFIG_VALUE_{index}"), value)]
+    }))
 }
 
 impl Binding {

@@ -3,6 +3,7 @@
 //! A [`Survey`] finds what a request carries. With a permit it becomes a [`Plan`], or a denial. A plan is carried out
 //! only for a verified connection, and that is the first moment at which a secret is fetched.
 
+mod ahead;
 mod aws;
 mod binding;
 mod foreign;

@@ -50,18 +50,23 @@ pub(super) const JWT_EXPIRY: u64 = 4_102_444_800;
 
 /// A new placeholder for a secret with this value. An unknown value is empty.
 pub(super) fn shaped_like(secret: &[u8]) -> Result<String, Error> {
+    filled(secret, random::text)
+}
+
+/// `text` gives so many lower-case letters and digits.
+pub(super) fn filled(secret: &[u8], text: impl Fn(usize) -> Result<String, Error>) -> Result<String, Error> {
     Ok(match vendor_prefix(secret) {
-        Some(prefix @ ("AKIA" | "ASIA")) => format!("{prefix}{}", random::text(AWS_ID_CHARACTERS)?.to_uppercase()),
+        Some(prefix @ ("AKIA" | "ASIA")) => format!("{prefix}{}", text(AWS_ID_CHARACTERS)?.to_uppercase()),
         Some(prefix) => {
             let room = secret.len().min(MAX_CHARACTERS).saturating_sub(prefix.len() + MARK.len());
-            format!("{prefix}{MARK}{}", random::text(room.max(MIN_RANDOM_CHARACTERS))?)
+            format!("{prefix}{MARK}{}", text(room.max(MIN_RANDOM_CHARACTERS))?)
         }
         None if secret.starts_with(b"eyJ") && secret.split(|&byte| byte == b'.').count() == 3 => {
             let claims = format!(r#"{{"iss":"{MARK}","sub":"placeholder","exp":{JWT_EXPIRY}}}"#);
-            let parts = [r#"{"alg":"HS256","typ":"JWT"}"#.into(), claims, random::text(32)?];
+            let parts = [r#"{"alg":"HS256","typ":"JWT"}"#.into(), claims, text(32)?];
             parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".")
         }
-        None => format!("{MARK}_{}", random::text(32)?),
+        None => format!("{MARK}_{}", text(32)?),
     })
 }
 

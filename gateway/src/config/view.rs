@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Config;
+use super::{Config, SecretConfig, submitted_grant};
 
 impl Config {
     /// The log that `audit.file` names.
@@ -18,5 +18,18 @@ impl Config {
     /// Each is worded for a terminal, and starts with `warning: `.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// Judges a grant's text as the admin API would for `tenant`, or for the operator. Yields its warnings, or its errors.
+    pub fn check_grant(&self, tenant: Option<&str>, text: &str) -> Result<Vec<String>, String> {
+        submitted_grant(text, self.secrets_of(tenant)).map(|(_, warnings)| warnings)
+    }
+
+    /// Those that are open to `tenant`. The operator has them all.
+    pub(crate) fn secrets_of(&self, tenant: Option<&str>) -> impl Iterator<Item = &SecretConfig> {
+        let is_open = move |name: &String| {
+            tenant.is_none_or(|tenant| self.tenancy.secrets.get(name).is_some_and(|it| it.audience.includes(tenant)))
+        };
+        self.secrets.iter().filter(move |secret| secret.rule_names().iter().all(is_open))
     }
 }

@@ -127,7 +127,7 @@ impl Registry {
     }
 
     /// Those who find the name wait for the family's lock, and so for the outcome.
-    fn reserve(&self, row: &Row, family: &OwnedMutexGuard<Family>) -> Result<(), Refusal> {
+    pub(super) fn reserve(&self, row: &Row, family: &OwnedMutexGuard<Family>) -> Result<(), Refusal> {
         let settings = self.settings_for(row.tenant.as_deref());
         let mut index = self.index.lock();
         index.check_room(row, &settings).map(|()| index.add(row, OwnedMutexGuard::mutex(family)))

@@ -146,7 +146,11 @@ impl Registry {
                 inherited.chain([Bound { grant, since, kind: BoundKind::Ancestor }]).collect()
             }
             None if source.is_none() => Vec::new(),
-            None => settings.ceilings().map(|grant| Bound { grant, since, kind: BoundKind::Ceiling }).collect(),
+            None => settings
+                .ceilings()
+                .chain(source.iter().flat_map(|source| source.ceilings.clone()))
+                .map(|grant| Bound { grant, since, kind: BoundKind::Ceiling })
+                .collect(),
         };
         let terms = Terms {
             who: row.who(),

@@ -26,6 +26,8 @@ pub(super) struct Source {
     /// As it was sent. `None` if it was not sent, and so is not stored.
     pub(super) text: Option<String>,
     pub(super) warnings: Vec<String>,
+    /// Those that a controller assigned with it.
+    pub(super) ceilings: Vec<Arc<Grant>>,
 }
 
 /// A tenant and a digest. What a grant may name depends on whose it is.
@@ -44,14 +46,19 @@ impl Default for Grants {
 
 impl Source {
     pub(super) fn given(grant: Arc<Grant>) -> Arc<Self> {
-        let digest = format!("{:016x}", grant.fingerprint());
-        Self { grant, digest, text: None, warnings: Vec::new() }.into()
+        Self::bounded(grant, Vec::new())
+    }
+
+    pub(super) fn bounded(grant: Arc<Grant>, ceilings: Vec<Arc<Grant>>) -> Arc<Self> {
+        let prints: Vec<_> =
+            [&grant].into_iter().chain(&ceilings).map(|it| format!("{:016x}", it.fingerprint())).collect();
+        Self { grant, digest: prints.concat(), text: None, warnings: Vec::new(), ceilings }.into()
     }
 
     /// One that was admitted before. A secret that it names may since have gone, and is then not attached.
     pub(super) fn stored(digest: String, text: String) -> Result<Arc<Self>, String> {
         let grant = Grant::parse("grant", text.as_bytes()).map_err(|error| error.to_string())?.into();
-        Ok(Self { grant, digest, text: Some(text), warnings: Vec::new() }.into())
+        Ok(Self { grant, digest, text: Some(text), warnings: Vec::new(), ceilings: Vec::new() }.into())
     }
 }
 
@@ -71,7 +78,7 @@ impl Grants {
         let digest = key.1.clone();
         let compile = move || {
             let (grant, warnings) = submitted_grant(&text, settings.usable().map(|secret| &secret.config))?;
-            Ok(Arc::new(Source { grant: grant.into(), digest, text: Some(text), warnings }))
+            Ok(Arc::new(Source { grant: grant.into(), digest, text: Some(text), warnings, ceilings: Vec::new() }))
         };
         let compiled = spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
         let source = compiled.map_err(|report: String| Code::InvalidGrant.at("grant", report))?;

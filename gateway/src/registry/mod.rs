@@ -3,6 +3,7 @@
 //! A change that widens is stored before it takes effect. One that cuts off takes effect before it is stored. Either is
 //! durable by the time it is acknowledged.
 
+mod assign;
 mod create;
 mod environment;
 mod family;
@@ -26,7 +27,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
 
-pub use self::environment::Environment;
+pub use self::{
+    assign::{Assigned, Assigner, Assignment},
+    environment::Environment,
+};
 pub(crate) use self::{
     create::Order,
     refusal::{Code, Refusal},

@@ -5,7 +5,7 @@ use std::io;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Caller, Code, Handle, Refusal, Registry, Report,
+    Caller, Code, Handle, Held, Refusal, Registry, Report,
     family::Family,
     row::{Maker, Row},
     store::Change,
@@ -72,8 +72,12 @@ impl Registry {
     /// Its forks go with it, since they can never exceed it.
     pub(crate) async fn revoke(&self, caller: &Caller, handle: &Handle) -> Result<(), Refusal> {
         let _entered = self.enter().await?;
-        let mut held = self.hold(caller, handle).await?;
+        let held = self.hold(caller, handle).await?;
         held.member().row.check_changeable()?;
+        self.end(held, caller).await
+    }
+
+    pub(super) async fn end(&self, mut held: Held, caller: &Caller) -> Result<(), Refusal> {
         let mut removals = Vec::new();
         for at in held.family.line_of(held.at) {
             let Some(member) = held.family.members.get_mut(at) else { continue };

@@ -55,6 +55,10 @@ pub(super) enum Maker {
         by_operator: bool,
     },
     Configuration,
+    /// One inside the program, which keeps what it needs after a restart in `memo`.
+    Controller {
+        memo: String,
+    },
     /// Such a sandbox is never stored.
     Program,
 }
@@ -107,7 +111,11 @@ impl Row {
 
     /// Its `ttl` starts now.
     pub(super) fn set_grant(&mut self, source: &Source) {
-        self.grant = Some(Granted { digest: source.digest.clone(), since: Time::of(SystemTime::now()) });
+        self.set_grant_since(source, SystemTime::now());
+    }
+
+    pub(super) fn set_grant_since(&mut self, source: &Source, since: SystemTime) {
+        self.grant = Some(Granted { digest: source.digest.clone(), since: Time::of(since) });
     }
 
     pub(super) fn since(&self) -> Since {

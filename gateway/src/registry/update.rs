@@ -108,7 +108,12 @@ impl Registry {
 
 impl Row {
     pub(super) fn check_changeable(&self) -> Result<(), Refusal> {
-        let detail = "The configuration lists this sandbox. Change it there and send SIGHUP, or pause the sandbox.";
-        if self.maker == Maker::Configuration { Err(Code::WrongState.because(detail)) } else { Ok(()) }
+        Err(Code::WrongState.because(match self.maker {
+            Maker::Configuration => {
+                "The configuration lists this sandbox. Change it there and send SIGHUP, or pause the sandbox."
+            }
+            Maker::Controller { .. } => "This sandbox is a pod. Change its EgressGrants, or pause the sandbox.",
+            Maker::Call { .. } | Maker::Program => return Ok(()),
+        }))
     }
 }

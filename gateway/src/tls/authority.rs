@@ -33,12 +33,22 @@ pub(crate) struct Authority {
     leaf_signer: Arc<dyn SigningKey>,
 }
 
+/// A CA for several gateways to share: the text of its `ca.pem`, and of its `key.pem`.
+pub fn new_ca() -> Result<(String, Zeroizing<String>), Error> {
+    let key = KeyPair::generate().map_err(Error::crypto)?;
+    Ok((ca_params(&key).self_signed(&key).map_err(Error::crypto)?.pem(), key.serialize_pem().into()))
+}
+
 impl Authority {
     pub(crate) fn load_or_create(state: &StateDir) -> Result<Self, Error> {
-        let folder = state.folder("ca")?;
+        let folder = state.shared_ca.clone().map_or_else(|| state.folder("ca"), Ok)?;
         let (key_path, certificate_path) = (folder.join("key.pem"), folder.join("ca.pem"));
         let _lock = state.lock()?;
         let stored = read(&certificate_path)?;
+        if state.shared_ca.is_some() && stored.is_none() {
+            let remedy = "Start again once the shared CA is there. On Kubernetes the controller makes it";
+            return Err(Error::State { path: certificate_path, cause: "it is missing".into(), remedy });
+        }
         let key = match read(&key_path)? {
             Some(pem) => KeyPair::from_pem(&pem).map_err(|_| damaged(&key_path, "it is not a private key"))?,
             None if stored.is_some() => return Err(damaged(&key_path, "it is missing")),
@@ -128,6 +138,19 @@ fn damaged(path: &Path, cause: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shared_ca_is_used_where_it_is_and_never_made() {
+        let [own, shared] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let state = StateDir::open(own.path()).unwrap().with_ca(shared.path());
+        assert!(Authority::load_or_create(&state).err().unwrap().to_string().contains("shared CA"));
+        let (certificate, key) = new_ca().unwrap();
+        fs::write(shared.path().join("ca.pem"), &certificate).unwrap();
+        fs::write(shared.path().join("key.pem"), key).unwrap();
+        let loaded = Authority::load_or_create(&state).unwrap().certificate;
+        assert_eq!(loaded, CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap());
+        assert!(!own.path().join("ca").exists());
+    }
 
     #[test]
     fn a_ca_is_kept_and_never_replaced_silently() {

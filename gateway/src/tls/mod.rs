@@ -13,6 +13,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer},
 };
 
+pub use self::authority::new_ca;
 pub(crate) use self::{authority::Authority, leaves::Leaves, roots::system_roots};
 use crate::Error;
 
