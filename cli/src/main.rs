@@ -6,6 +6,8 @@ mod demo;
 mod doctor;
 mod explain;
 mod git;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod platform;
 mod presets;
 mod run;
@@ -39,6 +41,9 @@ enum Command {
     Serve(serve::Args),
     /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
+    /// The parts that the Helm chart runs in a cluster
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(kubernetes::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -61,11 +66,18 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    // A sidecar reads them from its volume instead.
+    #[cfg(feature = "kubernetes")]
+    if !matches!(command, Command::Kubernetes(_)) {
+        tollkeep_kubernetes::enable_secret_source();
+    }
     match command {
         Command::Demo(args) => demo::main(&args),
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        #[cfg(feature = "kubernetes")]
+        Command::Kubernetes(args) => kubernetes::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

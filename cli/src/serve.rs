@@ -67,7 +67,7 @@ pub(crate) fn log_of(config: &Config, state: &StateDir) -> PathBuf {
     config.audit_file().map_or_else(|| state.path().join("audit.jsonl"), Into::into)
 }
 
-async fn announce(server: &Server, config: &Config, outcome: &str) {
+pub(crate) async fn announce(server: &Server, config: &Config, outcome: &str) {
     config.warnings().iter().for_each(say);
     server.notices().await.iter().for_each(say);
     say(outcome);

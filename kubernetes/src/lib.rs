@@ -1,1 +1,54 @@
-//! Tollkeep on Kubernetes.
+//! Tollkeep on Kubernetes. The namespace is the tenant, and a pod is a sandbox that is named by its UID.
+//!
+//! A [`Keeper`] holds the pods of one gateway to the [`EgressGrant`]s and [`EgressCeiling`]s of the cluster, on a node or
+//! in a sidecar. The controller has a [`Directory`], which keeps their status and tells each sidecar its [`Plan`].
+//! [`validate_grant`] and [`validate_ceiling`] judge them at admission.
+
+mod client;
+mod cluster;
+mod compiler;
+mod directory;
+mod events;
+mod health;
+mod keeper;
+mod plan;
+mod resource;
+mod secrets;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+pub use client::connect;
+pub use directory::Directory;
+pub use events::Notice;
+pub use health::serve_health;
+pub use keeper::{Keeper, PodId};
+pub use plan::Plan;
+pub use resource::{EgressCeiling, EgressGrant, crds, validate_ceiling, validate_grant};
+pub use secrets::enable_secret_source;
+
+/// The annotation by which admission marks an enrolled pod. Its value is `node` or `sidecar`.
+pub const MODE_ANNOTATION: &str = "tollkeep.io/mode";
+
+/// A failure, with its cause and remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+/// One line of the container's log.
+pub(crate) fn say(message: impl Display) {
+    io::stderr().write_all(format!("tollkeep: {}\n", message.to_string().trim_end()).as_bytes()).ok();
+}
+
+/// The start of `text`, within `most` bytes.
+pub(crate) fn abridged(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.into();
+    }
+    format!("{}...", text.split_at(text.floor_char_boundary(most.saturating_sub(3))).0)
+}
