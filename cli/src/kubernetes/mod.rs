@@ -1,11 +1,14 @@
 //! `tollkeep kubernetes`: the parts that the Helm chart runs.
 
+mod fences;
+mod node;
+
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
-use crate::setup::{Failure, StateArgs, say};
+use crate::setup::{self, Failure, StateArgs, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,15 +18,25 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Run the gateway of one node
+    Node(node::Args),
     /// Print the definitions of EgressGrant and EgressCeiling
     Crds,
 }
 
-pub(crate) fn main(args: &Args, _state: &StateArgs) -> ExitCode {
+pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
     let outcome = match &args.command {
+        Command::Node(args) => run(node::serve(args, state)),
         Command::Crds => print_crds(),
     };
     outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(part: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tollkeep_sidecar::protect_process().and_then(|()| setup::runtime(usize::MAX))?;
+    let outcome = runtime.block_on(part);
+    runtime.shutdown_background();
+    outcome
 }
 
 fn print_crds() -> Result<(), Failure> {
