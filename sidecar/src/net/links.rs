@@ -27,7 +27,7 @@ pub(super) fn way_out(route: &Socket) -> io::Result<Option<String>> {
     Ok(found)
 }
 
-fn stays_inside(link: &[u8]) -> bool {
+pub(crate) fn stays_inside(link: &[u8]) -> bool {
     let Some((&[_, _, a, b, ..], attributes)) = link.split_first_chunk::<HEADER_BYTES>() else { return false };
     let kind = attribute(attributes, libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
     let is_dead_end = kind.is_some_and(|kind| DEAD_ENDS.contains(&text(kind).as_str()));
@@ -35,6 +35,6 @@ fn stays_inside(link: &[u8]) -> bool {
     u16::from_ne_bytes([a, b]) == libc::ARPHRD_LOOPBACK || (is_dead_end && !leads_elsewhere)
 }
 
-fn text(bytes: &[u8]) -> String {
+pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.strip_suffix(b"\0").unwrap_or(bytes)).into()
 }

@@ -3,9 +3,10 @@
 //! Once [`route_everything`] and [`install_rules`] have run, TCP to any address but loopback, and DNS to any address at
 //! all, arrives at [`CAPTURE_PORT`] on loopback. Every other packet that would leave is refused at once.
 
-mod links;
-mod netlink;
+pub(crate) mod links;
+pub(crate) mod netlink;
 mod netns;
+pub(crate) mod nft;
 mod routes;
 mod rules;
 mod site;
@@ -17,6 +18,7 @@ use std::os::fd::BorrowedFd;
 use socket2::{Domain, SockRef, Socket, Type};
 
 pub use netns::Netns;
+pub(crate) use netns::open_namespace;
 pub(crate) use routes::route_everything;
 pub(crate) use rules::install_rules;
 

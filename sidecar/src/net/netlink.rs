@@ -13,17 +13,22 @@ const ANSWER_BYTES: usize = 8192;
 const DUMP_BYTES: usize = 32 << 10;
 const HEADER_BYTES: usize = 16;
 
-pub(super) const ACK: u16 = libc::NLM_F_ACK as u16;
-pub(super) const CREATE: u16 = ACK | libc::NLM_F_CREATE as u16;
-pub(super) const REPLACE: u16 = CREATE | libc::NLM_F_REPLACE as u16;
-pub(super) const APPEND: u16 = CREATE | libc::NLM_F_APPEND as u16;
+pub(crate) const ACK: u16 = libc::NLM_F_ACK as u16;
+pub(crate) const CREATE: u16 = ACK | libc::NLM_F_CREATE as u16;
+pub(crate) const REPLACE: u16 = CREATE | libc::NLM_F_REPLACE as u16;
+pub(crate) const APPEND: u16 = CREATE | libc::NLM_F_APPEND as u16;
 
 /// A list of type-length-value attributes.
-#[derive(Default)]
-pub(super) struct Attributes(Vec<u8>);
+#[derive(Clone, Default)]
+pub(crate) struct Attributes(Vec<u8>);
 
 impl Attributes {
-    pub(super) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
+    /// A fixed structure and then attributes, as the value of another attribute.
+    pub(crate) fn after(&self, header: &[u8]) -> Vec<u8> {
+        [header, &self.0].concat()
+    }
+
+    pub(crate) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.0.extend((4 + value.len() as u16).to_ne_bytes());
         self.0.extend(kind.to_ne_bytes());
         self.0.extend(value);
@@ -31,30 +36,30 @@ impl Attributes {
         self
     }
 
-    pub(super) fn text(self, kind: u16, value: &str) -> Self {
+    pub(crate) fn text(self, kind: u16, value: &str) -> Self {
         self.bytes(kind, &[value.as_bytes(), b"\0"].concat())
     }
 
     /// A number in network order, as nftables wants them.
-    pub(super) fn number(self, kind: u16, value: i32) -> Self {
+    pub(crate) fn number(self, kind: u16, value: i32) -> Self {
         self.bytes(kind, &value.to_be_bytes())
     }
 
-    pub(super) fn nested(self, kind: u16, inner: &Attributes) -> Self {
+    pub(crate) fn nested(self, kind: u16, inner: &Attributes) -> Self {
         self.bytes(kind | libc::NLA_F_NESTED as u16, &inner.0)
     }
 }
 
 /// Requests that go to the kernel in one datagram.
 #[derive(Default)]
-pub(super) struct Requests {
+pub(crate) struct Requests {
     bytes: Vec<u8>,
     answers: usize,
 }
 
 impl Requests {
     /// Adds a request. `header` is the fixed structure that its family puts before the attributes.
-    pub(super) fn add(mut self, kind: u16, flags: u16, header: &[u8], attributes: &Attributes) -> Self {
+    pub(crate) fn add(mut self, kind: u16, flags: u16, header: &[u8], attributes: &Attributes) -> Self {
         self.bytes.extend(((HEADER_BYTES + header.len() + attributes.0.len()) as u32).to_ne_bytes());
         self.bytes.extend(kind.to_ne_bytes());
         self.bytes.extend((flags | libc::NLM_F_REQUEST as u16).to_ne_bytes());
@@ -66,7 +71,7 @@ impl Requests {
     }
 
     /// Succeeds only if the kernel acknowledged every request that asked for it.
-    pub(super) fn send(self, mut socket: &Socket) -> io::Result<()> {
+    pub(crate) fn send(self, mut socket: &Socket) -> io::Result<()> {
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         socket.send(&self.bytes)?;
         let mut answer = [0; ANSWER_BYTES];
@@ -83,12 +88,12 @@ impl Requests {
 }
 
 /// A socket in the calling thread's namespace.
-pub(super) fn open(protocol: i32) -> io::Result<Socket> {
+pub(crate) fn open(protocol: i32) -> io::Result<Socket> {
     Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(protocol)))
 }
 
 /// Asks for a list, and shows `each` entry. Succeeds only if the list was complete.
-pub(super) fn dump(mut socket: &Socket, kind: u16, header: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
+pub(crate) fn dump(mut socket: &Socket, kind: u16, header: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
     Requests::default().add(kind, libc::NLM_F_DUMP as u16, header, &Attributes::default()).send(socket)?;
     let (mut datagram, broken) = (vec![0; DUMP_BYTES], || io::Error::other("the list changed or was cut short"));
     loop {
@@ -109,7 +114,7 @@ pub(super) fn dump(mut socket: &Socket, kind: u16, header: &[u8], mut each: impl
 }
 
 /// The value of the first attribute of `kind`.
-pub(super) fn attribute(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
+pub(crate) fn attribute(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
     loop {
         let &[a, b, c, d] = attributes.first_chunk()?;
         let length = usize::from(u16::from_ne_bytes([a, b]));

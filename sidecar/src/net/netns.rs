@@ -88,7 +88,7 @@ impl Netns {
 }
 
 /// Nothing else is opened: a device may act on that, and a pipe would block.
-fn open_namespace(path: &Path) -> io::Result<File> {
+pub(crate) fn open_namespace(path: &Path) -> io::Result<File> {
     let found =
         OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => barred(&error),
