@@ -1,10 +1,13 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
 
+mod admin;
 mod check;
 mod demo;
 mod doctor;
 mod explain;
 mod git;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod platform;
 mod presets;
 mod run;
@@ -34,17 +37,20 @@ enum Command {
     Demo(demo::Args),
     /// Run a command whose only way out is the gateway
     Run(run::Args),
-    /// Run a gateway for the sandboxes of a configuration
+    /// Run a gateway for many sandboxes, with an admin API
     Serve(serve::Args),
-    /// Work with the sandboxes of a running gateway
+    /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
+    /// The parts that the Helm chart runs in a cluster
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(kubernetes::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
     Explain(explain::Args),
     /// List the presets, or print what one expands to
     Presets(presets::Args),
-    /// Print the JSON Schema of a grant or a configuration
+    /// Print the JSON Schema of a grant or a configuration, or the admin API's OpenAPI document
     Schema(schema::Args),
     /// Check that this machine can run sandboxes, or that a configuration's secrets can be fetched
     Doctor(doctor::Args),
@@ -60,11 +66,18 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    // A sidecar reads them from its volume instead.
+    #[cfg(feature = "kubernetes")]
+    if !matches!(command, Command::Kubernetes(_)) {
+        tollkeep_kubernetes::enable_secret_source();
+    }
     match command {
         Command::Demo(args) => demo::main(&args),
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        #[cfg(feature = "kubernetes")]
+        Command::Kubernetes(args) => kubernetes::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

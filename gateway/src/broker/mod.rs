@@ -3,6 +3,7 @@
 //! A [`Survey`] finds what a request carries. With a permit it becomes a [`Plan`], or a denial. A plan is carried out
 //! only for a verified connection, and that is the first moment at which a secret is fetched.
 
+mod ahead;
 mod aws;
 mod binding;
 mod foreign;
@@ -26,7 +27,7 @@ use zeroize::Zeroizing;
 
 pub use self::tokens::LoginCopy;
 pub(crate) use self::{
-    aws::{Chunks, KEY_ID_VARIABLE, Payload},
+    aws::{Chunks, KEY_ID_VARIABLE, Payload, Rejection},
     binding::{Bindings, Placeholders},
     foreign::strip_trailers,
     header::{basic, basic_of},

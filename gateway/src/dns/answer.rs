@@ -8,6 +8,7 @@ use hickory_proto::{
 };
 use tollkeep_matchers::{Denial, Flaw, Host, HostName};
 
+use super::service::would_shadow;
 use crate::{
     audit::{Activity, Lookup, Record},
     pipeline::INTERNAL_HOST,
@@ -24,7 +25,17 @@ static SYSTEM_SEARCH_DOMAINS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 /// The reply to `message`, unless it is too broken to have one. Either way it is recorded.
-pub(super) fn answer(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+pub(super) async fn answer(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
+    let reply = reply_to(sandbox, message);
+    let unsaved = sandbox.addresses.lock().unsaved.take();
+    if let Some(receipt) = unsaved {
+        // An address that could not be stored is still good until a restart.
+        receipt.await.ok();
+    }
+    reply
+}
+
+fn reply_to(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
     let policy = sandbox.policy();
     let mut record = Record::new(&policy.subject, Activity::Connection);
     let mut lookup = Lookup { name: String::new(), kind: RecordType::ZERO, code: ResponseCode::FormErr, answer: None };
@@ -56,6 +67,7 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
     let mut addresses = sandbox.addresses.lock();
     record.host = Host::parse(&text).ok().filter(|host| matches!(host, Host::Name(_)));
     let (code, answer) = match record.host.clone() {
+        Some(Host::Name(name)) if would_shadow(&name, &policy.grant) => (ResponseCode::NXDomain, None),
         Some(ref host @ Host::Name(ref name)) if policy.grant.names(host) || name.as_str() == INTERNAL_HOST => {
             (ResponseCode::NoError, wants_address.then(|| addresses.of(name)))
         }
