@@ -14,6 +14,7 @@ mod keeper;
 mod plan;
 mod resource;
 mod secrets;
+mod startup;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use keeper::{Keeper, PodId};
 pub use plan::Plan;
 pub use resource::{EgressCeiling, EgressGrant, crds, validate_ceiling, validate_grant};
 pub use secrets::enable_secret_source;
+pub use startup::is_uninstalled;
 
 /// The annotation by which admission marks an enrolled pod. Its value is `node` or `sidecar`.
 pub const MODE_ANNOTATION: &str = "tollkeep.io/mode";

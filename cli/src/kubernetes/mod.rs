@@ -1,6 +1,7 @@
 //! `tollkeep kubernetes`: the parts that the Helm chart runs.
 
 mod fences;
+mod install;
 mod node;
 
 use std::{
@@ -22,12 +23,15 @@ enum Command {
     Node(node::Args),
     /// Print the definitions of EgressGrant and EgressCeiling
     Crds,
+    /// Keep the CNI plugin on a node
+    InstallCni(install::Args),
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
     let outcome = match &args.command {
         Command::Node(args) => run(node::serve(args, state)),
         Command::Crds => print_crds(),
+        Command::InstallCni(args) => install::main(args),
     };
     outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
