@@ -365,7 +365,7 @@ fn i9_what_gh_would_print_is_withheld_and_a_helpers_option_file_is_read_only() {
             "github: {from: 'exec:../tools/gh --config=../work/settings', env: GH_TOKEN, hosts: ['*.example.com']}";
         let run = world.run(grant(BROKERED).secrets(secret)).env("GITHUB_TOKEN", SECRET);
         let seen = run.shell("echo changed > settings; env; cat settings").exits(0).stdout;
-        assert!(seen.ends_with("kept") && !seen.contains("GITHUB_TOKEN"), "{seen}");
+        assert!(seen.lines().last() == Some("kept") && !seen.contains("GITHUB_TOKEN"), "{seen}");
 
         world.write("work/bad.yaml", "secrets: {a: {from: 'exec:KEY=hunter2222 tool', hosts: [a.example.com]}}");
         assert!(
