@@ -16,10 +16,37 @@ from_apt() {
   command -v "$1" >/dev/null && return
   command -v apt-get >/dev/null || die "$1 is missing. Install it (Debian calls the package $2)."
   echo "Installing $2"
+  apt_get install --yes --no-install-recommends "$2" >/dev/null
+}
+
+# from_debs NAME PACKAGE...: unpacks packages, with what they depend on and the machine lacks, and installs nothing.
+from_debs() {
+  local folder=$TOOLS/debs/$1 deb
+  shift
+  is_stale "$folder" "$*" || return 0
+  mkdir -p "$folder/debs/partial"
+  apt_get install --yes --no-install-recommends --download-only --reinstall -o APT::Sandbox::User=root \
+    -o "Dir::Cache::Archives=$folder/debs" "$@" >/dev/null
+  for deb in "$folder"/debs/*.deb; do dpkg-deb --extract "$deb" "$folder"; done
+  rm -r "$folder/debs"
+  mark_fresh "$folder" "$*"
+}
+
+apt_get() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3)
   [ -n "${apt_is_fresh:-}" ] || "${apt[@]}" update
   apt_is_fresh=1
-  "${apt[@]}" install --yes --no-install-recommends "$2" >/dev/null
+  "${apt[@]}" "$@"
+}
+
+# from_crates NAME SPEC: builds a crate's programs, unoptimised since that is much quicker, and puts them on PATH.
+from_crates() {
+  local folder=$TOOLS/crates/$1
+  if is_stale "$folder" "$2"; then
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$folder" "$2"
+    mark_fresh "$folder" "$2"
+  fi
+  PATH=$folder/bin:$PATH
 }
 
 # from_conda NAME SPEC...: installs conda-forge packages and puts their programs on PATH.

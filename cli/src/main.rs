@@ -7,6 +7,7 @@ mod doctor;
 mod explain;
 mod git;
 mod platform;
+mod guest;
 mod presets;
 mod run;
 mod sandbox;
@@ -39,6 +40,8 @@ enum Command {
     Serve(serve::Args),
     /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
+    /// Relay the network of a microVM to the gateway on its host
+    Guest(guest::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -55,7 +58,7 @@ fn main() -> ExitCode {
     tollkeep_sidecar::init_if_requested();
     let Cli { command, state } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && is_run() => {
+        Err(error) if error.use_stderr() && runs_a_command() => {
             error.print().ok();
             return ExitCode::from(run::FAILED);
         }
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        Command::Guest(args) => guest::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),
@@ -74,7 +78,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// A wrong call of `run` must not pass for its command's exit status.
-fn is_run() -> bool {
-    Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("run"))
+/// A wrong call of `run` or `guest` must not pass for its command's exit status.
+fn runs_a_command() -> bool {
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "guest")))
 }

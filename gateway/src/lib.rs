@@ -15,6 +15,7 @@ mod dns;
 mod error;
 mod gateway;
 mod history;
+mod guest;
 mod ingress;
 mod pipeline;
 mod policy;

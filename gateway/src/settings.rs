@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub(crate) resolver: Arc<Resolver>,
     pub(crate) parent: Option<Arc<Parent>>,
     pub(crate) tls: Arc<ClientConfig>,
+    /// Those that `tls` trusts: the system's and the operator's.
+    pub(crate) roots: Vec<CertificateDer<'static>>,
     pub(crate) node: Arc<Node>,
     pub(crate) tenancy: Arc<Tenancy>,
     /// `None` if these are as the operator sees them.
@@ -93,6 +95,7 @@ impl Settings {
             tenancy: config.tenancy.clone().into(),
             tenant: None,
             tls: tls.into(),
+            roots: [system_roots, &config.network.roots].concat(),
             parent,
             context,
             state: state.clone(),

@@ -7,11 +7,14 @@
 //! - **init**, a fresh copy of the same program with no secret in it, which builds the sandbox from inside and is its
 //!   process 1 (`init`, `net`);
 //! - the **command**, init's child.
+//!
+//! [`Guest`] captures the network of a microVM from inside, and relays it to a gateway on the host.
 #![expect(unsafe_code, reason = "namespaces, capabilities and signals have no safe interface")]
 
 mod channel;
 mod error;
 mod fence;
+mod guest;
 mod init;
 mod net;
 mod process;
@@ -20,6 +23,7 @@ mod view;
 
 pub use error::{Error, Need};
 pub use fence::{Fence, Loopback, Plan, Sockets, probe};
+pub use guest::{Guest, GuestPlan, Host};
 pub use init::init_if_requested;
 pub use net::{Netns, original_destination};
 pub use process::{exit_like, protect_process};

@@ -87,7 +87,7 @@ class Tollkeep:
         output = Output(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
         print(f"$ {script}\n{output.stdout[-4000:]}\n{output.stderr[-4000:]}")
         assert done.returncode == status
-        _assert_no_secret(done.stdout + done.stderr, "the output")
+        assert_no_secret(done.stdout + done.stderr, "the output")
         self._check_files()
         return output
 
@@ -129,7 +129,7 @@ class Tollkeep:
             if not path.is_file() or path.is_symlink():
                 continue
             content = path.read_bytes()
-            _assert_no_secret(content, str(path))
+            assert_no_secret(content, str(path))
             if path.name == "audit.jsonl":
                 # A gateway that is still running may be in the middle of the last line.
                 for line in content.decode().split("\n")[:-1]:
@@ -145,7 +145,7 @@ def _secrets_in(text: str) -> dict[str, str]:
     return {name: value for name, value in SECRETS.items() if name in text}
 
 
-def _assert_no_secret(content: bytes, where: str) -> None:
+def assert_no_secret(content: bytes, where: str) -> None:
     for name, value in SECRETS.items():
         secret = value.encode()
         # Three starting points cover each way in which a secret can fall inside Basic credentials.

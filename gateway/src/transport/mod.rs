@@ -9,7 +9,7 @@ pub(crate) use self::{
     body::{Broken, Inbound},
     pipe::Pipe,
     progress::{Progress, Sending, unchanged_for},
-    stream::Stream,
+    stream::{Duplex, Stream},
 };
 
 /// What one HTTP/2 stream may have in flight. This fills a gigabit link at a round trip of 8 ms.

@@ -38,6 +38,17 @@ const BUNDLE_VARIABLES: &[&str] = &[
     "npm_config_cafile",
 ];
 
+/// Where distributions keep their bundle of roots, for clients that heed no variable.
+pub(crate) const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+pub(crate) const CHROMIUM_SETTINGS: &[&str] =
+    &["/etc/chromium", "/etc/chromium-browser", "/etc/opt/chrome", "/etc/opt/chrome_for_testing", "/etc/opt/edge"];
+
 /// The gateway's CA certificate, with the other roots that a sandbox should trust.
 #[derive(Clone, Debug)]
 pub struct Trust {
@@ -73,7 +84,11 @@ impl Trust {
     /// Each trust file's name and contents.
     pub(crate) fn files(&self) -> [(&'static str, Vec<u8>); 3] {
         let all = || std::iter::once(&self.ca).chain(&self.others).map(Vec::as_slice);
-        [(CA, pem([self.ca.as_slice()])), (BUNDLE, pem(all())), (JAVA_STORE, pkcs12::trust_store(all()))]
+        [(CA, self.ca_pem()), (BUNDLE, pem(all())), (JAVA_STORE, pkcs12::trust_store(all()))]
+    }
+
+    pub(crate) fn ca_pem(&self) -> Vec<u8> {
+        pem([self.ca.as_slice()])
     }
 
     /// A managed policy that makes Chromium trust our CA.

@@ -9,7 +9,7 @@ use nix::unistd::{Group, User, getegid, geteuid, gethostname};
 use super::Change;
 use super::layout::Layout;
 use super::route::Route;
-use crate::trust::{BUNDLE, Trust};
+use crate::trust::{BUNDLE, CHROMIUM_SETTINGS, SYSTEM_BUNDLES, Trust};
 
 /// The devices that lead nowhere, and the starts of the names of GPUs. Disks, vsock and other terminals are left out.
 const DEVICES: &[&str] = &["full", "null", "random", "tty", "urandom", "zero"];
@@ -41,17 +41,6 @@ const KERNEL_CONTROLS: &[&str] = &[
 ];
 /// Mounted anywhere else, as in a chroot, these show the host's processes, devices and queues.
 const KERNEL_FILE_SYSTEMS: &[&str] = &["proc", "sysfs", "devtmpfs", "devpts", "mqueue", "binfmt_misc"];
-
-/// Where distributions keep their bundle of roots, for clients that heed no variable.
-const SYSTEM_BUNDLES: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-const CHROMIUM_SETTINGS: &[&str] =
-    &["/etc/chromium", "/etc/chromium-browser", "/etc/opt/chrome", "/etc/opt/chrome_for_testing", "/etc/opt/edge"];
 
 /// Whether the sandbox cannot do without its own copy of this folder.
 pub(super) fn is_ours(path: &Path) -> bool {
