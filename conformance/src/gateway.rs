@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     audit::Audit,
+    guest::Guest,
     process::{Output, Process},
     run::Lender,
     sandbox::{Sandbox, Way},
@@ -37,11 +38,12 @@ pub struct Gateway<'w> {
     lender: Option<Arc<Lender>>,
     proxied: OnceLock<Sandbox>,
     direct: OnceLock<Sandbox>,
+    guest: OnceLock<Guest>,
 }
 
 impl World {
-    /// Starts `tollkeep serve` and waits until it is ready. Unless `setup` names others, it has two sandboxes with the
-    /// same grant: `proxied` at [`PROXY`] and `direct` at [`TRANSPARENT`].
+    /// Starts `tollkeep serve` and waits until it is ready. Unless `setup` names others, it has these sandboxes with the
+    /// same grant: `proxied` at [`PROXY`], `direct` at [`TRANSPARENT`] and `vm` at `etc/vm.sock`.
     #[track_caller]
     pub fn serve(&self, setup: impl Into<Setup>) -> Gateway<'_> {
         let setup = setup.into();
@@ -57,7 +59,8 @@ impl World {
     pub fn write_serve_setup(&self, setup: &Setup) {
         let usual = format!(
             "proxied: {{grant: grant.yaml, attach: {{proxy: '{PROXY}'}}}}, \
-             direct: {{grant: grant.yaml, attach: {{transparent: '{TRANSPARENT}'}}}}"
+             direct: {{grant: grant.yaml, attach: {{transparent: '{TRANSPARENT}'}}}}, \
+             vm: {{grant: grant.yaml, attach: {{vsock_uds: vm.sock}}}}"
         );
         self.write_setup(setup, &format!("sandboxes: {{{}}}", setup.sandboxes.as_ref().unwrap_or(&usual)));
     }
@@ -65,7 +68,15 @@ impl World {
 
 impl<'w> Gateway<'w> {
     pub(crate) fn new(world: &'w World, process: Process, audit: Audit, lender: Option<Arc<Lender>>) -> Self {
-        Self { process, audit, world, lender, proxied: OnceLock::new(), direct: OnceLock::new() }
+        Self {
+            process,
+            audit,
+            world,
+            lender,
+            proxied: OnceLock::new(),
+            direct: OnceLock::new(),
+            guest: OnceLock::new(),
+        }
     }
 
     /// The sandbox under `run`, or else the one that uses CONNECT.
@@ -77,6 +88,7 @@ impl<'w> Gateway<'w> {
     pub fn via(&self, way: Way) -> Sandbox {
         match way {
             Way::Run => self.lender.as_ref().expect("this gateway is `tollkeep run`").sandbox(),
+            Way::Guest => self.guest.get_or_init(|| self.world.guest("vm", &[])).sandbox.clone(),
             Way::Transparent => self.direct.get_or_init(|| self.named("direct", way, TRANSPARENT)).clone(),
             _ => self.proxied.get_or_init(|| self.named("proxied", way, PROXY)).clone().by(way),
         }

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    net::Ipv4Addr,
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::Command,
     sync::Arc,
@@ -39,6 +40,9 @@ impl World {
         command.arg("--").arg(binary("testbed")).arg("lend").stdin(OwnedFd::from(theirs));
         let process = Process::spawn(&mut command);
         drop(command);
-        Guest { process, sandbox: Arc::new(Lender::greet(ours)).sandbox().by(Way::Guest) }
+        Guest {
+            process,
+            sandbox: Arc::new(Lender::greet(ours)).sandbox_asking(Ipv4Addr::LOCALHOST.into()).by(Way::Guest),
+        }
     }
 }

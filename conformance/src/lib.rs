@@ -18,6 +18,7 @@
 mod audit;
 mod client;
 mod gateway;
+mod guest;
 mod isolate;
 mod leak;
 mod message;
@@ -37,6 +38,7 @@ mod world;
 pub use audit::{Audit, Event};
 pub use client::{Call, Connection, Reply};
 pub use gateway::{Gateway, PROXY, TRANSPARENT};
+pub use guest::Guest;
 pub use isolate::{isolated, sandboxed};
 pub use leak::{ROTATED, SECRET, mask};
 pub use message::{Fields, Part, Stream, Version};

@@ -117,7 +117,7 @@ pub(crate) struct Lender {
 }
 
 impl Lender {
-    fn greet(channel: UnixStream) -> Self {
+    pub(crate) fn greet(channel: UnixStream) -> Self {
         channel.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut line = String::new();
         BufReader::new(&channel).read_line(&mut line).expect("the sandbox starts in time");
@@ -126,11 +126,18 @@ impl Lender {
     }
 
     pub(crate) fn sandbox(self: &Arc<Self>) -> Sandbox {
-        let text = |key: &str| self.description[key].as_str().unwrap();
+        let name_server = self.text("resolv.conf").lines().find_map(|line| line.strip_prefix("nameserver"));
+        self.sandbox_asking(name_server.expect("the sandbox has a name server").trim().parse().unwrap())
+    }
+
+    /// For a sandbox whose `resolv.conf` is this machine's, and may say anything.
+    pub(crate) fn sandbox_asking(self: &Arc<Self>, name_server: IpAddr) -> Sandbox {
         let env: BTreeMap<String, String> = serde_json::from_value(self.description["env"].clone()).unwrap();
-        let name_server = text("resolv.conf").lines().find_map(|line| line.strip_prefix("nameserver"));
-        let name_server: IpAddr = name_server.expect("the sandbox has a name server").trim().parse().unwrap();
-        Sandbox::new(Way::Run, (name_server, 53).into(), env, Roots::from_pem(text("roots")), Some(self.clone()))
+        Sandbox::new(Way::Run, (name_server, 53).into(), env, Roots::from_pem(self.text("roots")), Some(self.clone()))
+    }
+
+    fn text(&self, key: &str) -> &str {
+        self.description[key].as_str().unwrap()
     }
 
     pub(crate) fn socket(&self, kind: u8) -> Socket {

@@ -37,6 +37,8 @@ pub enum Way {
     Transparent,
     /// Captured by `tollkeep run`.
     Run,
+    /// Captured by `tollkeep guest`, and relayed to a `vsock_uds` attachment.
+    Guest,
 }
 
 /// A client with a sandbox's variables, trust and network.
@@ -120,7 +122,7 @@ impl Sandbox {
     /// Asks for a TCP connection to a name or an address. An IPv6 address is in brackets.
     pub fn dial(&self, host: &str, port: u16) -> Wire {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
-        if self.way == Way::Run {
+        if self.lender.is_some() {
             return self.connect((address.unwrap_or_else(|| self.resolve(host)), port).into());
         }
         let wire = self.connect(self.address);

@@ -8,7 +8,7 @@ use crate::{
     leak::{ROTATED, SECRET},
     message::Version::{self, Http1, Http2},
     request::{Request, expand},
-    sandbox::Way::{self, Connect, Proxy, Run, Socks5, Transparent},
+    sandbox::Way::{self, Connect, Guest, Proxy, Run, Socks5, Transparent},
     upstream::Seen,
     world::{Setup, World},
 };
@@ -136,15 +136,15 @@ impl fmt::Display for Route {
 }
 
 fn routes() -> impl Iterator<Item = Route> {
-    let secure =
-        [Connect, Socks5, Transparent, Run].map(|way| Version::ALL.map(|version| Route { way, tls: true, version }));
-    let plain = [Proxy, Connect, Socks5, Transparent, Run].map(|way| Route { way, tls: false, version: Http1 });
+    let secure = [Connect, Socks5, Transparent, Run, Guest]
+        .map(|way| Version::ALL.map(|version| Route { way, tls: true, version }));
+    let plain = [Proxy, Connect, Socks5, Transparent, Run, Guest].map(|way| Route { way, tls: false, version: Http1 });
     secure.into_iter().flatten().chain(plain)
 }
 
 impl World {
-    /// Tries every case by CONNECT, SOCKS5, plain proxy, transparent attachment and `run`, on HTTP/1.1 and HTTP/2, and
-    /// again pipelined behind an allowed case for the same host. It reports all the cases that fail.
+    /// Tries every case by CONNECT, SOCKS5, plain proxy, transparent attachment, `run` and `guest`, on HTTP/1.1 and
+    /// HTTP/2, and again pipelined behind an allowed case for the same host. It reports all the cases that fail.
     #[track_caller]
     pub fn table(&self, setup: impl Into<Setup>, cases: &[Case]) {
         assert!(cases.iter().any(|case| case.expect == Expect::Allowed), "a table needs a case that is allowed");

@@ -72,7 +72,7 @@ impl World {
         self.command_under(Some("unmapped"))
     }
 
-    fn command_under(&self, testbed_mode: Option<&str>) -> Command {
+    pub(crate) fn command_under(&self, testbed_mode: Option<&str>) -> Command {
         let mut command = Command::new(binary(if testbed_mode.is_some() { "testbed" } else { "tollkeep" }));
         if let Some(mode) = testbed_mode {
             command.arg(mode).arg(binary("tollkeep"));

@@ -31,6 +31,7 @@ mod identity;
 mod limits;
 mod logins;
 mod mcp;
+mod microvm;
 mod minted;
 mod mutual_tls;
 mod parent;

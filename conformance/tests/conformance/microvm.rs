@@ -18,7 +18,8 @@ use tollkeep_conformance::{Gate, Output, PATIENCE, Process, Setup, World, eventu
 
 use crate::common::{BROKERED, get};
 
-const TUNNEL: &str = "allow: [{host: db.example.com, port: 5432, tunnel: tcp}, {host: api.example.com, secret: github}]";
+const TUNNEL: &str =
+    "allow: [{host: db.example.com, port: 5432, tunnel: tcp}, {host: api.example.com, secret: github}]";
 
 /// One sandbox, `vm`, at the socket that `World::guest("vm")` dials.
 fn vm(setup: impl Into<Setup>) -> Setup {
@@ -129,7 +130,10 @@ fn i5_a_guest_has_no_egress_without_a_gateway_and_recovers_with_the_next() {
         assert!(wire.read_to_end().is_empty() && wire.is_broken());
 
         let wire = guest.sandbox.connect_with((address, 443).into(), |_| {});
-        assert_eq!(guest.sandbox.lookup("api.example.com", RecordType::A).metadata.response_code, ResponseCode::ServFail);
+        assert_eq!(
+            guest.sandbox.lookup("api.example.com", RecordType::A).metadata.response_code,
+            ResponseCode::ServFail
+        );
         assert!(wire.read_to_end().is_empty() && wire.is_broken());
         assert_eq!(world.upstream.dials().len(), 1);
 
@@ -150,7 +154,8 @@ fn i3_a_warm_guest_gets_placeholders_and_egress_only_with_its_grant() {
         world.assert_nothing_left();
 
         assert!(gateway.reload(vm(BROKERED)));
-        let line = eventually("the new variable", || env().lines().find(|line| line.contains("GH_TOKEN")).map(String::from));
+        let line =
+            eventually("the new variable", || env().lines().find(|line| line.contains("GH_TOKEN")).map(String::from));
         let token = shell(world, &["--join"], "printf %s $GH_TOKEN").exits(0).stdout;
         assert_eq!(line, format!("GH_TOKEN=\"{}\"", token.trim()));
         let call = tollkeep_conformance::request("GET api.example.com/");
@@ -199,7 +204,9 @@ fn l2_a_bad_or_late_opening_is_closed_and_audited() {
         let mut gateway = world.serve(vm(grant(BROKERED).limits("handshake: 1s")));
         let late = dial(world, b"TKGP");
         drop(dial(world, b""));
-        for bytes in [&b"CONNECT api.example.com:443 HTTP/1.1\r\n\r\n"[..], &opening(9, 0, [0; 4]), &opening(1, 0, [11; 4])] {
+        for bytes in
+            [&b"CONNECT api.example.com:443 HTTP/1.1\r\n\r\n"[..], &opening(9, 0, [0; 4]), &opening(1, 0, [11; 4])]
+        {
             assert_eq!(rest_of(dial(world, bytes)), b"");
         }
         assert_eq!(rest_of(dial(world, b"TKGP\x02")), b"TKGP\x01");
@@ -429,7 +436,9 @@ fn check_names_a_wrong_vsock_attachment() {
             check(attached(BROKERED, keys)).exits(1).says(complaint);
         }
         for [first, second] in [["vsock_cid: 3"; 2], ["vsock_uds: v", "vsock_uds: v, mode: 0660"]] {
-            let both = format!("a: {{grant: grant.yaml, attach: {{{first}}}}}, b: {{grant: grant.yaml, attach: {{{second}}}}}");
+            let both = format!(
+                "a: {{grant: grant.yaml, attach: {{{first}}}}}, b: {{grant: grant.yaml, attach: {{{second}}}}}"
+            );
             check(grant(BROKERED).sandboxes(&both)).exits(1).says("already listens there");
         }
         check(attached(BROKERED, "vsock_uds: v, mode: '0660', owner: 123:100")).exits(0);

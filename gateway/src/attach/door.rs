@@ -10,9 +10,11 @@ use super::{
     doors::{Claim, Place},
     port::Seat,
     sockets::Owned,
+    vsock_uds::Bound,
 };
 use crate::{
     Sandbox, dns,
+    guest::{self, Transport, Watchers},
     ingress::{self, Listener},
     sandbox::Shared,
     transport::Stream,
@@ -28,9 +30,23 @@ pub struct Door {
 
 /// Each has its claim last, so that the place is not free before its sockets are closed.
 pub(super) enum Kind {
-    Proxy { listener: Owned<TcpListener>, address: SocketAddr, _claim: Claim },
+    Proxy {
+        listener: Owned<TcpListener>,
+        address: SocketAddr,
+        _claim: Claim,
+    },
     Seat(Seat),
     Capture(Capture),
+    Socket {
+        socket: Box<Bound>,
+        claim: Claim,
+    },
+    #[cfg(target_os = "linux")]
+    Cid {
+        line: Owned<super::vsock_cid::Line>,
+        boot: String,
+        _claim: Claim,
+    },
 }
 
 pub(super) struct Capture {
@@ -58,9 +74,10 @@ impl Door {
     /// What the attachment's path led to, if that can change. See [`Doors::open`](super::Doors::open).
     pub fn identity(&self) -> Option<String> {
         match &self.kind {
-            Kind::Capture(Capture { claim: Claim { place: Place::Namespace(identity), .. }, .. }) => {
-                Some(identity.clone())
-            }
+            Kind::Capture(Capture { claim: Claim { place: Place::Namespace(identity), .. }, .. })
+            | Kind::Socket { claim: Claim { place: Place::Socket(identity), .. }, .. } => Some(identity.clone()),
+            #[cfg(target_os = "linux")]
+            Kind::Cid { boot, .. } => Some(boot.clone()),
             _ => None,
         }
     }
@@ -75,6 +92,9 @@ impl Door {
         let mut tasks = Tasks { sandbox, stop: None, is_successor };
         match &self.kind {
             Kind::Seat(seat) => seat.serve(sandbox),
+            Kind::Socket { socket, .. } => tasks.accept_guest(&socket.listener),
+            #[cfg(target_os = "linux")]
+            Kind::Cid { line, .. } => tasks.accept_guest(line),
             Kind::Proxy { listener, .. } => {
                 tasks.accept(listener, |sandbox, tcp| ingress::proxy(sandbox, Stream::new(tcp)));
             }
@@ -115,6 +135,11 @@ impl Tasks<'_> {
             listener.queue().for_each(drop);
         }
         self.spawn(ingress::accept(self.sandbox.clone(), listener, serve));
+    }
+
+    fn accept_guest(&mut self, listener: &Owned<impl Listener<Connection: Transport>>) {
+        let watchers = Watchers::default();
+        self.accept(listener, move |sandbox, stream| guest::serve(sandbox, watchers.clone(), stream));
     }
 
     fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {

@@ -15,6 +15,7 @@ use super::{
     door::{Capture, Kind},
     port::Port,
     sockets::{listen, own_tcp, own_udp},
+    vsock_uds::{Owner, Site},
 };
 use crate::ingress::Password;
 
@@ -25,6 +26,8 @@ pub struct Doors {
     held: Arc<Mutex<HashSet<Place>>>,
     /// By the address that was asked for, and by the one that it came to. Locked while an address is bound or freed.
     ports: Arc<Ports>,
+    #[cfg(target_os = "linux")]
+    switchboard: super::vsock_cid::Switchboard,
 }
 
 pub(super) type Ports = Mutex<HashMap<SocketAddr, Weak<Port>>>;
@@ -34,6 +37,9 @@ pub(super) type Ports = Mutex<HashMap<SocketAddr, Weak<Port>>>;
 pub(super) enum Place {
     Address(SocketAddr),
     Namespace(String),
+    Socket(String),
+    #[cfg(target_os = "linux")]
+    Cid(u32),
 }
 
 /// A place, until this is dropped. That must come after its sockets are closed.
@@ -45,7 +51,13 @@ pub(super) struct Claim {
 impl Doors {
     /// Starts with none open.
     pub fn new(platform: Arc<dyn Platform>) -> Self {
-        Self { platform, held: Arc::default(), ports: Arc::default() }
+        Self {
+            platform,
+            held: Arc::default(),
+            ports: Arc::default(),
+            #[cfg(target_os = "linux")]
+            switchboard: Default::default(),
+        }
     }
 
     /// Takes the place that `attach` names, and serves nothing yet. It may block, and needs a tokio runtime's context,
@@ -61,6 +73,8 @@ impl Doors {
             }
             Attach::Transparent(address) => self.transparent(*address)?,
             Attach::Netns(path) => self.namespace(path, expected)?,
+            Attach::VsockUds { path, owner, mode } => self.socket(path, *owner, *mode, expected)?,
+            &Attach::VsockCid(cid) => self.cid(cid, expected)?,
         };
         Ok(Door::new(kind))
     }
@@ -107,6 +121,44 @@ impl Doors {
         let listeners = captured.listeners.into_iter().map(own_tcp).collect::<io::Result<_>>().map_err(&failed)?;
         let dns = captured.dns.into_iter().map(own_udp).collect::<io::Result<_>>().map_err(&failed)?;
         Ok(Kind::Capture(Capture { listeners, dns, platform: self.platform.clone(), claim }))
+    }
+
+    fn socket(
+        &self,
+        path: &Path,
+        owner: Option<Owner>,
+        mode: Option<u32>,
+        expected: Option<&str>,
+    ) -> Result<Kind, DoorError> {
+        let failed = |source| DoorError::Socket { path: path.into(), source };
+        let site = Site::open(path).map_err(failed)?;
+        let identity = site.identity().map_err(failed)?;
+        if expected.is_some_and(|expected| expected != identity) {
+            return Err(DoorError::Replaced(path.into()));
+        }
+        let claim = self.claim(Place::Socket(identity));
+        let claim = claim.ok_or_else(|| DoorError::Taken(format!("the socket {path:?}")))?;
+        Ok(Kind::Socket { socket: site.listen(owner, mode).map_err(failed)?.into(), claim })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn cid(&self, cid: u32, expected: Option<&str>) -> Result<Kind, DoorError> {
+        let failed = |source| DoorError::Cid { cid, source };
+        let boot = super::vsock_cid::boot().map_err(failed)?;
+        if !Attach::is_cid(cid) {
+            return Err(failed(io::Error::other("a guest's CID is 3 or more.")));
+        } else if expected.is_some_and(|expected| expected != boot) {
+            return Err(failed(io::Error::other("the host has restarted. Revoke the sandbox, and create a new one.")));
+        }
+        let claim = self.claim(Place::Cid(cid)).ok_or_else(|| DoorError::Taken(format!("vsock CID {cid}")))?;
+        let line = super::sockets::Owned::new(self.switchboard.line(cid).map_err(failed)?);
+        Ok(Kind::Cid { line, boot, _claim: claim })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn cid(&self, cid: u32, _: Option<&str>) -> Result<Kind, DoorError> {
+        let source = io::Error::new(io::ErrorKind::Unsupported, "only Linux has vhost-vsock. Use `vsock_uds`.");
+        Err(DoorError::Cid { cid, source })
     }
 
     fn bind<S>(

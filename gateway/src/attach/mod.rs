@@ -8,6 +8,9 @@ mod lobby;
 mod platform;
 mod port;
 mod sockets;
+#[cfg(target_os = "linux")]
+mod vsock_cid;
+mod vsock_uds;
 
 use std::{
     fmt, io,
@@ -22,6 +25,7 @@ pub use self::{
     door::Door,
     doors::Doors,
     platform::{Captured, Namespace, Platform},
+    vsock_uds::Owner,
 };
 
 /// A sandbox's way in.
@@ -40,9 +44,25 @@ pub enum Attach {
     Transparent(SocketAddr),
     /// Everything in the network namespace at this path.
     Netns(PathBuf),
+    /// A microVM whose VMM connects its vsock streams to a Unix socket.
+    VsockUds {
+        /// The exact socket to listen on.
+        path: PathBuf,
+        /// Without one, the socket is the gateway's.
+        owner: Option<Owner>,
+        /// Its permission bits. Without any, only its owner can connect.
+        mode: Option<u32>,
+    },
+    /// The vhost-vsock guest with this CID.
+    VsockCid(u32),
 }
 
 impl Attach {
+    /// Whether streams can come from `cid`. 0 is the hypervisor, 2 the host, and the highest number means any.
+    pub(crate) fn is_cid(cid: u32) -> bool {
+        !matches!(cid, 0 | 2 | u32::MAX)
+    }
+
     /// Whether `password` can be a proxy's: hard to guess, and safe as it is in a URL and in SOCKS5.
     pub(crate) fn is_password(password: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._~-".contains(&byte);
@@ -58,6 +78,8 @@ impl fmt::Display for Attach {
             Self::Proxy { address, password: Some(_) } => write!(f, "proxy {address} by password"),
             Self::Transparent(address) => write!(f, "transparent {address}"),
             Self::Netns(path) => write!(f, "netns {path:?}"),
+            Self::VsockUds { path, .. } => write!(f, "vsock_uds {path:?}"),
+            Self::VsockCid(cid) => write!(f, "vsock_cid {cid}"),
         }
     }
 }
@@ -81,7 +103,11 @@ pub enum DoorError {
     Listen { address: SocketAddr, source: io::Error },
     #[error("cannot attach to {path:?}: {source}")]
     Namespace { path: PathBuf, source: io::Error },
-    #[error("{0:?} no longer leads to the sandbox's namespace. Revoke the sandbox, and create a new one.")]
+    #[error("cannot listen on {path:?}: {source}")]
+    Socket { path: PathBuf, source: io::Error },
+    #[error("cannot listen for vsock CID {cid}: {source}")]
+    Cid { cid: u32, source: io::Error },
+    #[error("{0:?} no longer leads to the sandbox's namespace or folder. Revoke the sandbox, and create a new one.")]
     Replaced(PathBuf),
     #[error("cannot attach: {0}")]
     Failed(io::Error),

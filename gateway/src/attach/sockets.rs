@@ -18,7 +18,7 @@ use tokio::{
 use crate::{dns::Datagrams, ingress::Listener};
 
 /// Package managers connect in bursts. The kernel may cap this further.
-const BACKLOG: i32 = 4096;
+pub(super) const BACKLOG: i32 = 4096;
 
 /// Dropping this closes the socket, whoever still has a [`Lent`] of it.
 pub(super) struct Owned<S>(Lent<S>);

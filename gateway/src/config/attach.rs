@@ -9,9 +9,9 @@ use tollkeep_matchers::document::{
 };
 
 use super::loader::{File, Loader};
-use crate::attach::{Attach, overlap};
+use crate::attach::{Attach, Owner, overlap};
 
-const KINDS: [&str; 3] = ["proxy", "transparent", "netns"];
+const KINDS: [&str; 5] = ["proxy", "transparent", "netns", "vsock_uds", "vsock_cid"];
 
 pub(super) fn schema() -> Value {
     let password = json!({"type": "string", "pattern": "^[A-Za-z0-9._~-]{16,255}$"});
@@ -19,16 +19,25 @@ pub(super) fn schema() -> Value {
         ("proxy", "ADDRESS:PORT for CONNECT, plain HTTP and SOCKS5.", text()),
         ("password", "Tells this sandbox from others on the same address.", password),
     ];
+    let text_or_number = || json!({"type": ["string", "integer"]});
+    let socket = [
+        ("vsock_uds", "The exact Unix socket to which a VMM connects its guest's vsock streams.", text()),
+        ("owner", "The socket's UID, or UID:GID.", text_or_number()),
+        ("mode", "The socket's permissions, in octal. The default is 0600.", text_or_number()),
+    ];
+    let cid = json!({"type": "integer", "minimum": 1, "maximum": u32::MAX - 1});
     json!({"oneOf": [
         fields(&["proxy"], proxy),
         fields(&["transparent"], [("transparent", "ADDRESS:PORT for redirected TCP, and DNS.", text())]),
         fields(&["netns"], [("netns", "The path of a network namespace that has no network.", text())]),
+        fields(&["vsock_uds"], socket),
+        fields(&["vsock_cid"], [("vsock_cid", "The CID of a vhost-vsock guest.", cid)]),
     ]})
 }
 
 impl Loader {
     pub(super) fn attach(&mut self, node: &Node, file: &File) -> Result<Attach, Problem> {
-        let fields = node.fields("`attach`", &["proxy", "password", "transparent", "netns"])?;
+        let fields = node.fields("`attach`", &[&KINDS[..], &["password", "owner", "mode"]].concat())?;
         let mut given = KINDS.into_iter().filter_map(|kind| Some((kind, fields.get(kind)?)));
         let (Some((kind, place)), None) = (given.next(), given.next()) else {
             return Err(node.problem("a sandbox has one way in").help(format!("give one of {}", KINDS.join(", "))));
@@ -36,12 +45,21 @@ impl Loader {
         if let Some(password) = fields.get("password").filter(|_| kind != "proxy") {
             return Err(password.problem("only a proxy has a password").help("leave it out"));
         }
+        if let Some(key) = fields.get("owner").or(fields.get("mode")).filter(|_| kind != "vsock_uds") {
+            return Err(key.problem("only `vsock_uds` has an owner and a mode").help("leave it out"));
+        }
         let attach = match kind {
             "proxy" => {
                 let password = fields.get("password").map(password).transpose()?;
                 Attach::Proxy { address: listen_address(place)?, password }
             }
             "transparent" => Attach::Transparent(listen_address(place)?),
+            "vsock_uds" => Attach::VsockUds {
+                path: file.path(place)?,
+                owner: fields.read("owner", owner)?,
+                mode: fields.read("mode", mode)?,
+            },
+            "vsock_cid" => Attach::VsockCid(cid(place)?),
             _ => Attach::Netns(file.path(place)?),
         };
         if let Some(other) = self.config.sandboxes.iter().find(|other| collide(&other.attach, &attach)) {
@@ -56,6 +74,11 @@ impl Loader {
             let problem = place.problem(format!("the proxy on {address} is not on loopback"));
             self.report.warn(problem.help("whoever can reach it gets this sandbox's grant and the use of its secrets"));
         }
+        let is_for_all = matches!(attach, Attach::VsockUds { mode: Some(mode), .. } if mode & 0o002 != 0);
+        if is_for_all || attach == Attach::VsockCid(1) {
+            let problem = place.problem("any user of this machine can connect there");
+            self.report.warn(problem.help("whoever does gets this sandbox's grant and the use of its secrets"));
+        }
         Ok(attach)
     }
 }
@@ -67,6 +90,21 @@ fn password(node: &Node) -> Result<String, Problem> {
     }
     let problem = node.problem("a proxy password is 16 to 255 letters, digits, `.`, `_`, `~` or `-`");
     Err(problem.help("make one with `openssl rand -hex 16`"))
+}
+
+fn owner(node: &Node) -> Result<Owner, Problem> {
+    let help = "write numbers, as in `owner: \"123:100\"`";
+    node.text()?.trim().parse().map_err(|cause: &str| node.problem(cause).help(help))
+}
+
+fn mode(node: &Node) -> Result<u32, Problem> {
+    let mode = u32::from_str_radix(node.text()?.trim().trim_start_matches("0o"), 8).ok().filter(|&mode| mode <= 0o777);
+    mode.ok_or_else(|| node.problem("a mode is in octal, up to 0777").help("write it like \"0660\""))
+}
+
+fn cid(node: &Node) -> Result<u32, Problem> {
+    let cid = node.text()?.trim().parse().ok().filter(|&cid| Attach::is_cid(cid));
+    cid.ok_or_else(|| node.problem("a guest's CID is 3 or more, and below 4294967295").help("give QEMU's `guest-cid`"))
 }
 
 pub(super) fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {
@@ -82,6 +120,7 @@ fn collide(a: &Attach, b: &Attach) -> bool {
     match (a, b) {
         (Proxy { address: at, password: Some(_) }, Proxy { address, password: Some(_) }) if at == address => a == b,
         (Proxy { address: a, .. } | Transparent(a), Proxy { address: b, .. } | Transparent(b)) => overlap(*a, *b),
+        (Attach::VsockUds { path: a, .. }, Attach::VsockUds { path: b, .. }) => a == b,
         _ => a == b,
     }
 }

@@ -16,5 +16,5 @@ pub(crate) use self::{
     listen::{Listener, accept, listen},
     login::{Login, Password},
     proxy::{logged_in, proxy},
-    route::{Target, captured},
+    route::{Target, captured, route},
 };

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tollkeep_guest_protocol::{Framed, Opening};
 
-use super::{GuestPlan, Host};
+use super::{GuestPlan, Host, warn};
 use crate::net::{self, original_destination};
 
 /// With 1,000 connections and the set-up's streams, this stays within the 1,023 streams that Firecracker allows a VM.
@@ -32,6 +32,9 @@ const BACK_OFF: Duration = Duration::from_millis(50);
 
 /// Installs the routes and rules, and returns the sockets that they lead to.
 pub(super) fn capture() -> io::Result<Vec<Socket>> {
+    if let Ok(Some(link)) = net::way_out() {
+        warn(format_args!("the link {link:?} may be a way round the gateway. Start the VM with no network card."));
+    }
     let install = || {
         let sockets = net::route_everything()?.into_iter().map(|loopback| net::bind(loopback, &[]));
         let sockets = sockets.collect::<io::Result<Vec<_>>>()?;

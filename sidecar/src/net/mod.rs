@@ -48,11 +48,18 @@ pub fn original_destination(socket: BorrowedFd<'_>) -> io::Result<Option<SocketA
     }
 }
 
+/// The name of a link by which packets could leave the calling thread's namespace.
+pub(crate) fn way_out() -> io::Result<Option<String>> {
+    links::way_out(&netlink::open(libc::NETLINK_ROUTE)?)
+}
+
 /// Binds, on one loopback address, the captured listener, the DNS socket and a listener for each host port.
 pub(crate) fn bind(loopback: IpAddr, host_ports: &[u16]) -> io::Result<Vec<Socket>> {
     let bound = |kind, port| {
         let address = SocketAddr::new(loopback, port);
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        // The connections of an earlier relay may linger.
+        socket.set_reuse_address(kind == Type::STREAM)?;
         serve_at(&socket, kind, address).map(|()| socket)
     };
     let own = [(Type::STREAM, CAPTURE_PORT), (Type::DGRAM, CAPTURE_PORT)];

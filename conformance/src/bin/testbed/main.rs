@@ -3,6 +3,7 @@
 //! - `testbed isolate CMD...` runs CMD in new user, network, mount and PID namespaces, under a deadline.
 //! - `testbed unprivileged CMD...` becomes CMD, as an ordinary user with no capability.
 //! - `testbed unmapped CMD...` becomes CMD, as a user with no id, who may create no user namespace.
+//! - `testbed vm CMD...` becomes CMD, as root of an empty network namespace.
 //! - `testbed lend` runs inside a sandbox, and lends its sockets to the test outside.
 
 mod lend;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         [mode, program, rest @ ..] if mode == "init" => heed_signals().and_then(|()| namespaces::init(program, rest)),
         [mode, program, rest @ ..] if mode == "unprivileged" => namespaces::unprivileged(program, rest),
         [mode, program, rest @ ..] if mode == "unmapped" => namespaces::unmapped(program, rest),
+        [mode, program, rest @ ..] if mode == "vm" => namespaces::vm(program, rest),
         [mode] if mode == "lend" => lend::lend().map(|()| ExitCode::SUCCESS),
         _ => Err(io::Error::other("this program is a part of `cargo test --workspace`, and has no other use")),
     };

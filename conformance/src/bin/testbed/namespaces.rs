@@ -72,6 +72,11 @@ pub(crate) fn unmapped(program: &OsStr, arguments: &[OsString]) -> io::Result<Ex
     Err(Command::new(program).args(arguments).exec())
 }
 
+pub(crate) fn vm(program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> {
+    unshare(CloneFlags::CLONE_NEWNET).map_err(barred)?;
+    Err(Command::new(program).args(arguments).exec())
+}
+
 fn become_user(id: u32, other_namespaces: CloneFlags) -> io::Result<()> {
     let (user, group) = (geteuid(), getegid());
     unshare(CloneFlags::CLONE_NEWUSER | other_namespaces)?;
