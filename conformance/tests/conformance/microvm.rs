@@ -61,36 +61,6 @@ fn refused(world: &World, keys: &str) -> Output {
 }
 
 #[test]
-fn a_tunnel_keeps_its_half_closes_both_ways() {
-    isolated(|world| {
-        let _gateway = world.serve(vm(TUNNEL));
-        let guest = world.guest("vm", &[]);
-        world.upstream.on_port(5432, |wire| {
-            wire.send("hello\n");
-            wire.send(wire.read_to_end().to_ascii_uppercase());
-        });
-        let wire = guest.sandbox.dial("db.example.com", 5432);
-        assert_eq!(wire.read(6).unwrap(), "hello\n");
-        wire.send("\0query".repeat(500_000));
-        wire.half_close();
-        assert!(wire.read_to_end() == "\0QUERY".repeat(500_000).as_bytes() && !wire.is_broken());
-
-        let heard = Gate::default();
-        let gate = heard.clone();
-        world.upstream.on_port(5432, move |wire| {
-            wire.half_close();
-            assert!(wire.read_to_end() == b"last words" && !wire.is_broken());
-            gate.open();
-        });
-        let wire = guest.sandbox.dial("db.example.com", 5432);
-        assert!(wire.read_to_end().is_empty() && !wire.is_broken());
-        wire.send("last words");
-        wire.half_close();
-        heard.pass();
-    });
-}
-
-#[test]
 fn an_abort_stays_an_abort_in_both_directions() {
     isolated(|world| {
         let mut gateway = world.serve(vm(TUNNEL));

@@ -12,7 +12,7 @@ const KEYS: &str = "
 
 fn each_way(world: &World, test: impl Fn(&Sandbox)) {
     let (serve, run) = (world.serve(KEYS), world.run(KEYS).start());
-    [serve.via(Way::Connect), serve.via(Way::Socks5), run.sandbox()].iter().for_each(test);
+    [serve.via(Way::Connect), serve.via(Way::Socks5), serve.via(Way::Guest), run.sandbox()].iter().for_each(test);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn d10_a_tls_tunnel_carries_only_tls_for_its_own_name() {
             wire.send(client_hello("a.pinned.example.com"));
             wire.read(1).unwrap();
         });
-        assert_eq!(world.upstream.dials().len(), 3);
+        assert_eq!(world.upstream.dials().len(), 4);
     });
 }
 
