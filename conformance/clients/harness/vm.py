@@ -137,6 +137,6 @@ def _static_binary() -> Path:
     if given := os.environ.get("TOLLKEEP_STATIC_BIN"):
         return Path(given)
     root = Path(__file__).parents[3]
-    build = "cargo rustc --frozen --bin tollkeep -- -C target-feature=+crt-static"
+    build = "cargo rustc --frozen --package tollkeep --bin tollkeep -- -C target-feature=+crt-static"
     subprocess.run(build.split(), cwd=root, check=True)
     return root / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/tollkeep"
