@@ -41,7 +41,9 @@ def booted(public_bin, tmp_path_factory):
 
 
 @pytest.fixture
-def vm(booted, tollkeep, upstream):
+def vm(booted, tollkeep, upstream, network):
+    # An emulated CPU takes seconds to read a whole system's roots, and curl reads them for each connection.
+    tollkeep.env["SSL_CERT_FILE"] = str(network.ca_file)
     tollkeep.write("vm.yaml", GRANT)
     for name in ("api", "db", "other", "pinned"):
         upstream.serve(f"{name}.example.com")
