@@ -155,6 +155,66 @@ fn i2_a_restored_guest_is_whichever_sandbox_has_its_socket() {
 }
 
 #[test]
+fn a_guest_lives_through_a_claim_a_pause_and_a_fork() {
+    isolated(|world| {
+        let _gateway = world.serve(grant(BROKERED).sandboxes(""));
+        let sandbox = |call: &str| world.tollkeep(&[vec!["sandbox"], call.split(' ').collect()].concat());
+        // The VMM, which connects the guest's streams to one socket or another.
+        let restore_behind = |socket: &str| {
+            symlink(socket, world.path("etc/link")).unwrap();
+            fs::rename(world.path("etc/link"), world.path("etc/vm.sock")).unwrap();
+        };
+        for (flags, field) in
+            [("--vsock-uds v --mode 8", "mode"), ("--vsock-uds v --owner me", "owner"), ("--vsock-cid 2", "vsock_cid")]
+        {
+            sandbox(&format!("create bad {flags}")).exits(1).says(&format!("attach.{field}"));
+        }
+        sandbox("create warm --vsock-uds ../etc/first.sock --mode 660 --json").exits(0).says("\"0660\"");
+        sandbox("create rival --vsock-uds ../work/../etc/first.sock").exits(1).says("another sandbox holds");
+        restore_behind("first.sock");
+        let guest = world.guest("vm", &[]);
+        let call = |target: &str| guest.sandbox.send(get("api.example.com", target));
+        assert!(call("/unclaimed").denial().is_some());
+        sandbox("update warm --grant ../etc/grant.yaml").exits(0);
+        call("/claimed").ok();
+
+        let connection = guest.sandbox.open("api.example.com");
+        sandbox("pause warm").exits(0);
+        assert_eq!(connection.send(get("api.example.com", "/paused")).status, 0);
+        assert!(!world.path("etc/first.sock").exists());
+        sandbox("resume warm").exits(0);
+        call("/resumed").ok();
+
+        sandbox("fork warm clone --vsock-uds ../etc/second.sock").exits(0);
+        restore_behind("second.sock");
+        assert!(call("/forked").denial().is_some());
+        sandbox("update clone --grant ../etc/grant.yaml").exits(0);
+        call("/granted").ok();
+        assert_eq!(world.upstream.targets(), ["/claimed", "/resumed", "/granted"]);
+    });
+}
+
+#[test]
+fn i2_a_jail_that_was_made_anew_while_the_gateway_was_down_inherits_nothing() {
+    isolated(|world| {
+        let mut gateway = world.serve(grant(BROKERED).sandboxes(""));
+        for name in ["kept", "remade"] {
+            fs::create_dir(world.path(&format!("work/{name}"))).unwrap();
+            let socket = format!("{name}/v.sock");
+            world
+                .tollkeep(&["sandbox", "create", name, "--grant", "../etc/grant.yaml", "--vsock-uds", &socket])
+                .exits(0);
+        }
+        gateway.stop();
+        fs::remove_dir(world.path("work/remade")).unwrap();
+        fs::create_dir(world.path("work/remade")).unwrap();
+        let _gateway = world.serve(grant(BROKERED).sandboxes(""));
+        world.tollkeep(&["sandbox", "show", "remade"]).exits(0).says("detached");
+        assert_eq!(["kept", "remade"].map(|name| world.path(&format!("work/{name}/v.sock")).exists()), [true, false]);
+    });
+}
+
+#[test]
 fn d9_the_address_in_an_opening_is_never_used_for_a_name() {
     isolated(|world| {
         let _gateway = world.serve(vm("allow: [{host: api.example.com, scheme: http}]"));

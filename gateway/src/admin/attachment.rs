@@ -50,6 +50,13 @@ impl Attachment {
             Attach::Proxy { address, .. } => Self { proxy: at(address), ..Self::default() },
             Attach::Transparent(address) => Self { transparent: at(address), ..Self::default() },
             Attach::Netns(path) => Self { netns: Some(path.display().to_string()), ..Self::default() },
+            Attach::VsockUds { path, owner, mode } => Self {
+                vsock_uds: Some(path.display().to_string()),
+                owner: owner.map(|owner| owner.to_string()),
+                mode: mode.map(|mode| format!("{mode:04o}")),
+                ..Self::default()
+            },
+            &Attach::VsockCid(cid) => Self { vsock_cid: Some(cid), ..Self::default() },
         }
     }
 
@@ -76,6 +83,14 @@ impl TryFrom<Attachment> for Attach {
             (Some(text), None, None, None, None) => Ok(Self::Proxy { address: address("proxy", &text)?, password }),
             (None, Some(text), None, None, None) => address("transparent", &text).map(Self::Transparent),
             (None, None, Some(text), None, None) => path("netns", text).map(Self::Netns),
+            (None, None, None, Some(text), None) => Ok(Self::VsockUds {
+                path: path("vsock_uds", text)?,
+                owner: owner.map(|text| text.parse()).transpose().map_err(|cause| invalid("attach.owner", cause))?,
+                mode: mode.as_deref().map(Self::mode).transpose().map_err(|cause| invalid("attach.mode", cause))?,
+            }),
+            (None, None, None, None, Some(cid)) => {
+                Self::cid(cid).map(Self::VsockCid).map_err(|cause| invalid("attach.vsock_cid", cause))
+            }
             _ => Err(invalid("attach", "give one of `proxy`, `transparent`, `netns`, `vsock_uds` and `vsock_cid`")),
         }
     }

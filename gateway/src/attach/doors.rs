@@ -145,9 +145,8 @@ impl Doors {
     fn cid(&self, cid: u32, expected: Option<&str>) -> Result<Kind, DoorError> {
         let failed = |source| DoorError::Cid { cid, source };
         let boot = super::vsock_cid::boot().map_err(failed)?;
-        if !Attach::is_cid(cid) {
-            return Err(failed(io::Error::other("a guest's CID is 3 or more.")));
-        } else if expected.is_some_and(|expected| expected != boot) {
+        Attach::cid(cid).map_err(io::Error::other).map_err(failed)?;
+        if expected.is_some_and(|expected| expected != boot) {
             return Err(failed(io::Error::other("the host has restarted. Revoke the sandbox, and create a new one.")));
         }
         let claim = self.claim(Place::Cid(cid)).ok_or_else(|| DoorError::Taken(format!("vsock CID {cid}")))?;

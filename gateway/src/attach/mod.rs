@@ -58,9 +58,15 @@ pub enum Attach {
 }
 
 impl Attach {
-    /// Whether streams can come from `cid`. 0 is the hypervisor, 2 the host, and the highest number means any.
-    pub(crate) fn is_cid(cid: u32) -> bool {
-        !matches!(cid, 0 | 2 | u32::MAX)
+    /// `cid`, if streams can come from it. 0 is the hypervisor, 2 the host, and the highest number means any.
+    pub(crate) fn cid(cid: u32) -> Result<u32, &'static str> {
+        if matches!(cid, 0 | 2 | u32::MAX) { Err("a guest's CID is 3 or more, and below 4294967295") } else { Ok(cid) }
+    }
+
+    /// Reads a socket's permission bits.
+    pub(crate) fn mode(text: &str) -> Result<u32, &'static str> {
+        let mode = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8).ok();
+        mode.filter(|&mode| mode <= 0o777).ok_or("a mode is in octal, up to 0777")
     }
 
     /// Whether `password` can be a proxy's: hard to guess, and safe as it is in a URL and in SOCKS5.

@@ -5,10 +5,12 @@
 
 use std::{
     ffi::{OsStr, OsString},
+    fmt,
     fs::File,
     io::{self, ErrorKind},
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
+    str::FromStr,
     task::{Context, Poll},
     time::UNIX_EPOCH,
 };
@@ -38,13 +40,20 @@ pub struct Owner {
     pub gid: Option<u32>,
 }
 
-impl std::str::FromStr for Owner {
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.uid, self.gid.map(|gid| format!(":{gid}")).unwrap_or_default())
+    }
+}
+
+impl FromStr for Owner {
     type Err = &'static str;
 
     /// Reads `UID` or `UID:GID`.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // To `chown`, the highest number means "no change".
-        let number = |text: &str| text.parse().ok().filter(|&id| id != u32::MAX).ok_or("an owner is UID or UID:GID");
+        let number =
+            |text: &str| text.parse().ok().filter(|&id| id != u32::MAX).ok_or("an owner is UID or UID:GID, in numbers");
         let (uid, gid) = text.split_once(':').map_or((text, None), |(uid, gid)| (uid, Some(gid)));
         Ok(Self { uid: number(uid)?, gid: gid.map(number).transpose()? })
     }

@@ -93,18 +93,16 @@ fn password(node: &Node) -> Result<String, Problem> {
 }
 
 fn owner(node: &Node) -> Result<Owner, Problem> {
-    let help = "write numbers, as in `owner: \"123:100\"`";
+    let help = "write it like \"123:100\"";
     node.text()?.trim().parse().map_err(|cause: &str| node.problem(cause).help(help))
 }
 
 fn mode(node: &Node) -> Result<u32, Problem> {
-    let mode = u32::from_str_radix(node.text()?.trim().trim_start_matches("0o"), 8).ok().filter(|&mode| mode <= 0o777);
-    mode.ok_or_else(|| node.problem("a mode is in octal, up to 0777").help("write it like \"0660\""))
+    Attach::mode(node.text()?.trim()).map_err(|cause| node.problem(cause).help("write it like \"0660\""))
 }
 
 fn cid(node: &Node) -> Result<u32, Problem> {
-    let cid = node.text()?.trim().parse().ok().filter(|&cid| Attach::is_cid(cid));
-    cid.ok_or_else(|| node.problem("a guest's CID is 3 or more, and below 4294967295").help("give QEMU's `guest-cid`"))
+    Attach::cid(node.integer(0..=u32::MAX)?).map_err(|cause| node.problem(cause).help("give QEMU's `guest-cid`"))
 }
 
 pub(super) fn listen_address(node: &Node) -> Result<SocketAddr, Problem> {

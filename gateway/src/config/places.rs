@@ -51,6 +51,8 @@ impl Places {
             Attach::Proxy { address, .. } => self.proxy.contains(address),
             Attach::Transparent(address) => self.transparent.contains(address),
             Attach::Netns(path) => self.netns.iter().any(|area| area.holds(path)),
+            Attach::VsockUds { path, .. } => self.vsock_uds.iter().any(|area| area.holds(path)),
+            Attach::VsockCid(cid) => self.vsock_cid.iter().any(|range| range.contains(cid)),
         }
     }
 }

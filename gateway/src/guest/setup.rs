@@ -35,7 +35,12 @@ impl Watchers {
     pub(super) async fn admit(self, sandbox: Arc<Shared>, stream: impl Transport) {
         let place = self.0.acquire_owned().await;
         sandbox.clone().spawn(async move {
-            sandbox.draining.run_until_cancelled(watch(&sandbox, stream)).await;
+            tokio::select! {
+                // A sandbox that is closing has an empty policy, which is no news for its guest.
+                biased;
+                () = sandbox.draining.cancelled() => {}
+                _ = watch(&sandbox, stream) => {}
+            }
             drop(place);
         });
     }
