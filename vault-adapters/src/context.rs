@@ -13,6 +13,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(8);
 pub struct Context {
     tls: ClientConfig,
     /// `network.ca_files`, for an SDK that builds its own client.
+    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only the AWS SDK does"))]
     pub(crate) extra_roots: Vec<CertificateDer<'static>>,
     /// A private folder that sources may keep files in. It may not exist yet, and other gateways may share it.
     pub(crate) folder: PathBuf,

@@ -216,6 +216,42 @@ fn a_401_asks_the_store_again_but_not_every_time() {
 }
 
 #[test]
+fn s4_an_outage_of_secrets_manager_is_bridged_and_a_refusal_is_not() {
+    let setup = from(BROKERED, "aws-sm:app")
+        .env("AWS_ENDPOINT_URL", "http://127.0.0.1:8443")
+        .env("AWS_REGION", "eu-west-1")
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("AWS_ACCESS_KEY_ID", "AKIAOFTHEGATEWAY0000")
+        .env("AWS_SECRET_ACCESS_KEY", ROTATED);
+    isolated(|world| {
+        world.upstream.on("/refuse", |exchange| exchange.reply(401, &[], ""));
+        let reply_with = |status, body: Value| {
+            world.upstream.on("/", move |exchange| {
+                exchange.read_body();
+                exchange.reply(status, &[], body.to_string());
+            });
+        };
+        for (status, code, is_bridged) in [
+            (500, "InternalServiceError", true),
+            (400, "ThrottlingException", true),
+            (400, "AccessDeniedException", false),
+        ] {
+            reply_with(200, json!({"SecretString": SECRET}));
+            let gateway = world.serve(setup.clone());
+            let sandbox = gateway.sandbox();
+            assert_eq!(sent(world, &sandbox), SECRET);
+            reply_with(status, json!({"__type": code}));
+            let reads = calls(world, "/");
+            // The next request waits for the read that this one causes.
+            assert_eq!(sandbox.send(get(API, "/refuse")).status, 401);
+            let reply = sandbox.send(get(API, "/sent"));
+            assert_eq!(reply.denial(), (!is_bridged).then_some("secret_unavailable"), "{code}");
+            assert!(calls(world, "/") > reads);
+        }
+    });
+}
+
+#[test]
 fn a_file_behind_a_swapped_link_is_read_again() {
     isolated(|world| {
         world.write("secrets/one/token", SECRET);
