@@ -1,4 +1,4 @@
-"""An emulated guest with no network card, and a shell in it. Its vsock streams arrive at Unix sockets, as Firecracker's."""
+"""An emulated guest with no network card, and its shell. Its vsock streams reach Unix sockets, as Firecracker's."""
 
 import base64
 import contextlib
