@@ -132,6 +132,24 @@ def test_the_relay_outlives_its_gateway_and_follows_a_new_one(tollkeep, upstream
     assert vm.shell("cat relay.log") == "tollkeep: ready\n"
 
 
+def test_the_relay_can_be_process_1(tollkeep, vm):
+    script = "(sleep 0.1 & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.1; done; echo $PPID; exit 7"
+    with tollkeep.serve(CONFIG % vm.socket):
+        assert vm.shell(f"unshare -pf --mount-proc tollkeep guest -- sh -c '{script}'", status=7) == "1\n"
+
+
+def test_only_the_sockets_owner_can_connect(tollkeep):
+    tollkeep.write("vm.yaml", GRANT)
+    path = tollkeep.work / "v.sock"
+    tollkeep.work.parent.chmod(0o755)
+    connect = f"setpriv --clear-groups --regid 100 --reuid %d /usr/bin/curl -sS --unix-socket {path} http://vm/"
+    with tollkeep.serve(CONFIG.replace('"%s"', 'v.sock, owner: "123:100"')):
+        assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode) == (123, 100, 0o140600)
+        tollkeep.shell(connect % 124, status=7)
+        tollkeep.shell(connect % 123 + " || true")
+    assert [event["status_code"] for event in tollkeep.events(ocsf.NETWORK)] == ["unknown_protocol"]
+
+
 def test_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
     """A second gateway runs in the guest, where vsock loopback is CID 1. Its way out is a tunnel through the first."""
     grant = "{version: 1, allow: [{host: pinned.example.com, secret: inner}]}"
