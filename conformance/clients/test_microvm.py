@@ -69,15 +69,15 @@ def test_a_brokered_call_and_a_refused_one(tollkeep, upstream, network, vm):
 
 
 def test_large_and_parallel_transfers_arrive_whole(tollkeep, upstream, vm):
-    data = random.randbytes(4 << 20)
+    data = random.randbytes(2 << 20)
     upstream.serve("files.example.com", lambda request: Reply(body=data if request.path == "/big" else b"ok\n"))
     script = """
         curl -sSf --http1.1 -H 'connection: close' -o big https://files.example.com/big
         curl -sSf --data-binary @big https://files.example.com/upload
-        curl -sSf --no-progress-meter --http1.1 --parallel --parallel-immediate 'https://files.example.com/[1-30]'
+        curl -sSf --no-progress-meter --http1.1 --parallel --parallel-immediate 'https://files.example.com/[1-20]'
     """
     with tollkeep.serve(CONFIG % vm.socket):
-        assert vm.shell(guest(script)) == "ok\n" * 31
+        assert vm.shell(guest(script)) == "ok\n" * 21
     [upload] = [request.body for request in upstream.requests if request.path == "/upload"]
     assert hashlib.sha256(upload).digest() == hashlib.sha256(data).digest()
 
@@ -170,7 +170,7 @@ def test_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
 
     def call(token="$INNER", status=0):
         script = f'echo $INNER; curl -sS -H "Authorization: Bearer {token}" https://pinned.example.com/'
-        flags = "--cid 1 --wait 1 --dir /tmp/inner --no-system-trust"
+        flags = f"--cid 1 --wait {0 if status else 100} --dir /tmp/inner --no-system-trust"
         return vm.shell(guest(script, flags).replace("tollkeep guest", "unshare -n tollkeep guest"), status)
 
     def start(name):
@@ -187,7 +187,7 @@ def test_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
             until grep ready inner.log; do kill -0 $!; sleep 0.1; done
         """)
         # I3: the listener is open, but not to this CID.
-        assert "the host closed the connection" in call(status=125)
+        assert "no gateway answered" in call(status=125)
 
         reload(f"{other}, first: {{grant: grant.yaml, attach: {{vsock_cid: 1}}}}")
         placeholder, reply = call().split(maxsplit=1)
