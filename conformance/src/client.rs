@@ -24,6 +24,8 @@ use crate::{
 pub struct Connection {
     transport: Transport,
     env: Arc<BTreeMap<String, String>>,
+    /// A header for every request.
+    always: Option<String>,
 }
 
 enum Transport {
@@ -41,7 +43,11 @@ impl Connection {
                 Transport::Http2(requests)
             }
         };
-        Self { transport, env }
+        Self { transport, env, always: None }
+    }
+
+    pub(crate) fn always_sending(self, always: Option<String>) -> Self {
+        Self { always, ..self }
     }
 
     /// Sends a request and reads its whole reply.
@@ -68,7 +74,10 @@ impl Connection {
     }
 
     fn start_all(&self, requests: impl IntoIterator<Item = Request>) -> Vec<Call> {
-        let requests: Vec<_> = requests.into_iter().map(|request| request.complete(&self.env)).collect();
+        let complete = |request| {
+            self.always.iter().fold(request, |request: Request, line| request.header(line)).complete(&self.env)
+        };
+        let requests: Vec<_> = requests.into_iter().map(complete).collect();
         match &self.transport {
             Transport::Http1 { wire, absolute } => {
                 wire.send(requests.iter().map(|request| request.to_http1(*absolute)).collect::<String>());
@@ -234,6 +243,8 @@ impl Reply {
         let statuses: &[u16] = match code {
             "ambiguous_request" | "unknown_protocol" => &[400],
             "token_expired" => &[401],
+            "proxy_password" => &[407],
+            "quota_reached" => &[429],
             "client_stalled" => &[408],
             "host_mismatch" => &[403, 421],
             "upgrade_not_granted" => &[426],

@@ -24,6 +24,8 @@ use crate::{
 pub const PROXY: &str = "127.0.0.1:3128";
 /// Where the sandbox `direct` is attached.
 pub const TRANSPARENT: &str = "127.0.0.1:3129";
+/// Where sandboxes with passwords are attached.
+pub const SHARED: &str = "127.0.0.1:3127";
 
 /// How long a gateway that the test has finished with may take to write out its logs.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -62,7 +64,8 @@ impl World {
              direct: {{grant: grant.yaml, attach: {{transparent: '{TRANSPARENT}'}}}}, \
              vm: {{grant: grant.yaml, attach: {{vsock_uds: vm.sock}}}}"
         );
-        self.write_setup(setup, &format!("sandboxes: {{{}}}", setup.sandboxes.as_ref().unwrap_or(&usual)));
+        let sandboxes = setup.sandboxes.as_ref().unwrap_or(&usual);
+        self.write_setup(setup, &format!("sandboxes: {{{}{sandboxes}}}", setup.more_sandboxes));
     }
 }
 

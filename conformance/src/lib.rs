@@ -17,6 +17,7 @@
 
 mod audit;
 mod client;
+mod container;
 mod gateway;
 mod guest;
 mod isolate;
@@ -37,7 +38,8 @@ mod world;
 
 pub use audit::{Audit, Event};
 pub use client::{Call, Connection, Reply};
-pub use gateway::{Gateway, PROXY, TRANSPARENT};
+pub use container::Container;
+pub use gateway::{Gateway, PROXY, SHARED, TRANSPARENT};
 pub use guest::Guest;
 pub use isolate::{isolated, sandboxed};
 pub use leak::{ROTATED, SECRET, mask};
@@ -46,7 +48,7 @@ pub use process::{Output, Process};
 pub use request::{Request, request};
 pub use resolver::Resolver;
 pub use run::Run;
-pub use sandbox::{Sandbox, Way};
+pub use sandbox::{Sandbox, Way, login};
 pub use table::{Case, Expect, case};
 pub use tls::{Roots, client_hello};
 pub use upstream::{Exchange, Seen, Upstream};

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use hickory_proto::{
     op::{Message, Query},
     rr::{Name, RecordType},
@@ -39,6 +40,13 @@ pub enum Way {
     Run,
     /// Captured by `tollkeep guest`, and relayed to a `vsock_uds` attachment.
     Guest,
+    /// Captured in a container's network namespace.
+    Netns,
+}
+
+/// The header that logs in to a proxy.
+pub fn login(user: &str, password: &str) -> String {
+    format!("proxy-authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 /// A client with a sandbox's variables, trust and network.
@@ -70,6 +78,15 @@ impl Sandbox {
         Self { way, ..self }
     }
 
+    pub(crate) fn inside(self, lender: Arc<Lender>) -> Self {
+        Self { lender: Some(lender), ..self }
+    }
+
+    /// The password in its proxy's URL.
+    fn password(&self) -> Option<&str> {
+        Some(self.env.get("HTTPS_PROXY")?.rsplit_once('@')?.0.rsplit_once(':')?.1)
+    }
+
     /// The same sandbox, speaking `version`. It starts with HTTP/1.1.
     pub fn speaking(&self, version: Version) -> Self {
         Self { version, ..self.clone() }
@@ -98,7 +115,8 @@ impl Sandbox {
 
     /// Speaks HTTP over a stream that the test has set up.
     pub fn over(&self, wire: Wire) -> Connection {
-        Connection::new(wire, self.version, self.way == Way::Proxy, self.env.clone())
+        let login = self.password().filter(|_| self.way == Way::Proxy).map(|password| login("", password));
+        Connection::new(wire, self.version, self.way == Way::Proxy, self.env.clone()).always_sending(login)
     }
 
     /// Like [`Sandbox::open`], but stops before HTTP.
@@ -127,9 +145,13 @@ impl Sandbox {
         }
         let wire = self.connect(self.address);
         if self.way == Way::Connect {
-            wire.send(format!("CONNECT {host}:{port} HTTP/1.1\r\nhost: {host}:{port}\r\n\r\n"));
+            let login = self.password().map(|password| login("", password) + "\r\n").unwrap_or_default();
+            wire.send(format!("CONNECT {host}:{port} HTTP/1.1\r\nhost: {host}:{port}\r\n{login}\r\n"));
             let (line, _) = read_head(&wire).expect("CONNECT is answered");
             assert!(line.starts_with("HTTP/1.1 200"), "CONNECT {host}:{port} got {line}");
+        } else if let (Way::Socks5, Some(password)) = (self.way, self.password()) {
+            assert!(wire.socks5_login(password));
+            assert_eq!(wire.socks5_request(host, port), Some(0), "SOCKS5 to {host}:{port}");
         } else if self.way == Way::Socks5 {
             assert_eq!(wire.socks5(host, port), Some(0), "SOCKS5 to {host}:{port}");
         }
@@ -194,6 +216,18 @@ impl Wire {
     pub fn socks5(&self, host: &str, port: u16) -> Option<u8> {
         self.send([5, 1, 0]);
         assert_eq!(self.read(2)?[..], [5, 0], "SOCKS5 needs no password");
+        self.socks5_request(host, port)
+    }
+
+    /// Says whether a SOCKS5 server takes `password`.
+    pub fn socks5_login(&self, password: &str) -> bool {
+        self.send([5, 2, 0, 2]);
+        assert_eq!(self.read(2).unwrap()[..], [5, 2], "SOCKS5 needs a password");
+        self.send([&[1, 1, b'x', u8::try_from(password.len()).unwrap()], password.as_bytes()].concat());
+        self.read(2).unwrap()[..] == [1, 0]
+    }
+
+    fn socks5_request(&self, host: &str, port: u16) -> Option<u8> {
         let target = match host.trim_matches(['[', ']']).parse() {
             Ok(IpAddr::V4(address)) => [&[1][..], &address.octets()].concat(),
             Ok(IpAddr::V6(address)) => [&[4][..], &address.octets()].concat(),

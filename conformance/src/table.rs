@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
     client::{Connection, Reply},
-    gateway::Gateway,
+    gateway::{Gateway, SHARED},
     leak::{ROTATED, SECRET},
     message::Version::{self, Http1, Http2},
     request::{Request, expand},
-    sandbox::Way::{self, Connect, Guest, Proxy, Run, Socks5, Transparent},
+    sandbox::{
+        Sandbox,
+        Way::{self, Connect, Guest, Netns, Proxy, Run, Socks5, Transparent},
+    },
     upstream::Seen,
     world::{Setup, World},
 };
@@ -80,7 +83,10 @@ impl Case {
         Self { target: Some(target.into()), ..self }
     }
 
-    fn goes_by(&self, Route { way, tls, version }: Route) -> bool {
+    fn goes_by(&self, Route { way, tls, version, shared }: Route) -> bool {
+        if shared && way == Proxy && self.request.headers.get("proxy-authorization").is_some() {
+            return false;
+        }
         let host = self.request.authority.trim_matches(['[', ']']);
         // An address is not in SNI, so a connection that was not redirected cannot say where it was going.
         let nameless = way == Transparent && tls && host.parse::<IpAddr>().is_ok();
@@ -127,32 +133,52 @@ struct Route {
     way: Way,
     tls: bool,
     version: Version,
+    /// To the proxy port that needs a password.
+    shared: bool,
 }
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {:?}{}", self.way, self.version, if self.tls { "" } else { " plain" })
+        let (plain, shared) = (if self.tls { "" } else { " plain" }, if self.shared { " by password" } else { "" });
+        write!(f, "{:?} {:?}{plain}{shared}", self.way, self.version)
     }
 }
 
 fn routes() -> impl Iterator<Item = Route> {
     let secure = [Connect, Socks5, Transparent, Run, Guest]
-        .map(|way| Version::ALL.map(|version| Route { way, tls: true, version }));
-    let plain = [Proxy, Connect, Socks5, Transparent, Run, Guest].map(|way| Route { way, tls: false, version: Http1 });
-    secure.into_iter().flatten().chain(plain)
+        .map(|way| Version::ALL.map(|version| Route { way, tls: true, version, shared: false }));
+    let plain =
+        [Proxy, Connect, Socks5, Transparent, Run, Guest].map(|way| Route { way, tls: false, version: Http1, shared: false });
+    // These differ from those above only until HTTP begins, so they need not have every version.
+    let more = [
+        (Connect, true, Http1),
+        (Socks5, true, Http2),
+        (Proxy, false, Http1),
+        (Netns, true, Http2),
+        (Netns, false, Http1),
+    ];
+    let more = more.map(|(way, tls, version)| Route { way, tls, version, shared: way != Netns });
+    secure.into_iter().flatten().chain(plain).chain(more)
 }
 
 impl World {
-    /// Tries every case by CONNECT, SOCKS5, plain proxy, transparent attachment, `run` and `guest`, on HTTP/1.1 and
-    /// HTTP/2, and again pipelined behind an allowed case for the same host. It reports all the cases that fail.
+    /// Tries every case by every attachment and `run`, by CONNECT, SOCKS5 and plain proxy, on HTTP/1.1 and HTTP/2, and
+    /// again pipelined behind an allowed case for the same host. It reports all the cases that fail.
     #[track_caller]
     pub fn table(&self, setup: impl Into<Setup>, cases: &[Case]) {
         assert!(cases.iter().any(|case| case.expect == Expect::Allowed), "a table needs a case that is allowed");
-        let setup = setup.into();
+        let (mut setup, container) = (setup.into(), self.container());
+        setup.more_sandboxes = format!(
+            "shared: {{grant: grant.yaml, attach: {{proxy: '{SHARED}', password: table-0123456789}}}}, \
+             boxed: {{grant: grant.yaml, attach: {{netns: {}}}}}, ",
+            container.netns()
+        );
         self.upstream.take_requests();
         let (serve, run) = (self.serve(setup.clone()), self.run(setup).start());
         let mut table = Table {
             world: self,
+            shared: serve.named("shared", Connect, SHARED),
+            boxed: serve.contained("boxed", &container),
             serve,
             run,
             connections: BTreeMap::new(),
@@ -189,6 +215,8 @@ struct Table<'w> {
     world: &'w World,
     serve: Gateway<'w>,
     run: Gateway<'w>,
+    shared: Sandbox,
+    boxed: Sandbox,
     /// The open connection for each route and origin.
     connections: BTreeMap<(String, String), Connection>,
     /// The request id and code of each denial that a client got.
@@ -204,7 +232,13 @@ impl Table<'_> {
         }
         // Each of these ways has a sandbox, and so a pool, of its own. That puts both versions behind the gateway too.
         self.world.upstream.offer_http2_everywhere(matches!(route.way, Transparent | Run));
-        let sandbox = if route.way == Run { &self.run } else { &self.serve }.via(route.way).speaking(route.version);
+        let sandbox = match route.way {
+            Run => self.run.via(Run),
+            Netns => self.boxed.clone(),
+            way if route.shared => self.shared.clone().by(way),
+            way => self.serve.via(way),
+        };
+        let sandbox = sandbox.speaking(route.version);
         let origin = Request { tls: Some(route.tls), ..case.request.clone() }.origin();
         let cases: Vec<_> = leader.into_iter().chain([case]).collect();
         let place = route.to_string();

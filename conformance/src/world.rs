@@ -4,6 +4,7 @@ use std::{
     env, fs,
     path::PathBuf,
     process::{Command, Stdio},
+    sync::OnceLock,
 };
 
 use crate::{
@@ -28,11 +29,13 @@ pub struct World {
     /// The gateway's DNS server.
     pub resolver: Resolver,
     folder: PathBuf,
+    /// Once there is one, every ordinary user is in its user namespace, and so owns what the others make.
+    user: OnceLock<Process>,
 }
 
 impl World {
     pub(crate) fn new(folder: PathBuf) -> Self {
-        let world = Self { upstream: Upstream::start(), resolver: Resolver::start(), folder };
+        let world = Self { upstream: Upstream::start(), resolver: Resolver::start(), folder, user: OnceLock::new() };
         for name in ["work", "home", "logs", "tmp"] {
             fs::create_dir(world.path(name)).unwrap();
         }
@@ -64,7 +67,23 @@ impl World {
 
     /// The `tollkeep` command, in `work/`, with a bare environment, as an ordinary user or as root.
     pub fn command(&self, as_root: bool) -> Command {
-        self.command_under((!as_root).then_some("unprivileged"))
+        self.command_for("tollkeep", as_root)
+    }
+
+    pub(crate) fn command_for(&self, program: &str, as_root: bool) -> Command {
+        match self.user.get() {
+            _ if as_root => self.program_under(&[], program),
+            Some(user) => self.program_under(&["join", &user.id().to_string()], program),
+            None => self.program_under(&["unprivileged"], program),
+        }
+    }
+
+    pub(crate) fn log_in(&self) {
+        self.user.get_or_init(|| {
+            let mut user = Process::spawn(self.program_under(&["unprivileged"], "testbed").arg("hold"));
+            user.await_stdout("holding");
+            user
+        });
     }
 
     /// The same, as a user whom the kernel refuses user namespaces.
@@ -73,9 +92,13 @@ impl World {
     }
 
     pub(crate) fn command_under(&self, testbed_mode: Option<&str>) -> Command {
-        let mut command = Command::new(binary(if testbed_mode.is_some() { "testbed" } else { "tollkeep" }));
-        if let Some(mode) = testbed_mode {
-            command.arg(mode).arg(binary("tollkeep"));
+        self.program_under(testbed_mode.as_slice(), "tollkeep")
+    }
+
+    fn program_under(&self, testbed_mode: &[&str], program: &str) -> Command {
+        let mut command = Command::new(binary(if testbed_mode.is_empty() { program } else { "testbed" }));
+        if !testbed_mode.is_empty() {
+            command.args(testbed_mode).arg(binary(program));
         }
         command.current_dir(self.path("work")).stdin(Stdio::null()).env_clear();
         // A folder that cannot be searched would turn "not found" into "permission denied".
@@ -114,6 +137,8 @@ pub struct Setup {
     network: String,
     limits: String,
     pub(crate) sandboxes: Option<String>,
+    /// Those beside the usual ones.
+    pub(crate) more_sandboxes: String,
     pub(crate) env: Vec<(String, String)>,
 }
 
@@ -130,6 +155,7 @@ pub fn grant(keys: &str) -> Setup {
         network: String::new(),
         limits: String::new(),
         sandboxes: None,
+        more_sandboxes: String::new(),
         env: Vec::new(),
     }
     .github("")

@@ -19,6 +19,7 @@ mod history;
 mod ingress;
 mod pipeline;
 mod policy;
+mod quota;
 mod random;
 mod redact;
 mod registry;

@@ -65,7 +65,7 @@ impl Policy {
             bindings: Bindings::new(&open, placeholders, &grant),
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
-            subject: Subject::new((who, generation), (grant.name(), revision), audit.clone()).into(),
+            subject: Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits)).into(),
             grant,
             since,
             bounds,

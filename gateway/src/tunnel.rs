@@ -56,7 +56,7 @@ pub(crate) async fn from_published_port(
     let mut record = Record::new(&policy.subject, Activity::Published);
     record.set_destination(&to);
     let reach = async {
-        policy.subject.audit.check()?;
+        policy.subject.audit.admit().await?;
         let inside = tokio::task::spawn_blocking(connect).await.map_err(io::Error::other).flatten().and_then(|tcp| {
             tcp.set_nonblocking(true).and_then(|()| tcp.set_nodelay(true)).and_then(|()| TcpStream::from_std(tcp))
         });
@@ -77,14 +77,15 @@ async fn outbound(sandbox: &Shared, mut client: Stream, to: &Endpoint, basis: &B
     (record.activity, record.denial, record.suggestion) = (Activity::Tunnel, None, None);
     record.cut_short = Some("Tollkeep closed the tunnel as it stopped.");
     let reach = async {
-        policy.subject.audit.check()?;
+        policy.subject.audit.admit().await?;
         let permit = basis.decide(&policy, to)?;
         record.rule = Some(permit.rule().clone());
         let pinned = match basis {
             Basis::Grant => Pinned::resolve(&permit, &policy.settings).await?,
             Basis::HostPort(_) => Pinned::host_port(&permit),
         };
-        pinned.dial(&policy.settings).await
+        let held = sandbox.quota.upstream(&policy.settings.limits, || policy.pool.close_idle()).await?;
+        pinned.dial(&policy.settings).await.map(|(stream, address)| (stream.holding(held), address))
     };
     let limits = policy.settings.limits;
     match within(limits.connect, to, reach).await {

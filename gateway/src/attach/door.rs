@@ -16,6 +16,7 @@ use crate::{
     Sandbox, dns,
     guest::{self, Transport, Watchers},
     ingress::{self, Listener},
+    quota::Reserved,
     sandbox::Shared,
     transport::Stream,
 };
@@ -26,6 +27,7 @@ pub struct Door {
     kind: Kind,
     /// Ends the tasks that accept.
     serving: Option<DropGuard>,
+    _descriptors: Reserved,
 }
 
 /// Each has its claim last, so that the place is not free before its sockets are closed.
@@ -58,7 +60,13 @@ pub(super) struct Capture {
 
 impl Door {
     pub(super) fn new(kind: Kind) -> Self {
-        Self { kind, serving: None }
+        let sockets = match &kind {
+            Kind::Seat(_) => 0,
+            Kind::Capture(capture) => capture.listeners.len() + capture.dns.len(),
+            _ => 1,
+        };
+        // Each has a connection in hand while its sandbox is at its limit, which the process's own reserve covers.
+        Self { kind, serving: None, _descriptors: Reserved::new(sockets) }
     }
 
     /// Where it listens on the gateway's network, if it does. The port is never 0.

@@ -80,7 +80,8 @@ impl Seat {
         port.members.0.write().insert(self.password, Some(Member { sandbox: sandbox.clone(), since: Instant::now() }));
         port.serving.get_or_init(|| {
             let stop = CancellationToken::new();
-            let nobody = sandbox.policy().subject.nobody().into();
+            let policy = sandbox.policy();
+            let nobody = policy.subject.nobody(&policy.settings.limits).into();
             let accepting = accept(port.listener.lend(), port.members.clone(), nobody, stop.clone());
             tokio::spawn(stop.clone().run_until_cancelled_owned(accepting));
             stop.drop_guard()
@@ -153,10 +154,7 @@ impl Stranger {
             return login.refuse(stream, Record::new(&self.nobody, Activity::Connection)).await;
         };
         *overdue = Some((sandbox.policy().subject.clone(), Denial::Quota { setting: "connections" }));
-        let Some(Ok(place)) = sandbox.draining.run_until_cancelled(sandbox.connections.clone().acquire_owned()).await
-        else {
-            return;
-        };
+        let Some(place) = sandbox.draining.run_until_cancelled(sandbox.quota.place()).await else { return };
         let serving = Box::pin(ingress::logged_in(sandbox.clone(), stream, login));
         sandbox.spawn(async move {
             serving.await;

@@ -16,7 +16,7 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
 use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme};
 
-use super::{Audit, Step, change::Change};
+use super::{Audit, Step, allowance::Folded, change::Change};
 use crate::{broker::Brokered, transport::Progress};
 
 /// A sandbox, as every record names it. Its text was checked when it was given.
@@ -57,8 +57,8 @@ impl Subject {
     }
 
     /// The subject of connections that belong to no sandbox. No sandbox can have its name.
-    pub(crate) fn nobody(&self) -> Self {
-        Self::new((Who { name: "-".into(), ..Who::default() }, 0), (None, 0), self.audit.clone())
+    pub(crate) fn nobody(&self, limits: &crate::config::Limits) -> Self {
+        Self::new((Who { name: "-".into(), ..Who::default() }, 0), (None, 0), self.audit.share(limits))
     }
 
     pub(super) fn id(&self, serial: u64) -> String {
@@ -93,6 +93,8 @@ pub(crate) struct Event {
     /// A denial that a security team should hear of, whether or not it was the one that decided.
     pub(crate) finding: Option<Denial>,
     pub(crate) masked: bool,
+    /// The events that this one stands for.
+    pub(super) folded: Folded,
 }
 
 #[derive(Default)]
@@ -128,6 +130,11 @@ pub(crate) struct Lookup {
 }
 
 impl Event {
+    pub(super) fn counting(subject: &Subject, folded: Folded, since: Instant) -> Self {
+        let (serial, denial) = (subject.count.fetch_add(1, Relaxed), Some(Denial::Quota { setting: "denials" }));
+        Self { serial, ended: Some(SystemTime::now()), duration: since.elapsed(), denial, folded, ..Self::default() }
+    }
+
     pub(crate) fn set_destination(&mut self, to: &Endpoint) {
         (self.host, self.port) = (Some(to.host.clone()), Some(to.port));
     }

@@ -2,6 +2,7 @@
 //!
 //! While the log cannot be written, or the thread is far behind, nothing is allowed out.
 
+mod allowance;
 mod change;
 mod event;
 mod file;
@@ -10,20 +11,25 @@ mod summary;
 mod watch;
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 use tollkeep_matchers::Denial;
 
 pub use self::summary::{Denied, Remedy, Summary};
 use self::{
+    allowance::{Allowance, Fate},
     change::Change,
     event::Event,
     summary::Tally,
@@ -36,7 +42,7 @@ pub(crate) use self::{
     ocsf::MAX_TEXT_BYTES,
     watch::{Feed, Interest, Item},
 };
-use crate::Error;
+use crate::{Error, config::Limits};
 
 /// How long events gather before a write, which spares each request a wake-up.
 const GATHER: Duration = Duration::from_millis(5);
@@ -47,9 +53,14 @@ const RETRY: Duration = Duration::from_millis(250);
 const DENY_AT_BACKLOG: usize = 32 * 1024;
 /// Beyond this many, events are only counted, unless something left. Those are few, as nothing new leaves by then.
 const MAX_BACKLOG: usize = 2 * DENY_AT_BACKLOG;
+/// How long a sandbox's denials are counted before the count is written.
+const FOLD_FOR: Duration = Duration::from_secs(1);
+/// How long a request waits for its sandbox's share of the log.
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Audit {
+    allowance: Arc<Allowance>,
     queue: Sender<Message>,
     health: Arc<Health>,
 }
@@ -65,6 +76,8 @@ enum Message {
     Event(Arc<Subject>, Box<Event>),
     Change(Arc<Subject>, Change),
     Watch(Watcher),
+    /// It has begun to count denials.
+    Folding(Arc<Subject>),
     Switch(LogFile),
     Close(oneshot::Sender<Summary>),
 }
@@ -73,12 +86,33 @@ impl Audit {
     pub(crate) fn start(file: LogFile) -> Result<(Self, Stop), Error> {
         let (queue, messages) = mpsc::channel();
         let health = Arc::<Health>::default();
-        let (lines, events, tally, watchers) = Default::default();
-        let writer = Writer { file, health: health.clone(), lines, events, tally, watchers };
+        let (folding, lines, events, tally, watchers) = Default::default();
+        let writer = Writer { file, health: health.clone(), folding, lines, events, tally, watchers };
         let thread = thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages));
         let thread = thread.map_err(Error::io("start the audit log's thread"))?.thread().clone();
-        let audit = Self { queue, health };
+        let audit = Self { queue, health, allowance: Allowance::new(&Limits::default()).into() };
         Ok((audit.clone(), Stop { audit, thread }))
+    }
+
+    /// The same log, with a share of its own.
+    pub(crate) fn share(&self, limits: &Limits) -> Self {
+        Self { allowance: Allowance::new(limits).into(), ..self.clone() }
+    }
+
+    /// Waits until the share has room for one more request. Fails if that takes long, or it might go unrecorded.
+    pub(crate) async fn admit(&self) -> Result<(), Denial> {
+        self.check()?;
+        let backlog = || self.health.backlog.load(Relaxed);
+        if self.allowance.has_room_for_request(backlog()) {
+            return Ok(());
+        }
+        let room = Box::pin(timeout(MAX_WAIT, async {
+            self.allowance.pace_request().await;
+            while self.allowance.is_crowding(backlog()) {
+                sleep(RETRY).await;
+            }
+        }));
+        room.await.map_err(|_| Denial::Quota { setting: "requests" }).and_then(|()| self.check())
     }
 
     /// Fails if a request that left now might go unrecorded.
@@ -110,11 +144,18 @@ impl Audit {
     }
 
     fn submit(&self, subject: Arc<Subject>, event: Box<Event>) {
-        if self.health.backlog.load(Relaxed) >= MAX_BACKLOG && !event.has_left() {
-            self.health.lost.fetch_add(1, Relaxed);
-        } else {
-            self.health.backlog.fetch_add(1, Relaxed);
-            self.send(Message::Event(subject, event));
+        let backlog = self.health.backlog.load(Relaxed);
+        match self.allowance.judge(&event, backlog) {
+            Fate::FirstFolded => self.send(Message::Folding(subject)),
+            Fate::Folded => {}
+            Fate::Written if backlog >= MAX_BACKLOG && !event.has_left() => {
+                self.health.lost.fetch_add(1, Relaxed);
+            }
+            Fate::Written => {
+                self.health.backlog.fetch_add(1, Relaxed);
+                self.allowance.backlog.fetch_add(1, Relaxed);
+                self.send(Message::Event(subject, event));
+            }
         }
     }
 
@@ -144,6 +185,8 @@ impl Stop {
 struct Writer {
     file: LogFile,
     health: Arc<Health>,
+    /// Whose denials are being counted, and since when.
+    folding: VecDeque<(Instant, Arc<Subject>)>,
     /// Lines not yet written, and how many events they stand for.
     lines: Vec<u8>,
     events: usize,
@@ -154,7 +197,7 @@ struct Writer {
 impl Writer {
     fn run(mut self, messages: &Receiver<Message>) {
         loop {
-            let wait = if self.lines.is_empty() { Duration::MAX } else { RETRY };
+            let wait = if self.lines.is_empty() && self.folding.is_empty() { Duration::MAX } else { RETRY };
             let first = match messages.recv_timeout(wait) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
@@ -165,9 +208,10 @@ impl Writer {
             for message in first.into_iter().chain(messages.try_iter()) {
                 match message {
                     Message::Event(subject, event) => {
-                        self.tally.add(&event);
-                        self.add(&subject, |lines| ocsf::write(&subject, &event, lines));
+                        subject.audit.allowance.backlog.fetch_sub(1, Relaxed);
+                        self.add_event(&subject, &event);
                     }
+                    Message::Folding(subject) => self.folding.push_back((Instant::now(), subject)),
                     Message::Change(subject, change) => {
                         self.add(&subject, |lines| change.write(&subject, lines));
                         if change.step == Step::Revoke {
@@ -182,8 +226,25 @@ impl Writer {
                     Message::Close(reply) => return drop(reply.send(self.finish())),
                 }
             }
+            // While the log is failing, the counts can go on growing where they are.
+            if !self.health.failing.load(Relaxed) {
+                self.add_counts(FOLD_FOR);
+            }
             self.flush();
         }
+    }
+
+    /// Adds an event for each sandbox whose denials have been counted for `age`.
+    fn add_counts(&mut self, age: Duration) {
+        while let Some((since, subject)) = self.folding.pop_front_if(|(since, _)| since.elapsed() >= age) {
+            self.health.backlog.fetch_add(1, Relaxed);
+            self.add_event(&subject, &Event::counting(&subject, subject.audit.allowance.take_folded(), since));
+        }
+    }
+
+    fn add_event(&mut self, subject: &Subject, event: &Event) {
+        self.tally.add(event);
+        self.add(subject, |lines| ocsf::write(subject, event, lines));
     }
 
     fn add(&mut self, subject: &Subject, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) {
@@ -229,6 +290,7 @@ impl Writer {
     }
 
     fn finish(mut self) -> Summary {
+        self.add_counts(Duration::ZERO);
         self.flush();
         self.file.sync();
         self.tally.summary.lost_events += self.events as u64 + self.health.lost.load(Relaxed);

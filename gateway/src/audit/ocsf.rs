@@ -11,7 +11,10 @@ use serde::Serialize;
 use serde_json::json;
 use tollkeep_matchers::{Action, Denial, Host, inert};
 
-use super::event::{Activity, Event, Exchange, Lookup, Subject};
+use super::{
+    allowance::Folded,
+    event::{Activity, Event, Exchange, Lookup, Subject},
+};
 
 /// The version of what Tollkeep puts in an event, as `unmapped.format`.
 const FORMAT: u32 = 1;
@@ -94,6 +97,8 @@ struct Line<'a> {
     traffic: Option<Traffic>,
     duration: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     firewall_rule: Option<Named<'a>>,
     policy: Policy<'a>,
     metadata: Metadata,
@@ -111,6 +116,7 @@ impl<'a> Line<'a> {
             None
         });
         let unknown = (hostname.is_none() && ip.is_none()).then_some("unknown");
+        let folded = Some(&event.folded).filter(|folded| !folded.is_empty());
         let mut line = Self {
             time: event.ended.map_or(0, milliseconds),
             severity_id: if failed { 2 } else { 1 },
@@ -124,6 +130,7 @@ impl<'a> Line<'a> {
             dst_endpoint: Some(Destination { name: unknown, hostname, ip, port: event.port }),
             traffic: event.bytes.map(|(bytes_out, bytes_in)| Traffic { bytes_out, bytes_in }),
             duration: event.duration.as_millis().try_into().unwrap_or(u64::MAX),
+            count: folded.map(|folded| folded.values().sum()),
             firewall_rule: event.rule.as_ref().map(|rule| Named { name: text(rule.as_str()) }),
             policy: Policy {
                 name: text(subject.grant.as_deref().unwrap_or("grant")),
@@ -135,6 +142,7 @@ impl<'a> Line<'a> {
                 actions: &event.actions,
                 lookup_for: event.lookup_for.as_deref(),
                 masked: event.masked.then_some(true),
+folded,
                 ..Unmapped::of(subject)
             },
             ..Self::default()
@@ -338,6 +346,8 @@ pub(super) struct Unmapped<'a> {
     lookup_for: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     masked: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folded: Option<&'a Folded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     method: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -18,7 +18,7 @@ use super::{Config, Error, Limits, SecretConfig, secrets};
 /// The keys of a configuration.
 pub(super) const KEYS: [&str; 10] =
     ["version", "secrets", "network", "vault", "audit", "sandboxes", "limits", "ceiling", "tenants", "admin"];
-const LIMIT_KEYS: [&str; 10] = [
+const LIMIT_KEYS: &[&str] = &[
     "handshake",
     "headers",
     "idle",
@@ -26,6 +26,11 @@ const LIMIT_KEYS: [&str; 10] = [
     "connect",
     "drain",
     "connections",
+    "upstream_connections",
+    "requests",
+    "denials",
+    "lookups",
+    "certificates",
     "header_bytes",
     "body_bytes",
     "buffer_bytes",
@@ -180,7 +185,7 @@ pub(super) fn bindings<'a>(secrets: impl IntoIterator<Item = &'a SecretConfig>) 
 }
 
 fn limits(node: &Node) -> Result<Limits, Problem> {
-    let (fields, default) = (node.fields("`limits`", &LIMIT_KEYS)?, Limits::default());
+    let (fields, default) = (node.fields("`limits`", LIMIT_KEYS)?, Limits::default());
     let duration = |key, default| Ok(fields.read(key, Node::duration)?.unwrap_or(default));
     let count = |key, range, default| Ok(fields.read(key, |node| node.integer(range))?.unwrap_or(default));
     let body_bytes = count("body_bytes", Limits::BODY_BYTES, default.body_bytes)?;
@@ -192,6 +197,11 @@ fn limits(node: &Node) -> Result<Limits, Problem> {
         connect: duration("connect", default.connect)?,
         drain: duration("drain", default.drain)?,
         connections: count("connections", Limits::CONNECTIONS, default.connections)?,
+        upstream_connections: count("upstream_connections", Limits::CONNECTIONS, default.upstream_connections)?,
+        requests: count("requests", Limits::RATE, default.requests)?,
+        denials: count("denials", Limits::RATE, default.denials)?,
+        lookups: count("lookups", Limits::RATE, default.lookups)?,
+        certificates: count("certificates", Limits::RATE, default.certificates)?,
         header_bytes: count("header_bytes", Limits::HEADER_BYTES, default.header_bytes)?,
         body_bytes,
         buffer_bytes: count("buffer_bytes", body_bytes..=usize::MAX / 2, default.buffer_bytes.max(body_bytes))?,

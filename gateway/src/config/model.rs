@@ -109,11 +109,23 @@ pub(crate) struct Limits {
     pub(crate) body_bytes: usize,
     /// All such bodies of one sandbox at a time.
     pub(crate) buffer_bytes: usize,
+    /// One sandbox's open connections to upstreams.
+    pub(crate) upstream_connections: usize,
+    /// One sandbox's requests, tunnels and WebSocket messages in a second.
+    pub(crate) requests: usize,
+    /// One sandbox's denials in a second that get an event each.
+    pub(crate) denials: usize,
+    /// One sandbox's DNS queries in a second.
+    pub(crate) lookups: usize,
+    /// Certificates minted for one sandbox in a second.
+    pub(crate) certificates: usize,
 }
 
 impl Limits {
     /// Up to the most descriptors that Linux gives a process by default.
     pub(super) const CONNECTIONS: RangeInclusive<usize> = 1..=1_000_000;
+    /// Up to more than any machine serves.
+    pub(super) const RATE: RangeInclusive<usize> = 1..=100_000_000;
     /// hyper needs a buffer of at least 8 KiB.
     pub(super) const BODY_BYTES: RangeInclusive<usize> = 1024..=1 << 30;
     pub(super) const HEADER_BYTES: RangeInclusive<usize> = 8 << 10..=1 << 20;
@@ -132,6 +144,11 @@ impl Default for Limits {
             header_bytes: 64 * 1024,
             body_bytes: 40 << 20,
             buffer_bytes: 160 << 20,
+            upstream_connections: 4096,
+            requests: 100_000,
+            denials: 200,
+            lookups: 2000,
+            certificates: 50,
         }
     }
 }

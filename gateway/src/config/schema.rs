@@ -98,6 +98,11 @@ fn limits() -> Value {
         ("connect", "To resolve, dial and verify an upstream.", duration()),
         ("drain", "For requests in flight after SIGTERM.", duration()),
         ("connections", "Open connections of one sandbox.", within(Limits::CONNECTIONS)),
+        ("upstream_connections", "One sandbox's open connections to upstreams.", within(Limits::CONNECTIONS)),
+        ("requests", "One sandbox's requests, tunnels and WebSocket messages in a second.", within(Limits::RATE)),
+        ("denials", "One sandbox's denials in a second that get an event each.", within(Limits::RATE)),
+        ("lookups", "One sandbox's DNS queries in a second.", within(Limits::RATE)),
+        ("certificates", "Certificates minted for one sandbox in a second.", within(Limits::RATE)),
         ("header_bytes", "The size of one request's head.", within(Limits::HEADER_BYTES)),
         ("body_bytes", "The size of one body or message that a rule must read.", within(Limits::BODY_BYTES)),
         (

@@ -55,7 +55,14 @@ pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: impl Datagrams) {
         // An error concerns one datagram, not the socket.
         let Ok((peer, query)) = received else { continue };
         answer(&sandbox, &query).await.inspect(|reply| socket.reply(reply, peer));
+        sandbox.draining.run_until_cancelled(pace(&sandbox)).await;
     }
+}
+
+/// Meanwhile queries wait in the kernel, which drops those that it has no room for.
+async fn pace(sandbox: &Shared) {
+    let rate = sandbox.policy().settings.limits.lookups;
+    sandbox.quota.lookups.wait(rate).await;
 }
 
 pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {
@@ -68,6 +75,7 @@ pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {
 async fn exchange(sandbox: &Shared, stream: &mut Stream) -> io::Result<()> {
     let mut query = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut query).await?;
+    pace(sandbox).await;
     let reply = answer(sandbox, &query).await.ok_or(io::ErrorKind::InvalidData)?;
     let length = u16::try_from(reply.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), reply.as_slice()].concat()).await

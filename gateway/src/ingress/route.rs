@@ -176,8 +176,12 @@ impl Newcomer {
         let Some(subject) = self.record.host.clone().or(dialled) else {
             return self.close_unread("TLS with a server name");
         };
-        let Ok(config) = self.sandbox.leaves.config_for(&subject, &self.sandbox.authority) else {
-            return self.close_unread("TLS for a name that a certificate can hold");
+        let rate = self.policy.settings.limits.certificates;
+        let minted = timeout_at(self.deadline, self.sandbox.leaves.config_for(&subject, &self.sandbox.authority, rate));
+        let config = match minted.await {
+            Ok(Ok(config)) => config,
+            Ok(Err(_)) => return self.close_unread("TLS for a name that a certificate can hold"),
+            Err(_) => return self.close(Denial::Quota { setting: "certificates" }),
         };
         let tls = match timeout_at(self.deadline, hello.accept(stream, config)).await {
             Ok(Ok(tls)) => tls,

@@ -108,11 +108,12 @@ impl Exchange<'_> {
         let request = Request::canonicalise(&mut head, link.arrival())?;
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
+            policy.subject.audit.admit().await?;
             return describe::answer(&request, policy).map(|reply| Answer::Local(reply.map(String::into_bytes)));
         }
 
         self.mailbox = link.sandbox.mailboxes.find(&request);
-        policy.subject.audit.check()?;
+        policy.subject.audit.admit().await?;
         let joined = policy.captures.joined_with(&policy.bindings);
         let bindings = joined.as_deref().unwrap_or(&policy.bindings);
         let mut survey = Survey::of(&request, bindings, &policy.settings.network);
@@ -210,7 +211,7 @@ impl Exchange<'_> {
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
                 let pinned = plan.identify(Pinned::resolve(permit, settings).await?, settings).await?;
-                pool.connect(&pinned, (scheme, manner), settings).await
+                pool.connect(&pinned, (scheme, manner), (settings, &self.link.sandbox.quota)).await
             })
         };
         let mut connection = connect().await?;

@@ -21,9 +21,8 @@ pub(super) fn refuse(denial: Denial, voice: &Voice, mailbox: Option<Mailbox>, mu
 pub(crate) fn refuse_unparsed(denial: Denial, mut record: Record) -> Response<Vec<u8>> {
     let mut reply = word(&denial, &Voice::default(), &record.id());
     let length = reply.body().len().into();
-    reply
-        .headers_mut()
-        .extend([(header::CONTENT_LENGTH, length), (header::CONNECTION, HeaderValue::from_static("close"))]);
+    reply.headers_mut().insert(header::CONTENT_LENGTH, length);
+    reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     record.set_status(reply.status());
     record.deny(denial);
     reply

@@ -11,23 +11,45 @@ use rustls::{ServerConfig, server::NoServerSessionStorage, sign::SingleCertAndKe
 use tollkeep_matchers::Host;
 
 use super::{Authority, PROVIDER};
-use crate::Error;
+use crate::{Error, quota::Pace};
 
 const MAX_LEAVES: usize = 1024;
 /// By the wall clock, since a laptop sleeps while its certificates age.
 const RENEW_AFTER: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
-pub(crate) struct Leaves(Mutex<HashMap<Host, (SystemTime, Arc<ServerConfig>)>>);
+pub(crate) struct Leaves {
+    minted: Mutex<HashMap<Host, (SystemTime, Arc<ServerConfig>)>>,
+    /// Held by whoever mints, so that a burst of connections to one host costs one certificate.
+    turn: tokio::sync::Mutex<()>,
+    pace: Pace,
+}
 
 impl Leaves {
-    /// Mints under the lock, so that a burst of connections to one host costs one certificate.
-    pub(crate) fn config_for(&self, host: &Host, authority: &Authority) -> Result<Arc<ServerConfig>, Error> {
-        let mut leaves = self.0.lock();
-        let is_fresh = |minted: &SystemTime| minted.elapsed().is_ok_and(|age| age < RENEW_AFTER);
-        if let Some((_, config)) = leaves.get(host).filter(|(minted, _)| is_fresh(minted)) {
-            return Ok(config.clone());
+    /// Waits if it would mint more than `per_second`.
+    pub(crate) async fn config_for(
+        &self,
+        host: &Host,
+        authority: &Authority,
+        per_second: usize,
+    ) -> Result<Arc<ServerConfig>, Error> {
+        if let Some(config) = self.find(host) {
+            return Ok(config);
         }
+        let _turn = self.turn.lock().await;
+        if let Some(config) = self.find(host) {
+            return Ok(config);
+        }
+        self.pace.wait(per_second).await;
+        self.mint(host, authority)
+    }
+
+    fn find(&self, host: &Host) -> Option<Arc<ServerConfig>> {
+        let is_fresh = |minted: &SystemTime| minted.elapsed().is_ok_and(|age| age < RENEW_AFTER);
+        self.minted.lock().get(host).filter(|(minted, _)| is_fresh(minted)).map(|(_, config)| config.clone())
+    }
+
+    fn mint(&self, host: &Host, authority: &Authority) -> Result<Arc<ServerConfig>, Error> {
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::crypto)?
@@ -37,6 +59,7 @@ impl Leaves {
         // Without resumption, a cloned or reused sandbox has no session to inherit.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
+        let mut leaves = self.minted.lock();
         if leaves.len() >= MAX_LEAVES {
             leaves.clear();
         }

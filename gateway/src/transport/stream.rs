@@ -12,6 +12,8 @@ use tokio::{
     net::TcpStream,
 };
 
+use crate::quota::Held;
+
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
     /// Makes the peer see a failure, not a clean end, when this is dropped.
     fn abort(&self);
@@ -49,11 +51,17 @@ impl Duplex for tokio_rustls::client::TlsStream<Stream> {
 pub(crate) struct Stream {
     unread: Bytes,
     inner: Box<dyn Duplex>,
+    _held: Option<Held>,
 }
 
 impl Stream {
     pub(crate) fn new(inner: impl Duplex + 'static) -> Self {
-        Self { unread: Bytes::new(), inner: Box::new(inner) }
+        Self { unread: Bytes::new(), inner: Box::new(inner), _held: None }
+    }
+
+    /// Counts against a quota until it closes.
+    pub(crate) fn holding(self, held: Held) -> Self {
+        Self { _held: Some(held), ..self }
     }
 
     /// Makes `bytes` the next that are read.

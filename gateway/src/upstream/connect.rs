@@ -12,6 +12,7 @@ use tollkeep_matchers::{Denial, Host, Scheme};
 
 use super::{Pinned, Upload, failed};
 use crate::{
+    quota::Held,
     settings::Settings,
     transport::{MAX_FIELDS, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream},
 };
@@ -54,9 +55,11 @@ pub(super) async fn connect(
     pinned: &Pinned<'_>,
     (scheme, manner): (Scheme, Manner),
     settings: &Settings,
+    held: Held,
 ) -> Result<(Sender, SocketAddr), Denial> {
     let to = pinned.permit().endpoint();
     let (tcp, address) = pinned.dial(settings).await?;
+    let tcp = tcp.holding(held);
     let (stream, http2) = match scheme {
         Scheme::Http => (tcp, manner == Manner::PlainHttp2),
         Scheme::Https => {

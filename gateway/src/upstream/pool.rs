@@ -17,7 +17,10 @@ use super::{
     Identity, Pinned,
     connect::{MAX_STREAMS, Manner, Sender, connect},
 };
-use crate::settings::Settings;
+use crate::{
+    quota::{Held, Quota},
+    settings::Settings,
+};
 
 /// Under the minute after which load balancers tend to drop a connection.
 const IDLE_FOR: Duration = Duration::from_secs(30);
@@ -70,7 +73,7 @@ impl Pool {
         self: &Arc<Self>,
         pinned: &Pinned<'p>,
         (scheme, manner): Speech,
-        settings: &Settings,
+        (settings, quota): (&Settings, &Quota),
     ) -> Result<Verified<'p>, Denial> {
         let permit = pinned.permit();
         let origin = match manner {
@@ -82,9 +85,18 @@ impl Pool {
         let is_reused = reused.is_some();
         let (sender, address) = match reused {
             Some(reused) => reused,
-            None => Box::pin(origin.open(pinned, (scheme, manner), settings)).await?,
+            None => {
+                let room = quota.upstream(&settings.limits, || self.close_idle());
+                Box::pin(origin.open(pinned, (scheme, manner), settings, room)).await?
+            }
         };
         Ok(Verified { permit, scheme, manner, sender, origin, address, is_reused })
+    }
+
+    /// Makes room for connections to other origins.
+    pub(crate) fn close_idle(&self) {
+        let is_busy = |open: &Open| matches!(&open.sender, Sender::Http2(_, streams) if Arc::strong_count(streams) > 1);
+        self.0.lock().values().for_each(|origin| origin.open.lock().retain(is_busy));
     }
 
     fn origin(self: &Arc<Self>, speech: Speech, pinned: &Pinned<'_>) -> Arc<Origin> {
@@ -102,13 +114,14 @@ impl Origin {
         pinned: &Pinned<'_>,
         speech: Speech,
         settings: &Settings,
+        room: impl Future<Output = Result<Held, Denial>>,
     ) -> Result<(Sender, SocketAddr), Denial> {
         let may_be_shared = matches!(speech, (Scheme::Https, _) | (_, Manner::PlainHttp2));
         let turn = Some(self.needs_many.lock().await).filter(|needs_many| !**needs_many && may_be_shared);
         if let Some(reused) = self.reuse(pinned).await {
             return Ok(reused);
         }
-        let (sender, address) = connect(pinned, speech, settings).await?;
+        let (sender, address) = connect(pinned, speech, settings, room.await?).await?;
         match (&sender, turn) {
             (Sender::Http2(shared, streams), _) => self.keep(Sender::Http2(shared.clone(), streams.clone()), address),
             (Sender::Http1(_), Some(mut needs_many)) => *needs_many = true,

@@ -78,7 +78,7 @@ impl Judge<'_> {
         record: &mut Record,
         voice: &mut Voice,
     ) -> Result<(Ruling, bool), Denial> {
-        policy.subject.audit.check()?;
+        policy.subject.audit.admit().await?;
         let survey = MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
         record.finding = survey.misplaced();
         let (permit, was_read) = self.decide(message, policy, record, voice).await?;

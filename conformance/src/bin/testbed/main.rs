@@ -5,7 +5,10 @@
 //! - `testbed unmapped CMD...` becomes CMD, as a user with no id, who may create no user namespace.
 //! - `testbed vm CMD...` becomes CMD, as root of an empty network namespace.
 //! - `testbed lend` runs inside a sandbox, and lends its sockets to the test outside.
+//! - `testbed hold` keeps its user namespace alive, and `testbed join PID CMD...` becomes CMD in that of PID.
+//! - `testbed container` lends from an empty network namespace, and `testbed alter NETNS HOW` changes one.
 
+mod alter;
 mod lend;
 mod namespaces;
 mod routes;
@@ -23,6 +26,10 @@ fn main() -> ExitCode {
         [mode, program, rest @ ..] if mode == "unmapped" => namespaces::unmapped(program, rest),
         [mode, program, rest @ ..] if mode == "vm" => namespaces::vm(program, rest),
         [mode] if mode == "lend" => lend::lend().map(|()| ExitCode::SUCCESS),
+        [mode] if mode == "hold" => namespaces::hold(),
+        [mode, process, program, rest @ ..] if mode == "join" => namespaces::join(process, program, rest),
+        [mode] if mode == "container" => namespaces::contain().and_then(|()| lend::lend()).map(|()| ExitCode::SUCCESS),
+        [mode, netns, how] if mode == "alter" => alter::alter(netns, how).map(|()| ExitCode::SUCCESS),
         _ => Err(io::Error::other("this program is a part of `cargo test --workspace`, and has no other use")),
     };
     outcome.unwrap_or_else(|error| {

@@ -13,7 +13,7 @@ use std::{
 
 use nix::{
     mount::{MsFlags, mount},
-    sched::{CloneFlags, unshare},
+    sched::{CloneFlags, setns, unshare},
     sys::{
         prctl::set_pdeathsig,
         resource::{Resource, getrlimit, setrlimit},
@@ -83,6 +83,21 @@ fn become_user(id: u32, other_namespaces: CloneFlags) -> io::Result<()> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{id} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{id} {group} 1"))
+}
+
+pub(crate) fn hold() -> io::Result<ExitCode> {
+    println!("holding");
+    thread::sleep(DEADLINE);
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn join(process: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> {
+    setns(fs::File::open(format!("/proc/{}/ns/user", process.display()))?, CloneFlags::CLONE_NEWUSER)?;
+    Err(Command::new(program).args(arguments).exec())
+}
+
+pub(crate) fn contain() -> io::Result<()> {
+    become_user(0, CloneFlags::CLONE_NEWNET).map_err(barred)
 }
 
 fn barred(cause: impl Display) -> io::Error {

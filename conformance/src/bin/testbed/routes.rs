@@ -14,7 +14,7 @@ const LOOPBACK: [u8; 4] = 1u32.to_ne_bytes();
 const HEADER_BYTES: usize = 16;
 
 pub(crate) fn install() -> io::Result<()> {
-    let kernel = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(Protocol::from(libc::NETLINK_ROUTE)))?;
+    let kernel = kernel(libc::NETLINK_ROUTE)?;
     let up = libc::IFF_UP.to_ne_bytes();
     ask(&kernel, libc::RTM_SETLINK, &[&[0; 4], &LOOPBACK, &up, &up])?;
 
@@ -42,15 +42,25 @@ fn deliver_locally(kernel: &Socket, family: i32, network: &[u8], prefix: u8) -> 
 }
 
 /// `value` is a multiple of four bytes long, so it needs no padding.
-fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+pub(crate) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat()
 }
 
-fn ask(mut kernel: &Socket, kind: u16, parts: &[&[u8]]) -> io::Result<()> {
-    let body = parts.concat();
-    let length = (HEADER_BYTES + body.len()) as u32;
-    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;
-    kernel.send(&[&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat())?;
+pub(crate) fn kernel(protocol: i32) -> io::Result<Socket> {
+    Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, Some(Protocol::from(protocol)))
+}
+
+pub(crate) fn ask(kernel: &Socket, kind: u16, parts: &[&[u8]]) -> io::Result<()> {
+    outcome(kernel, &message(kind, libc::NLM_F_ACK | libc::NLM_F_CREATE, &parts.concat()))
+}
+
+pub(crate) fn message(kind: u16, flags: i32, body: &[u8]) -> Vec<u8> {
+    let (length, flags) = ((HEADER_BYTES + body.len()) as u32, (libc::NLM_F_REQUEST | flags) as u16);
+    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
+}
+
+pub(crate) fn outcome(mut kernel: &Socket, messages: &[u8]) -> io::Result<()> {
+    kernel.send(messages)?;
     let mut answer = [0; HEADER_BYTES + 4];
     kernel.read_exact(&mut answer)?;
     let [.., a, b, c, d] = answer;

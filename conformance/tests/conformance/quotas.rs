@@ -1,0 +1,169 @@
+//! L5: a sandbox that floods trips its own quota, and its neighbour carries on.
+
+use std::{
+    net::{TcpStream, UdpSocket},
+    time::Instant,
+};
+
+use hickory_proto::rr::RecordType;
+use nix::sys::resource::{Resource, setrlimit};
+use tollkeep_conformance::{
+    Gate, PATIENCE, PROXY, SHARED, Sandbox, TRANSPARENT, Version, Way, Wire, client_hello, eventually, grant, isolated,
+    login, request,
+};
+
+use crate::common::{BROKERED, OPEN};
+
+#[test]
+fn l5_connections_beyond_the_quota_wait_for_the_sandboxs_own() {
+    const PASSWORD: &str = "0123456789abcdef";
+    isolated(|world| {
+        let gateway = world.serve(grant(OPEN).limits("connections: 2, handshake: 2s").sandboxes(&format!(
+            "busy: {{grant: grant.yaml, attach: {{proxy: '{SHARED}', password: {PASSWORD}}}}},
+             calm: {{grant: grant.yaml, attach: {{proxy: '{SHARED}', password: calm-{PASSWORD}}}}}"
+        )));
+        let [busy, calm] = ["busy", "calm"].map(|name| gateway.named(name, Way::Connect, SHARED));
+        let ask = |path: &str| {
+            let wire = Wire::connect(SHARED);
+            wire.send(format!(
+                "GET http://a.example.com{path} HTTP/1.1\r\nhost: a.example.com\r\n{}\r\n\r\n",
+                login("", PASSWORD)
+            ));
+            wire
+        };
+        let held = [(); 2].map(|()| busy.open("api.example.com"));
+        let overdue = ask("/overdue");
+        calm.send("GET api.example.com/calm").ok();
+        assert_eq!(overdue.read_to_end(), b"");
+        gateway.audit.find(&[("status_code", "quota_reached"), ("unmapped.sandbox", "busy")]);
+
+        let patient = ask("/patient");
+        held[0].wire().cut();
+        patient.reply().ok();
+        assert_eq!(world.upstream.targets(), ["/calm", "/patient"]);
+    });
+}
+
+#[test]
+fn l5_a_flood_cannot_take_the_gateways_last_descriptors() {
+    isolated(|world| {
+        // The gateway inherits this, and can give a lone sandbox under half of it.
+        setrlimit(Resource::RLIMIT_NOFILE, 800, 800).unwrap();
+        let gateway = world.serve(grant(OPEN).limits("handshake: 100s"));
+        let neighbour = gateway.via(Way::Transparent);
+        let flood: Vec<_> = (0..600).map(|_| TcpStream::connect(PROXY).unwrap()).collect();
+        let last = Wire::connect(PROXY);
+        last.send("GET http://api.example.com/last HTTP/1.1\r\nhost: api.example.com\r\n\r\n");
+        let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", gateway.process.id())).unwrap().count();
+        assert!((100..400).contains(&tollkeep_conformance::settled(descriptors)));
+        neighbour.send("GET api.example.com/neighbour").ok();
+        drop(flood);
+        last.reply().ok();
+        assert_eq!(world.upstream.targets(), ["/neighbour", "/last"]);
+    });
+}
+
+#[test]
+fn l5_upstream_connections_have_a_quota_and_idle_ones_give_way() {
+    isolated(|world| {
+        let gate = Gate::default();
+        let held = gate.clone();
+        world.upstream.on("/held", move |exchange| {
+            held.pass_whenever();
+            exchange.reply(200, &[], "ok");
+        });
+        let gateway = world.serve(grant(OPEN).limits("upstream_connections: 2"));
+        let connection = gateway.sandbox().speaking(Version::Http2).open("api.example.com");
+        let calls = [(); 2].map(|()| connection.start("GET api.example.com/held"));
+        eventually("both to arrive", || (world.upstream.requests().len() == 2).then_some(()));
+        assert_eq!(connection.send("GET api.example.com/third").denied("quota_reached").status, 429);
+        assert_eq!(world.upstream.dials().len(), 2);
+        gateway.via(Way::Transparent).send("GET api.example.com/neighbour").ok();
+
+        calls.iter().for_each(|_| gate.open());
+        calls.into_iter().for_each(|call| drop(call.reply().ok()));
+        for host in ["a", "h2", "b", "c"] {
+            gateway.sandbox().send(format!("GET {host}.example.com/")).ok();
+        }
+    });
+}
+
+#[test]
+fn l5_denials_beyond_the_rate_are_counted_and_hide_nothing_else() {
+    isolated(|world| {
+        let mut gateway = world.serve(grant(BROKERED).limits("denials: 1"));
+        let flooding = gateway.sandbox().open("closed.example.com");
+        (0..200).for_each(|_| drop(flooding.send("GET closed.example.com/").denied("no_rule")));
+        gateway.sandbox().send(request("GET other.example.com/finding").with_token()).denied("secret_not_granted");
+        gateway.sandbox().send("GET api.example.com/allowed").ok();
+        gateway.via(Way::Transparent).send("GET closed.example.com/").denied("no_rule");
+        gateway.audit.find(&[("status_code", "quota_reached"), ("unmapped.sandbox", "proxied")]);
+        (0..50).for_each(|_| drop(flooding.send("GET closed.example.com/").denied("no_rule")));
+        gateway.stop();
+
+        let of = |sandbox, code| gateway.audit.matching(&[("unmapped.sandbox", sandbox), ("status_code", code)]);
+        let count = |key: &str| {
+            of("proxied", "quota_reached").iter().map(|event| event.get(key).parse::<usize>().unwrap()).sum()
+        };
+        let (written, counted): (_, usize) = (of("proxied", "no_rule").len(), count("unmapped.folded.no_rule"));
+        assert!(written >= 10 && counted > 0, "{written} were written, and {counted} counted");
+        assert_eq!((written + counted, count("count")), (250, counted));
+        assert_eq!(of("direct", "no_rule").len(), 1);
+        gateway.audit.find(&[("class_uid", "2004"), ("status_code", "secret_not_granted")]);
+        gateway.audit.find(&[("http_request.url.path", "/allowed")]);
+    });
+}
+
+#[test]
+fn l5_requests_beyond_the_rate_are_slowed_or_refused_and_all_recorded() {
+    isolated(|world| {
+        let mut gateway = world.serve(grant(OPEN).limits("requests: 1"));
+        let (connection, start) = (gateway.sandbox().speaking(Version::Http2).open("api.example.com"), Instant::now());
+        let calls: Vec<_> = (0..100).map(|_| connection.start("GET api.example.com/flood")).collect();
+        gateway.via(Way::Transparent).send("GET api.example.com/neighbour").ok();
+        let (served, refused): (Vec<_>, Vec<_>) =
+            calls.into_iter().map(|call| call.reply()).partition(|reply| reply.status == 200);
+        assert!((11..=11 + start.elapsed().as_secs() as usize).contains(&served.len()), "{} were served", served.len());
+        assert!(refused.iter().all(|reply| reply.denial() == Some("quota_reached")));
+        assert_eq!(world.upstream.requests().len(), served.len() + 1);
+        gateway.stop();
+        assert_eq!(gateway.audit.matching(&[("http_request.url.path", "/flood")]).len(), 100);
+    });
+}
+
+#[test]
+fn l5_certificates_are_minted_at_a_rate() {
+    isolated(|world| {
+        let gateway = world.serve(grant(OPEN).limits("certificates: 1, handshake: 2s"));
+        let sandbox = gateway.via(Way::Transparent);
+        sandbox.send("GET api.example.com/").ok();
+        let hello = |number| {
+            let wire = Wire::connect(TRANSPARENT);
+            wire.send(client_hello(&format!("host{number}.example.com")));
+            wire
+        };
+        let flood: Vec<_> = (0..100).map(hello).collect();
+        sandbox.send("GET api.example.com/has-its-certificate").ok();
+        gateway.sandbox().send("GET new.example.com/neighbour").ok();
+        let answered = flood.iter().filter(|wire| wire.read(1).is_some()).count();
+        assert!((9..50).contains(&answered), "{answered} got a certificate");
+        gateway.audit.find(&[("status_code", "quota_reached"), ("unmapped.sandbox", "direct")]);
+    });
+}
+
+#[test]
+fn l5_dns_queries_are_answered_at_a_rate() {
+    isolated(|world| {
+        let gateway = world.serve(grant(OPEN).limits("lookups: 2").sandboxes(&format!(
+            "busy: {{grant: grant.yaml, attach: {{transparent: '{TRANSPARENT}'}}}},
+             calm: {{grant: grant.yaml, attach: {{transparent: '{PROXY}'}}}}"
+        )));
+        let (calm, socket) = (gateway.named("calm", Way::Transparent, PROXY), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let (question, start) = (Sandbox::question("api.example.com", RecordType::A), Instant::now());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        (0..100).for_each(|_| assert_eq!(socket.send_to(&question, TRANSPARENT).unwrap(), question.len()));
+        calm.resolve("api.example.com");
+        (0..24).for_each(|_| assert!(socket.recv(&mut [0; 512]).unwrap() > question.len()));
+        assert!(start.elapsed().as_secs_f32() >= 1.0, "the first 21 come at once, and then two a second");
+    });
+}

@@ -1,0 +1,70 @@
+//! What keeps one sandbox from using up what its neighbours need. Its share of the audit log is in `audit`.
+
+mod descriptors;
+mod pace;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep},
+};
+use tollkeep_matchers::Denial;
+
+use self::descriptors::{Account, Side};
+pub(crate) use self::{
+    descriptors::{Held, Reserved},
+    pace::Pace,
+};
+use crate::config::Limits;
+
+/// How often a wait for descriptors looks again.
+const RECHECK: Duration = Duration::from_millis(20);
+/// How long a request waits for one of its sandbox's other upstream connections to close.
+const UPSTREAM_WAIT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Quota {
+    connections: Arc<Semaphore>,
+    account: Arc<Account>,
+    pub(crate) lookups: Pace,
+}
+
+/// Room for one connection from a sandbox, until this is dropped.
+pub(crate) struct Place {
+    _descriptor: Held,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Quota {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        Self {
+            connections: Semaphore::new(limits.connections).into(),
+            account: Arc::default(),
+            lookups: Pace::default(),
+        }
+    }
+
+    /// Waits until the sandbox may have another connection.
+    pub(crate) async fn place(&self) -> Place {
+        let permit = self.connections.clone().acquire_owned().await.ok();
+        loop {
+            match self.account.take(Side::Client, usize::MAX) {
+                Some(descriptor) => return Place { _descriptor: descriptor, _permit: permit },
+                None => Box::pin(sleep(RECHECK)).await,
+            }
+        }
+    }
+
+    /// Room for a connection to an upstream. `make_room` closes those that are idle.
+    pub(crate) async fn upstream(&self, limits: &Limits, make_room: impl Fn()) -> Result<Held, Denial> {
+        let deadline = Instant::now() + UPSTREAM_WAIT.min(limits.connect / 2);
+        loop {
+            match self.account.take(Side::Upstream, limits.upstream_connections) {
+                Some(descriptor) => return Ok(descriptor),
+                None if Instant::now() >= deadline => return Err(Denial::Quota { setting: "upstream_connections" }),
+                None => make_room(),
+            }
+            Box::pin(sleep(RECHECK)).await;
+        }
+    }
+}
