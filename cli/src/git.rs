@@ -7,8 +7,16 @@ const PREFIXES: [&str; 2] = ["GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_"];
 
 /// Renumbers the settings in `variables` to follow those in our own environment.
 pub(crate) fn number_after_ours(variables: &mut BTreeMap<String, String>) {
+    number_after(own_count(), variables);
+}
+
+/// Renumbers the settings in `variables` to follow those in a container's environment.
+pub(crate) fn number_after_those_in(theirs: &BTreeMap<String, String>, variables: &mut BTreeMap<String, String>) {
+    number_after(count(|name| theirs.get(name).map(Into::into)), variables);
+}
+
+fn number_after(own: usize, variables: &mut BTreeMap<String, String>) {
     let Some(added) = variables.get(COUNT).and_then(|count| count.parse::<usize>().ok()) else { return };
-    let own = own_count();
     for (index, prefix) in (0..added).rev().flat_map(|index| PREFIXES.map(|prefix| (index, prefix))) {
         if let Some(text) = variables.remove(&format!("{prefix}{index}")) {
             variables.insert(format!("{prefix}{}", own + index), text);
@@ -28,9 +36,13 @@ pub(crate) fn fill_gaps(variables: &mut Vec<(OsString, OsString)>) {
     }
 }
 
-/// How many whole settings our own environment has.
 fn own_count() -> usize {
-    let stated = env::var(COUNT).ok().and_then(|count| count.trim().parse().ok()).unwrap_or(0);
-    let is_whole = |index: &usize| PREFIXES.iter().all(|prefix| env::var_os(format!("{prefix}{index}")).is_some());
+    count(|name| env::var_os(name))
+}
+
+/// How many whole settings an environment has.
+fn count(variable: impl Fn(&str) -> Option<OsString>) -> usize {
+    let stated = variable(COUNT).and_then(|count| count.to_str()?.trim().parse().ok()).unwrap_or(0);
+    let is_whole = |index: &usize| PREFIXES.iter().all(|prefix| variable(&format!("{prefix}{index}")).is_some());
     (0..stated).take_while(is_whole).count()
 }

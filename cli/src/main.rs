@@ -7,6 +7,7 @@ mod doctor;
 mod explain;
 mod git;
 mod guest;
+mod hook;
 mod platform;
 mod presets;
 mod run;
@@ -42,6 +43,8 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Relay the network of a microVM to the gateway on its host
     Guest(guest::Args),
+    /// Give a container a sandbox while it runs, as an OCI hook
+    Hook(hook::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
         Command::Guest(args) => guest::main(&args),
+        Command::Hook(args) => hook::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

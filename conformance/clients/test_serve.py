@@ -26,6 +26,7 @@ sandboxes:
   ci: {grant: ci.yaml, attach: {%s}}
 """
 PROXY = CONFIG % 'proxy: "127.0.0.1:3128"'
+SHARED = CONFIG % 'proxy: "127.0.0.1:3128", password: ci-0123456789abcdef'
 TRANSPARENT = CONFIG % 'transparent: "10.200.0.1:15001"'
 
 
@@ -48,6 +49,30 @@ def test_a_proxy_attachment(tollkeep, upstream, command):
     assert json.loads(output.stdout) == {"credential": mask(TOKEN)}
     [event] = tollkeep.events(ocsf.HTTP)
     assert (event["action_id"], event["unmapped"]["sandbox"]) == (ocsf.ALLOWED, "ci")
+
+
+WITH_A_PASSWORD = {name: command for name, command in FETCH.items() if not name.startswith("java")} | {
+    "curl-challenged": FETCH["curl"] + " --proxy-anyauth",
+    "curl-socks5": FETCH["curl"] + ' --proxy "socks5h${HTTPS_PROXY#http}"',
+    "java-Authenticator": FETCH["java-URLConnection"].replace("java ", "java -Djdk.http.auth.tunneling.disabledSchemes= "),
+}
+
+
+@pytest.mark.parametrize("client", WITH_A_PASSWORD)
+def test_a_proxy_with_a_password(tollkeep, upstream, client):
+    with tollkeep.serve(SHARED):
+        output = tollkeep.shell(WITH_A_PASSWORD[client], env=tollkeep.sandbox_env("ci"))
+    assert upstream.credentials() == [TOKEN]
+    assert json.loads(output.stdout) == {"credential": mask(TOKEN)}
+    [event] = tollkeep.events(ocsf.HTTP)
+    assert (event["action_id"], event["unmapped"]["sandbox"]) == (ocsf.ALLOWED, "ci")
+
+
+def test_git_logs_in_to_a_proxy(tollkeep, upstream):
+    with tollkeep.serve(SHARED):
+        output = tollkeep.shell("git ls-remote https://other.example.com/app", 128, tollkeep.sandbox_env("ci"))
+    assert "No rule allows" in output.stderr
+    assert [event["unmapped"]["sandbox"] for event in tollkeep.events(ocsf.HTTP)] == ["ci"]
 
 
 def test_a_proxy_carries_plain_http_and_readable_denials(tollkeep, upstream):

@@ -1,3 +1,5 @@
+import java.net.Authenticator;
+import java.net.PasswordAuthentication;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
@@ -12,9 +14,24 @@ class Fetch {
             var request = HttpRequest.newBuilder(uri).header("Authorization", credential).build();
             System.out.println(HttpClient.newHttpClient().send(request, HttpResponse.BodyHandlers.ofString()).body());
         } else {
+            logInToProxy();
             var connection = uri.toURL().openConnection();
             connection.setRequestProperty("Authorization", credential);
             System.out.println(new String(connection.getInputStream().readAllBytes()));
         }
+    }
+
+    private static void logInToProxy() {
+        var login = URI.create(System.getenv().getOrDefault("HTTPS_PROXY", "")).getUserInfo();
+        if (login == null) {
+            return;
+        }
+        Authenticator.setDefault(new Authenticator() {
+            @Override
+            protected PasswordAuthentication getPasswordAuthentication() {
+                var password = login.split(":")[1].toCharArray();
+                return getRequestorType() == RequestorType.PROXY ? new PasswordAuthentication("sandbox", password) : null;
+            }
+        });
     }
 }

@@ -1,8 +1,10 @@
 //! The `netns` attachment: a container that was started with no network.
 
 use std::{
+    fs,
     io::ErrorKind,
     net::{SocketAddr, UdpSocket},
+    os::unix::fs::symlink,
 };
 
 use hickory_proto::rr::RecordType;
@@ -154,5 +156,34 @@ fn i7_containers_that_dial_the_same_address_stay_apart_and_one_may_die() {
         assert_eq!(world.upstream.requests().iter().map(|seen| seen.connection).collect::<Vec<_>>(), [0, 1]);
         narrow.stop();
         sandboxes[1].send("GET closed.example.com/").ok();
+    });
+}
+
+#[test]
+fn i2_a_path_that_leads_elsewhere_after_a_restart_is_not_attached() {
+    isolated(|world| {
+        let (first, second) = (world.container(), world.container());
+        let (setup, link) = (grant(OPEN).sandboxes(""), world.path("etc/netns"));
+        let create = |name, path: &str| {
+            world.tollkeep(&["sandbox", "create", name, "--grant", "../etc/grant.yaml", "--netns", path])
+        };
+        let mut gateway = world.serve(setup.clone());
+        symlink(first.netns(), &link).unwrap();
+        create("boxed", link.to_str().unwrap()).exits(0);
+        create("rival", &first.netns()).exits(1).says("another sandbox holds");
+        gateway.contained("boxed", &first).send("GET api.example.com/").ok();
+        gateway.stop();
+
+        fs::remove_file(&link).and_then(|()| symlink(second.netns(), &link)).unwrap();
+        let gateway = world.serve(setup);
+        assert!(world.tollkeep(&["sandbox", "show", "boxed"]).exits(0).stdout.contains("no longer leads"));
+        assert_eq!(refusal(&second), ErrorKind::NetworkUnreachable);
+        assert_eq!(refusal(&first), ErrorKind::ConnectionRefused);
+        for name in ["next", "after-that"] {
+            create(name, &first.netns()).exits(0);
+            gateway.contained(name, &first).send("GET api.example.com/").ok();
+            world.tollkeep(&["sandbox", "revoke", name]).exits(0);
+            assert_eq!(refusal(&first), ErrorKind::ConnectionRefused);
+        }
     });
 }

@@ -167,3 +167,19 @@ fn l5_dns_queries_are_answered_at_a_rate() {
         assert!(start.elapsed().as_secs_f32() >= 1.0, "the first 21 come at once, and then two a second");
     });
 }
+
+#[test]
+fn l5_names_beyond_the_quota_share_an_address_that_still_serves_them() {
+    isolated(|world| {
+        let gateway = world.serve(grant(OPEN).limits("names: 2").sandboxes(&format!(
+            "busy: {{grant: grant.yaml, attach: {{transparent: '{TRANSPARENT}'}}}},
+             calm: {{grant: grant.yaml, attach: {{transparent: '{PROXY}'}}}}"
+        )));
+        let busy = gateway.named("busy", Way::Transparent, TRANSPARENT);
+        let common = busy.resolve("evil.org");
+        let is_own = |sandbox: &Sandbox, host| sandbox.resolve(&format!("{host}.example.com")) != common;
+        assert_eq!(["a", "b", "c", "a"].map(|host| is_own(&busy, host)), [true, true, false, true]);
+        assert!(is_own(&gateway.named("calm", Way::Transparent, PROXY), "c"));
+        busy.send("GET c.example.com/").ok();
+    });
+}

@@ -71,3 +71,29 @@ impl Allowance {
         std::mem::take(&mut self.folded.lock())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn l5_a_stalled_log_stops_a_flood_long_before_its_neighbours() {
+        let limits = Limits { denials: usize::MAX, requests: usize::MAX, ..Limits::default() };
+        let mut whole = 0;
+        let mut flood = || {
+            let allowance = Allowance::new(&limits);
+            while allowance.has_room_for_request(whole) {
+                allowance.backlog.fetch_add(1, Relaxed);
+                whole += 1;
+            }
+            let mut event = Event { denial: Some(Denial::Expired), ..Event::default() };
+            assert!(matches!(allowance.judge(&event, whole), Fate::FirstFolded));
+            event.pinned = Some([192, 0, 2, 1].into());
+            assert!(matches!(allowance.judge(&event, whole), Fate::Written), "what has left is never folded");
+            allowance.backlog.into_inner()
+        };
+        assert_eq!(flood(), DENY_AT_BACKLOG / 5 + 1);
+        assert!((0..20).all(|_| flood() > 50));
+        assert!(whole < DENY_AT_BACKLOG);
+    }
+}

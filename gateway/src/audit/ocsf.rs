@@ -142,7 +142,7 @@ impl<'a> Line<'a> {
                 actions: &event.actions,
                 lookup_for: event.lookup_for.as_deref(),
                 masked: event.masked.then_some(true),
-folded,
+                folded,
                 ..Unmapped::of(subject)
             },
             ..Self::default()

@@ -119,11 +119,15 @@ pub(crate) struct Limits {
     pub(crate) lookups: usize,
     /// Certificates minted for one sandbox in a second.
     pub(crate) certificates: usize,
+    /// One sandbox's names that get an address of their own.
+    pub(crate) names: usize,
 }
 
 impl Limits {
     /// Up to the most descriptors that Linux gives a process by default.
     pub(super) const CONNECTIONS: RangeInclusive<usize> = 1..=1_000_000;
+    /// Up to half of the default range, so that a free address is quickly found.
+    pub(super) const NAMES: RangeInclusive<usize> = 1..=65_536;
     /// Up to more than any machine serves.
     pub(super) const RATE: RangeInclusive<usize> = 1..=100_000_000;
     /// hyper needs a buffer of at least 8 KiB.
@@ -149,6 +153,7 @@ impl Default for Limits {
             denials: 200,
             lookups: 2000,
             certificates: 50,
+            names: 16 * 1024,
         }
     }
 }

@@ -67,7 +67,7 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
     record.host = Host::parse(&text).ok().filter(|host| matches!(host, Host::Name(_)));
     let (code, answer) = match record.host.clone() {
         Some(ref host @ Host::Name(ref name)) if policy.grant.names(host) || name.as_str() == INTERNAL_HOST => {
-            (ResponseCode::NoError, wants_address.then(|| addresses.of(name)))
+            (ResponseCode::NoError, wants_address.then(|| addresses.of(name, policy.settings.limits.names)))
         }
         Some(Host::Name(name)) if is_under(name.as_str(), "localhost").is_some() => {
             (ResponseCode::NoError, wants_address.then_some(Ipv4Addr::LOCALHOST))

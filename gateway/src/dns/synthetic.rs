@@ -12,8 +12,6 @@ use tollkeep_matchers::{Host, HostName};
 use crate::history::{Journal, Receipt};
 
 const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
-/// Names beyond these share the common address, which still serves everything that names its host: HTTP and TLS.
-const MAX_NAMES: usize = 16 * 1024;
 /// The range's own address, and the common one.
 const RESERVED: u32 = 2;
 
@@ -50,7 +48,8 @@ impl Addresses {
     }
 
     /// The address depends on the name, so sandboxes that start from one snapshot mostly get the same one.
-    pub(super) fn of(&mut self, name: &HostName) -> Ipv4Addr {
+    /// Names beyond the first `most` share the common address, which still serves all that names its host: HTTP and TLS.
+    pub(super) fn of(&mut self, name: &HostName, most: usize) -> Ipv4Addr {
         if let Some(address) = self.addresses.get(name) {
             return *address;
         }
@@ -59,7 +58,7 @@ impl Addresses {
             .as_str()
             .bytes()
             .fold(0x811c_9dc5, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-        let room = if self.names.len() < MAX_NAMES { slots } else { 0 };
+        let room = if self.names.len() < most { slots } else { 0 };
         let mut candidates = (0..room).map(|step| self.at(RESERVED + hash.wrapping_add(step) % slots));
         let Some(address) = candidates.find(|address| !self.names.contains_key(address)) else { return self.common() };
         self.names.insert(address, name.clone());
@@ -91,8 +90,8 @@ mod tests {
         for number in 0..300 {
             let host = Host::parse(&format!("host{number}.example.com")).unwrap();
             let Host::Name(name) = &host else { panic!("{host} is a name") };
-            let address = addresses.of(name);
-            assert_eq!(addresses.of(name), address);
+            let address = addresses.of(name, 1000);
+            assert_eq!(addresses.of(name, 1000), address);
             assert_eq!(addresses.host_at(address.into()), (number < 253).then_some(host));
         }
     }
