@@ -54,7 +54,8 @@ def test_a_proxy_attachment(tollkeep, upstream, command):
 WITH_A_PASSWORD = {name: command for name, command in FETCH.items() if not name.startswith("java")} | {
     "curl-challenged": FETCH["curl"] + " --proxy-anyauth",
     "curl-socks5": FETCH["curl"] + ' --proxy "socks5h${HTTPS_PROXY#http}"',
-    "java-Authenticator": FETCH["java-URLConnection"].replace("java ", "java -Djdk.http.auth.tunneling.disabledSchemes= "),
+    "java-Authenticator": "java -Djdk.http.auth.tunneling.disabledSchemes="
+    + FETCH["java-URLConnection"].removeprefix("java"),
 }
 
 

@@ -147,8 +147,12 @@ impl fmt::Display for Route {
 fn routes() -> impl Iterator<Item = Route> {
     let secure = [Connect, Socks5, Transparent, Run, Guest]
         .map(|way| Version::ALL.map(|version| Route { way, tls: true, version, shared: false }));
-    let plain =
-        [Proxy, Connect, Socks5, Transparent, Run, Guest].map(|way| Route { way, tls: false, version: Http1, shared: false });
+    let plain = [Proxy, Connect, Socks5, Transparent, Run, Guest].map(|way| Route {
+        way,
+        tls: false,
+        version: Http1,
+        shared: false,
+    });
     // These differ from those above only until HTTP begins, so they need not have every version.
     let more = [
         (Connect, true, Http1),

@@ -65,7 +65,6 @@ impl Door {
             Kind::Capture(capture) => capture.listeners.len() + capture.dns.len(),
             _ => 1,
         };
-        // Each has a connection in hand while its sandbox is at its limit, which the process's own reserve covers.
         Self { kind, serving: None, _descriptors: Reserved::new(sockets) }
     }
 
