@@ -1,6 +1,7 @@
 //! Everything that a sandbox's next request is judged by. It never changes: an update swaps in a new one whole.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -25,6 +26,8 @@ pub(crate) struct Policy {
     pub(crate) settings: Arc<Settings>,
     /// Those of the settings, with this sandbox's own where each has one.
     secrets: Vec<Arc<Brokered>>,
+    /// By name, what was last minted or leased for it and is no longer used. Its revocation may lag, or fail.
+    released: BTreeMap<String, Screen>,
     pub(crate) bindings: Bindings,
     pub(crate) captures: Captures,
     pub(crate) subject: Arc<Subject>,
@@ -60,11 +63,18 @@ impl Policy {
         let own =
             |secret: &Arc<Brokered>| if is_used(secret) { secret.for_sandbox(&owner, earlier) } else { secret.clone() };
         let secrets: Vec<_> = settings.secrets.iter().map(own).collect();
+        let mut released = before.map(|before| before.released.clone()).unwrap_or_default();
+        for secret in earlier.iter().filter(|secret| secret.is_one_sandboxs() && !is_used(secret)) {
+            let mut screen = Screen::default();
+            secret.add_to(&mut screen);
+            released.insert(secret.config.name.clone(), screen);
+        }
         let open: Vec<_> = secrets.iter().filter(|secret| settings.is_open(secret)).cloned().collect();
         Self {
             bindings: Bindings::new(&open, placeholders, &grant),
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
+            released,
             subject: Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits)).into(),
             grant,
             since,
@@ -89,7 +99,10 @@ impl Policy {
     /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.
     pub(crate) fn screen_for(&self, host: &Host) -> Screen {
         let mut screen = Screen::default();
-        self.secrets.iter().filter(|secret| secret.is_bound_to(host)).for_each(|secret| secret.add_to(&mut screen));
+        for secret in self.secrets.iter().filter(|secret| secret.is_bound_to(host)) {
+            secret.add_to(&mut screen);
+            screen.extend(self.released.get(&secret.config.name).cloned().unwrap_or_default());
+        }
         self.captures.add_to(&mut screen, host);
         screen
     }

@@ -317,3 +317,23 @@ fn s10_an_empty_error_does_not_let_an_unknown_credential_pass() {
         assert_eq!(field(&ask(&gateway.sandbox()).ok(), "error"), "authorization_pending");
     });
 }
+
+#[test]
+fn x1_a_sandbox_cannot_unmask_a_token_by_pushing_it_out() {
+    let real = |number: usize| format!("pushed-out-{number:04}-abcdefghijklmnop");
+    isolated(|world| {
+        let count = AtomicUsize::new(0);
+        world.upstream.on("/oauth/token", move |exchange| {
+            exchange.read_body();
+            exchange.reply(200, &[JSON], json!({"access_token": real(count.fetch_add(1, Relaxed))}).to_string());
+        });
+        world.upstream.on("/public", move |exchange| exchange.reply(200, &[], real(0)));
+        let gateway = world.serve(CAPTURING);
+        let sandbox = gateway.sandbox();
+        let connection = sandbox.open("api.example.com");
+        let ask = || connection.send(request("POST api.example.com/oauth/token").with_token());
+        (0..64 + 512).for_each(|_| drop(ask().ok()));
+        ask().denied("reply_withheld");
+        assert_eq!(sandbox.send("GET h2.example.com/public").ok().text(), mask(&real(0)));
+    });
+}

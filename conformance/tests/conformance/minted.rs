@@ -262,3 +262,17 @@ fn s4_an_installation_token_with_more_than_was_asked_for_is_revoked_unused() {
         assert!(calls(world, "/").is_empty());
     });
 }
+
+#[test]
+fn x1_a_token_that_a_tighter_grant_released_is_still_masked() {
+    isolated(|world| {
+        let mut gateway = world.serve(github_app(world, json!({"pull_requests": "read"})));
+        let sandbox = gateway.sandbox();
+        send(&sandbox).ok();
+        world.upstream.on("/log", |exchange| exchange.reply(200, &[], installation_token(1)));
+        world.write("etc/grant.yaml", "allow: [{host: api.example.com}]");
+        assert!(gateway.hang_up());
+        eventually("a revocation", || calls(world, REVOKE).pop());
+        assert_eq!(sandbox.send("GET api.example.com/log").ok().text(), mask(&installation_token(1)));
+    });
+}

@@ -96,6 +96,10 @@ impl Brokered {
         Self::new(self.config.clone(), (&self.context, &self.store.releases), Some(sandbox), before).into()
     }
 
+    pub(crate) fn is_one_sandboxs(&self) -> bool {
+        self.config.origin.is_per_sandbox() && !self.store.is_unowned
+    }
+
     /// This captured token, held to the terms that its parents have now.
     pub(super) fn within(&self, parents: Vec<Arc<Self>>) -> Self {
         let mut config = self.config.clone();

@@ -223,7 +223,9 @@ impl Exchange<'_> {
         }
         self.record.secrets = plan.secrets();
         let attached_at = std::time::Instant::now();
-        let screen = self.policy.screen_for(&to.host);
+        let mut screen = self.policy.screen_for(&to.host);
+        // A captured token may have been replaced since the request was surveyed.
+        self.record.secrets.iter().for_each(|secret| secret.add_to(&mut screen));
         if !screen.is_empty() {
             offer_readable_codings(&mut head.headers);
         }

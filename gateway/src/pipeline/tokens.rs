@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use super::{Exchange, Link, Reply, inspect::Inspected, refuse};
 use crate::{
-    broker::{Bindings, Capturing, MAX_TOKEN_BODY_BYTES, Sheet, Survey, remove_session},
+    broker::{Bindings, Capturing, MAX_TOKEN_BODY_BYTES, Rejection, Sheet, Survey, remove_session},
     redact::{Coding, Decoder, Screen, offer_readable_codings, redact_head},
     transport::Inbound,
     upstream::Download,
@@ -73,6 +73,7 @@ impl Exchange<'_> {
             return Err(withheld("it is a redirect, or only a part"));
         }
         let mut text = read_whole(&head.headers, body).await.map_err(withheld)?;
+        head.extensions.remove::<Rejection>().iter_mut().for_each(|rejection| rejection.read(&text));
         match Sheet::read(&head.headers, &text).filter(|_| !text.is_empty()) {
             _ if capturing.is_from_sts() => capturing.capture_keys(head.status, &mut text, &mut screen).await?,
             Some(mut sheet) => {

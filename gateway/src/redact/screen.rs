@@ -11,12 +11,14 @@ use super::{Scanner, grpc};
 const MASK: &[u8] = b"REDACTED";
 
 /// Each secret as it was when the request left, and as it is now: it may rotate in mid-reply.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(crate) struct Screen(Vec<(Arc<Scanner>, Arc<ArcSwap<Scanner>>)>);
 
 impl Screen {
     pub(crate) fn watch(&mut self, secret: &Arc<ArcSwap<Scanner>>) {
-        self.0.push((secret.load_full(), secret.clone()));
+        if !self.0.iter().any(|known| Arc::ptr_eq(&known.1, secret)) {
+            self.0.push((secret.load_full(), secret.clone()));
+        }
     }
 
     /// Also looks for whatever `other` does.

@@ -72,8 +72,7 @@ impl<'a> Capturing<'a> {
         tokens.iter().for_each(|token| token.add_to(screen));
         let used = self.plan.uses.iter().map(|used| &used.binding.secret.config).find(|used| used.is_refresh_token());
         let spent = used.filter(|_| tokens.iter().any(|token| token.config.is_refresh_token()));
-        self.policy.captures.add(&tokens, spent.and_then(|spent| spent.placeholder.as_deref()));
-        Ok(())
+        self.policy.captures.add(&tokens, spent.and_then(|spent| spent.placeholder.as_deref()))
     }
 
     async fn take_tokens(&self, reply: &mut Sheet) -> Result<Vec<Arc<Brokered>>, Denial> {

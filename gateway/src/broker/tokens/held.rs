@@ -9,7 +9,7 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tollkeep_matchers::Host;
+use tollkeep_matchers::{Denial, Host};
 use tollkeep_vault_adapters::Versions;
 
 use crate::{
@@ -22,6 +22,8 @@ use crate::{
 const MAX_ACCESS_TOKENS: usize = 64;
 /// Counted apart, so that no run of pulls ends a login.
 const MAX_REFRESH_TOKENS: usize = 16;
+/// Those that made room and have not ended. An upstream may still show them, so they are masked.
+const MAX_DROPPED_TOKENS: usize = 512;
 /// A refresh outlives its connection, and so the limit on those. A client needs one at a time.
 const MAX_REFRESHES: usize = 32;
 /// Servers allow for clocks that differ, so a token is masked this long after its end.
@@ -39,6 +41,8 @@ pub(crate) struct Captures {
 
 struct Shared {
     tokens: ArcSwap<Vec<Arc<Brokered>>>,
+    /// Locked while `tokens` changes, so that a token is always in one of the two.
+    dropped: Mutex<Vec<Arc<Brokered>>>,
     /// For each login, the access token that the sandbox was last told of.
     told: Mutex<HashMap<String, Weak<Versions>>>,
     refreshes: Arc<Semaphore>,
@@ -46,7 +50,8 @@ struct Shared {
 
 impl Default for Shared {
     fn default() -> Self {
-        Self { tokens: ArcSwap::default(), told: Mutex::default(), refreshes: Semaphore::new(MAX_REFRESHES).into() }
+        let (tokens, dropped, told) = Default::default();
+        Self { tokens, dropped, told, refreshes: Semaphore::new(MAX_REFRESHES).into() }
     }
 }
 
@@ -89,7 +94,11 @@ impl Captures {
     }
 
     pub(crate) fn add_to(&self, screen: &mut Screen, host: &Host) {
-        for token in self.shared.tokens.load().iter() {
+        let tokens = self.shared.tokens.load();
+        if tokens.is_empty() {
+            return;
+        }
+        for token in tokens.iter().chain(self.shared.dropped.lock().iter()) {
             let is_known_there = token.is_bound_to(host) || token.captured().is_some_and(|own| own.issuer == *host);
             if is_known_there && !token.has_been_over_for(LEEWAY) {
                 token.add_to(screen);
@@ -98,22 +107,31 @@ impl Captures {
     }
 
     /// Makes room by dropping a token that has ended, or else the oldest. `spent` is the placeholder of one replaced.
-    pub(super) fn add(&self, new: &[Arc<Brokered>], spent: Option<&str>) {
-        self.shared.tokens.rcu(|tokens| {
-            let mut tokens = Vec::clone(tokens);
-            tokens.retain(|token| token.config.placeholder.as_deref() != spent);
-            for token in new {
-                let is_refresh = token.config.is_refresh_token();
-                let alike = || tokens.iter().enumerate().filter(|(_, old)| old.config.is_refresh_token() == is_refresh);
-                if alike().count() >= if is_refresh { MAX_REFRESH_TOKENS } else { MAX_ACCESS_TOKENS }
-                    && let Some((index, _)) = alike().min_by_key(|(_, old)| !old.has_been_over_for(Duration::ZERO))
-                {
-                    tokens.remove(index);
-                }
-                tokens.push(token.clone());
+    pub(super) fn add(&self, new: &[Arc<Brokered>], spent: Option<&str>) -> Result<(), Denial> {
+        let mut dropped = self.shared.dropped.lock();
+        let (mut tokens, mut leaving) = (Vec::clone(&self.shared.tokens.load()), Vec::new());
+        tokens.retain(|token| token.config.placeholder.as_deref() != spent);
+        for token in new {
+            let is_refresh = token.config.is_refresh_token();
+            let alike = || tokens.iter().enumerate().filter(|(_, old)| old.config.is_refresh_token() == is_refresh);
+            if alike().count() >= if is_refresh { MAX_REFRESH_TOKENS } else { MAX_ACCESS_TOKENS }
+                && let Some((index, _)) = alike().min_by_key(|(_, old)| !old.has_been_over_for(Duration::ZERO))
+            {
+                leaving.push(tokens.remove(index));
             }
-            tokens
-        });
+            tokens.push(token.clone());
+        }
+        // One that was won with no secret is nothing that the sandbox could not have got by itself.
+        let needs_mask =
+            |token: &Arc<Brokered>| !token.has_been_over_for(LEEWAY) && !token.config.rule_names().is_empty();
+        dropped.retain(needs_mask);
+        leaving.retain(needs_mask);
+        if dropped.len() + leaving.len() > MAX_DROPPED_TOKENS {
+            return Err(Denial::NotCaptured { cause: "the sandbox has too many tokens that have not expired".into() });
+        }
+        dropped.append(&mut leaving);
+        self.shared.tokens.store(tokens.into());
+        Ok(())
     }
 
     pub(super) fn told_of(&self, login: &str) -> Weak<Versions> {
