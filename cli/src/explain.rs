@@ -1,6 +1,7 @@
 //! `tollkeep explain`: what a grant decides about one request, by the gateway's own code. Nothing is sent.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Read, Write},
     path::PathBuf,
     process::ExitCode,
@@ -14,7 +15,7 @@ use http::{
 use serde_json::json;
 use tollkeep_gateway::config::{self, Config};
 use tollkeep_matchers::{
-    Action, Arrival, Body, Denial, Endpoint, Facts, Flaw, Grant, Handling, HostPattern, Outcome, Permit,
+    Account, Action, Arrival, Body, Denial, Endpoint, Facts, Flaw, Grant, Handling, HostPattern, Outcome, Permit,
     Question as Fact, Request, Scheme, Tunnel, Verdict, inert, suggest_tunnel,
 };
 
@@ -213,6 +214,11 @@ fn on_the_wire(authority: &str) -> String {
     ascii.map_or_else(|| authority.into(), |host| format!("{host}{port}"))
 }
 
+/// The matching rules that also ask about the past, which only a gateway knows.
+fn conditional(permit: &Permit) -> impl Iterator<Item = &Account> {
+    permit.tally().charges().iter().map(|charge| &*charge.account).filter(|account| !account.provisos.is_empty())
+}
+
 impl Answer {
     fn text(&self) -> String {
         let verdict = match &self.verdict {
@@ -226,8 +232,14 @@ impl Answer {
                     None => format!("\nIt may use the secret {name}."),
                 });
                 let secrets = secrets.chain(permit.capture().map(|capture| format!("\nThe {capture}.")));
+                let conditions = conditional(permit).map(|it| format!("\nUnder {}: {}.", it.name, it.provisos));
+                let endings = permit.tally().charges().iter().filter(|charge| charge.account.is_ending).map(|charge| {
+                    format!("\nIt is a use of {}, which ends the rules that hold until then.", charge.account.name)
+                });
+                let secrets = secrets.chain(conditions).chain(endings);
+                let proviso = conditional(permit).next().map_or("", |_| ", on conditions");
                 format!(
-                    "allowed by the rule {}{}",
+                    "allowed by the rule {}{proviso}{}",
                     permit.rule(),
                     tunnel.into_iter().chain(secrets).collect::<String>()
                 )
@@ -258,6 +270,7 @@ impl Answer {
                 "allowed": true,
                 "rule": permit.rule().as_str(),
                 "destination": permit.endpoint().to_string(),
+                "conditions": conditional(permit).map(|it| (it.name.as_str(), &it.provisos)).collect::<BTreeMap<_, _>>(),
                 "tunnel": self.tunnel_name(),
                 "secrets": permit.secrets().filter(|_| permit.unnamed_issuer().is_none()).collect::<Vec<_>>(),
             }),

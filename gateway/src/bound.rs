@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+pub(crate) use tollkeep_matchers::BoundKind;
 use tollkeep_matchers::Grant;
 
 /// A grant that a request must pass as well as the sandbox's own.
@@ -13,14 +14,6 @@ pub(crate) struct Bound {
     pub(crate) grant: Arc<Grant>,
     pub(crate) since: Since,
     pub(crate) kind: BoundKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BoundKind {
-    /// The operator's. Its counters are apart from the sandbox's own.
-    Ceiling,
-    /// That of a sandbox which this one was forked from. A rule's id means the same counter in both.
-    Ancestor,
 }
 
 /// When a grant took effect, by both clocks.

@@ -12,7 +12,7 @@ use crate::{
     audit::{Audit, Subject, Who},
     bound::{Bound, Since},
     broker::{Bindings, Brokered, Captures, Placeholders},
-    history::History,
+    history::{History, Noted},
     redact::Screen,
     settings::Settings,
     upstream::Pool,
@@ -23,6 +23,9 @@ pub(crate) struct Policy {
     pub(crate) since: Since,
     pub(crate) bounds: Vec<Bound>,
     pub(crate) history: Arc<History>,
+    pub(crate) noted: Noted,
+    /// The secrets that a bound names. Foreign credentials are refused on their hosts, as they would be under it.
+    pub(crate) guards: Vec<Arc<Brokered>>,
     pub(crate) settings: Arc<Settings>,
     /// Those of the settings, with this sandbox's own where each has one.
     secrets: Vec<Arc<Brokered>>,
@@ -70,7 +73,11 @@ impl Policy {
             released.insert(secret.config.name.clone(), screen);
         }
         let open: Vec<_> = secrets.iter().filter(|secret| settings.is_open(secret)).cloned().collect();
+        let named: Vec<_> = bounds.iter().flat_map(|bound| bound.grant.secrets()).collect();
+        let is_named = |secret: &&Arc<Brokered>| named.iter().any(|&name| secret.config.rule_names() == [name]);
         Self {
+            guards: settings.secrets.iter().filter(is_named).cloned().collect(),
+            noted: Noted::new(&grant, &bounds),
             bindings: Bindings::new(&open, placeholders, &grant),
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,

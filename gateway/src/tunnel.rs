@@ -10,39 +10,47 @@ use std::{
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    time::timeout,
 };
-use tollkeep_matchers::{Denial, Endpoint, Grant, Host, Permit};
+use tollkeep_matchers::{Denial, Endpoint, Grant, Handling, Host, Tunnel, suggest_tunnel};
 
 use crate::{
     audit::{Activity, Record},
+    history::Ticket,
+    layers::Permits,
     policy::Policy,
     sandbox::Shared,
+    standing::{Case, Standing},
     transport::Stream,
     upstream::{Pinned, failed, within},
 };
 
 /// A direction's buffer starts small, and doubles each time that a read fills it.
 const BUFFER_BYTES: std::ops::RangeInclusive<usize> = 2 * 1024..=64 * 1024;
-/// Timers stop while a laptop sleeps, so a grant's deadline is looked at this often too.
-const RECHECK: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+struct Opening {
+    to: Endpoint,
+    basis: Basis,
+}
 
 /// On whose word a tunnel runs.
+#[derive(Clone, Copy)]
 enum Basis {
-    Grant,
-    /// The operator's `--host-port`, as a grant of its own. It ends with the sandbox's grant.
-    HostPort(Box<Grant>),
+    /// The grant's, with what the connection is known to be.
+    Grant(Tunnel),
+    /// The operator's, by `--host-port`. It ends with the sandbox's grant.
+    HostPort,
 }
 
 /// Relays `client` to `to`, if the grant has a tunnel for it. `record` is the connection's.
-pub(crate) async fn to_upstream(sandbox: &Shared, client: Stream, to: &Endpoint, record: Record) {
-    outbound(sandbox, client, to, &Basis::Grant, record).await;
+pub(crate) async fn to_upstream(sandbox: &Arc<Shared>, client: Stream, (to, kind): (Endpoint, Tunnel), record: Record) {
+    outbound(sandbox, client, Opening { to, basis: Basis::Grant(kind) }, record).await;
 }
 
 pub(crate) async fn to_host_port(sandbox: Arc<Shared>, client: Stream, port: u16) {
     let to = Endpoint { host: Host::Address(Ipv4Addr::LOCALHOST.into()), port };
     let record = Record::new(&sandbox.policy().subject, Activity::Tunnel);
-    outbound(&sandbox, client, &to, &Basis::HostPort(Grant::tunnel_to(&to, "host-port").into()), record).await;
+    outbound(&sandbox, client, Opening { to, basis: Basis::HostPort }, record).await;
 }
 
 pub(crate) async fn from_published_port(
@@ -65,35 +73,44 @@ pub(crate) async fn from_published_port(
     match within(policy.settings.limits.connect, &to, reach).await {
         Ok(inside) => {
             let stall = policy.settings.limits.stall;
-            splice(&mut Stream::new(inside), &mut outside, stall, std::future::pending(), &mut record).await;
+            splice(&mut Stream::new(inside), &mut outside, stall, None, &mut record).await;
         }
         Err(denial) => refuse(&outside, denial, &mut record),
     }
 }
 
-async fn outbound(sandbox: &Shared, mut client: Stream, to: &Endpoint, basis: &Basis, mut record: Record) {
-    let policy = sandbox.policy();
+async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, mut record: Record) {
+    let (policy, to) = (sandbox.policy(), &opening.to);
     record.set_destination(to);
     (record.activity, record.denial, record.suggestion) = (Activity::Tunnel, None, None);
     record.cut_short = Some("Tollkeep closed the tunnel as it stopped.");
+    let limits = policy.settings.limits;
     let reach = async {
         policy.subject.audit.admit().await?;
-        let permit = basis.decide(&policy, to)?;
-        record.rule = Some(permit.rule().clone());
-        let pinned = match basis {
-            Basis::Grant => Pinned::resolve(&permit, &policy.settings).await?,
-            Basis::HostPort(_) => Pinned::host_port(&permit),
+        let permits = opening.decide(&policy)?;
+        record.rule = Some(permits.joint.rule().clone());
+        let standing = Standing::open(sandbox, (&policy, &permits), Box::new(opening.clone()), None).await?;
+        let dialling = within(limits.connect, to, async {
+            let pinned = match opening.basis {
+                Basis::Grant(_) => Pinned::resolve(&permits.joint, &policy.settings).await?,
+                Basis::HostPort => Pinned::host_port(&permits.joint),
+            };
+            let held = sandbox.quota.upstream(&limits, || policy.pool.close_idle()).await?;
+            pinned.dial(&policy.settings).await.map(|(stream, address)| (stream.holding(held), address))
+        });
+        let (upstream, address) = tokio::select! {
+            dialled = dialling => dialled?,
+            denial = standing.withdrawn() => return Err(denial),
         };
-        let held = sandbox.quota.upstream(&policy.settings.limits, || policy.pool.close_idle()).await?;
-        pinned.dial(&policy.settings).await.map(|(stream, address)| (stream.holding(held), address))
+        record.pinned = Some(address.ip());
+        standing.depart().inspect_err(|_| upstream.abort())?;
+        standing.ticket(Ticket::succeed);
+        Ok((upstream, standing))
     };
-    let limits = policy.settings.limits;
-    match within(limits.connect, to, reach).await {
-        Ok((mut upstream, address)) => {
+    match Box::pin(reach).await {
+        Ok((mut upstream, standing)) => {
             drop(policy);
-            record.pinned = Some(address.ip());
-            let withdrawn = basis.withdrawn(sandbox, to);
-            splice(&mut client, &mut upstream, limits.stall, withdrawn, &mut record).await;
+            splice(&mut client, &mut upstream, limits.stall, Some(&standing), &mut record).await;
         }
         Err(denial) => refuse(&client, denial, &mut record),
     }
@@ -104,24 +121,40 @@ fn refuse(client: &Stream, denial: Denial, record: &mut Record) {
     record.deny(denial);
 }
 
-impl Basis {
-    fn decide(&self, policy: &Policy, to: &Endpoint) -> Result<Permit, Denial> {
-        match self {
-            Self::Grant => policy.grant.decide_tunnel(to, policy.age()),
-            Self::HostPort(_) if policy.time_left() == Some(Duration::ZERO) => Err(Denial::Expired),
-            Self::HostPort(grant) => grant.decide_tunnel(to, Duration::ZERO),
+impl Opening {
+    fn decide(&self, policy: &Policy) -> Result<Permits, Denial> {
+        match self.basis {
+            Basis::Grant(Tunnel::Tcp) if policy.handling(&self.to) == Handling::Tunnel(Tunnel::Tls) => {
+                let action = format!("anything but TLS to {}", suggest_tunnel(&self.to));
+                Err(Denial::NoRule { action, nearest: None, redirected_by: None })
+            }
+            Basis::Grant(_) => policy.decide_tunnel(&self.to),
+            Basis::HostPort => {
+                policy.check_age()?;
+                Grant::tunnel_to(&self.to, "host-port").decide_tunnel(&self.to, Duration::ZERO).map(Permits::sole)
+            }
         }
     }
+}
 
-    /// Returns when the tunnel would no longer be allowed.
-    async fn withdrawn(&self, sandbox: &Shared, to: &Endpoint) {
-        loop {
-            let updated = sandbox.updated.notified();
-            let wait = match sandbox.policy() {
-                policy if self.decide(&policy, to).is_err() => return,
-                policy => policy.time_left().unwrap_or(RECHECK).min(RECHECK),
-            };
-            timeout(wait, updated).await.ok();
+impl Case for Opening {
+    fn judge(&self, policy: &Policy, _: &Policy) -> Result<Option<Permits>, Denial> {
+        self.decide(policy).map(Some)
+    }
+}
+
+/// Both ends of a tunnel. They are reset unless it ends cleanly, also if its task is cancelled.
+struct Ends<'a> {
+    inside: &'a mut Stream,
+    outside: &'a mut Stream,
+    is_clean: bool,
+}
+
+impl Drop for Ends<'_> {
+    fn drop(&mut self) {
+        if !self.is_clean {
+            self.inside.abort();
+            self.outside.abort();
         }
     }
 }
@@ -131,34 +164,39 @@ async fn splice(
     inside: &mut Stream,
     outside: &mut Stream,
     stall: Duration,
-    withdrawn: impl Future<Output = ()>,
+    standing: Option<&Standing>,
     record: &mut Record,
 ) {
-    let progress = record.progress().clone();
+    let (progress, mut ends) = (record.progress().clone(), Ends { inside, outside, is_clean: false });
     let copying = async {
-        let (from_inside, to_inside) = tokio::io::split(&mut *inside);
-        let (from_outside, to_outside) = tokio::io::split(&mut *outside);
+        let (from_inside, to_inside) = tokio::io::split(&mut *ends.inside);
+        let (from_outside, to_outside) = tokio::io::split(&mut *ends.outside);
         let out = async {
-            copy(from_inside, to_outside, |bytes| progress.add_sent(bytes)).await.map_err(|end| end == End::From)
+            let copied = copy(from_inside, to_outside, standing, |bytes| progress.add_sent(bytes)).await;
+            copied.map_err(|end| end == End::From)
         };
         let back = async {
-            copy(from_outside, to_inside, |bytes| progress.add_received(bytes)).await.map_err(|end| end == End::To)
+            let copied = copy(from_outside, to_inside, None, |bytes| progress.add_received(bytes)).await;
+            copied.map_err(|end| end == End::To)
         };
         tokio::try_join!(out, back).err()
     };
-    let mut is_clean = false;
-    record.cut_short = tokio::select! {
-        reset_inside = copying => {
-            is_clean = reset_inside.is_none();
-            // Many a client leaves with the server's last words unread, which is a reset and no failure.
-            (reset_inside == Some(false)).then_some("The far side reset the tunnel.")
+    let withdrawn = async {
+        match standing {
+            Some(standing) => standing.withdrawn().await,
+            None => std::future::pending().await,
         }
-        () = progress.stalled(stall) => Some("The tunnel was silent for longer than limits.stall."),
-        () = withdrawn => Some("The grant expired, or no longer allows the tunnel."),
     };
-    if !is_clean {
-        inside.abort();
-        outside.abort();
+    (ends.is_clean, record.cut_short) = tokio::select! {
+        // Many a client leaves with the server's last words unread, which is a reset and no failure.
+        reset_inside = copying => {
+            (reset_inside.is_none(), (reset_inside == Some(false)).then_some("The far side reset the tunnel."))
+        }
+        () = progress.stalled(stall) => (false, Some("The tunnel was silent for longer than limits.stall.")),
+        _ = withdrawn => (false, None),
+    };
+    if let Some(denial) = standing.and_then(Standing::ending) {
+        record.deny(denial);
     }
 }
 
@@ -169,13 +207,20 @@ enum End {
     To,
 }
 
+/// What is sent under a `standing` is paid for first.
 async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
+    standing: Option<&Standing>,
     count: impl Fn(usize),
 ) -> Result<(), End> {
     let mut buffer = Vec::with_capacity(*BUFFER_BYTES.start());
     while from.read_buf(&mut buffer).await.map_err(|_| End::From)? > 0 {
+        if let Some(standing) = standing
+            && let Some(saving) = standing.send(buffer.len()).map_err(|_| End::From)?
+        {
+            saving.await.map_err(|denial| standing.end(denial)).map_err(|_| End::From)?;
+        }
         to.write_all(&buffer).await.map_err(|_| End::To)?;
         count(buffer.len());
         let wanted = (buffer.len() * 2).min(*BUFFER_BYTES.end());

@@ -8,6 +8,8 @@ use std::{fmt, sync::Arc};
 use http::{HeaderName, StatusCode};
 use thiserror::Error;
 
+use crate::{BoundKind, Rate, document::spell_size};
+
 /// Why something was refused. `Display` says what happened, and [`Denial::hint`] what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Error)]
 #[non_exhaustive]
@@ -19,6 +21,24 @@ pub enum Denial {
     DeniedByRule { action: String, rule: RuleName },
     #[error("The grant has expired.")]
     Expired,
+    #[error("The rule {rule} allows no more than {rate}.")]
+    RateReached { rule: RuleName, rate: Rate, retry_after: Option<u64> },
+    #[error("The rule {rule} allows no more than {total} in all.")]
+    TotalReached { rule: RuleName, total: u64, left: u64 },
+    #[error("The rule {rule} allows no more than {} to be sent.", spell_size(*.bytes))]
+    BytesReached { rule: RuleName, bytes: u64, left: u64 },
+    #[error("The rule {rule} holds only once {awaited}.")]
+    NotYet { rule: RuleName, awaited: String },
+    #[error("The rule {rule} ended when the rule {by} was used.")]
+    Ended { rule: RuleName, by: RuleName },
+    #[error("What this request would spend cannot be recorded: {cause}.")]
+    HistoryUnavailable { cause: &'static str },
+    #[error("Under {bound}: {denial}")]
+    Bounded { bound: BoundKind, denial: Box<Denial> },
+    #[error("Tollkeep cut this off on its way, and the upstream may have acted on it. {0}")]
+    Withdrawn(Box<Denial>),
+    #[error("The grant has changed, and the new one would have to judge {what}.")]
+    Unjudgeable { what: &'static str },
     #[error("{host} leads to {class}, which is closed to sandboxes.")]
     AddressBlocked { host: String, class: &'static str, can_be_opened: bool },
     #[error("The request is for {requested}, but its connection is for {committed}.")]
@@ -88,6 +108,14 @@ impl Denial {
             Self::Ambiguous(_) => "ambiguous_request",
             Self::HeadersTooLarge | Self::TooLarge { .. } => "request_too_large",
             Self::TooManyLookups | Self::TooManyRefreshes => "limit_reached",
+            Self::RateReached { .. } | Self::TotalReached { .. } | Self::BytesReached { .. } => {
+                "limit_reached"
+            }
+            Self::NotYet { .. } => "not_yet_allowed",
+            Self::Ended { .. } => "no_longer_allowed",
+            Self::HistoryUnavailable { .. } => "history_unavailable",
+            Self::Unjudgeable { .. } => "grant_changed",
+            Self::Bounded { denial, .. } | Self::Withdrawn(denial) => denial.code(),
             Self::Upgrade { .. } => "upgrade_not_granted",
             Self::SecretNotGranted { .. } => "secret_not_granted",
             Self::ForeignCredential { .. } => "foreign_credential",
@@ -120,6 +148,8 @@ impl Denial {
             Self::Quota { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::ProxyPassword => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::TooManyLookups | Self::TooManyRefreshes => StatusCode::TOO_MANY_REQUESTS,
+            Self::RateReached { retry_after: Some(_), .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Bounded { denial, .. } | Self::Withdrawn(denial) => denial.status(),
             Self::Upgrade { .. } => StatusCode::UPGRADE_REQUIRED,
             Self::TokenExpired { .. } => StatusCode::UNAUTHORIZED,
             Self::Stalled { .. } => StatusCode::REQUEST_TIMEOUT,
@@ -132,6 +162,13 @@ impl Denial {
             Self::NoRule { .. }
             | Self::DeniedByRule { .. }
             | Self::Expired
+            | Self::RateReached { .. }
+            | Self::TotalReached { .. }
+            | Self::BytesReached { .. }
+            | Self::NotYet { .. }
+            | Self::Ended { .. }
+            | Self::HistoryUnavailable { .. }
+            | Self::Unjudgeable { .. }
             | Self::TooLarge { .. }
             | Self::AddressBlocked { .. }
             | Self::HostMismatch { .. }
@@ -139,6 +176,28 @@ impl Denial {
             | Self::ForeignCredential { .. }
             | Self::CertificateRejected { .. }
             | Self::AuditUnavailable => StatusCode::FORBIDDEN,
+        }
+    }
+
+    /// The seconds after which the same request may pass, if waiting is all that it takes.
+    pub fn retry_after(&self) -> Option<u64> {
+        match self {
+            Self::RateReached { retry_after, .. } => *retry_after,
+            Self::Bounded { denial, .. } => denial.retry_after(),
+            _ => None,
+        }
+    }
+
+    /// The rule of the sandbox's own grant that refused it, if one did.
+    pub fn rule(&self) -> Option<&RuleName> {
+        match self {
+            Self::DeniedByRule { rule, .. }
+            | Self::RateReached { rule, .. }
+            | Self::TotalReached { rule, .. }
+            | Self::BytesReached { rule, .. }
+            | Self::NotYet { rule, .. }
+            | Self::Ended { rule, .. } => Some(rule),
+            _ => None,
         }
     }
 
@@ -157,6 +216,22 @@ impl Denial {
             }
             Self::DeniedByRule { .. } => "A deny rule wins over every allow rule, so retrying will not help.".into(),
             Self::Expired => "Its ttl has run out. Start a new run, or ask the operator for a new grant.".into(),
+            Self::RateReached { retry_after: Some(seconds), .. } => format!("Try again in {seconds} s."),
+            Self::RateReached { .. } => "This one request has more actions than that. Send smaller batches.".into(),
+            Self::TotalReached { left: 0, .. } | Self::BytesReached { left: 0, .. } => {
+                "It is used up, so retrying will not help. Ask the operator for a higher limit.".into()
+            }
+            Self::TotalReached { left, .. } => format!("This request has more actions than the {left} left."),
+            Self::BytesReached { left, .. } => format!("This is more than the {left} bytes left."),
+            Self::NotYet { .. } => "Make that request first. http://tollkeep.internal/ lists the rules.".into(),
+            Self::Ended { .. } => "That cannot be undone, so retrying will not help.".into(),
+            Self::HistoryUnavailable { .. } => "The operator should check the gateway's state directory.".into(),
+            Self::Unjudgeable { .. } => "Send the request again.".into(),
+            // The nearest rule of a bound is not the sandbox's to know.
+            Self::Bounded { bound, denial } if matches!(**denial, Self::NoRule { .. }) => {
+                format!("The sandbox's own grant allows this, but cannot go beyond {bound}.")
+            }
+            Self::Bounded { denial, .. } | Self::Withdrawn(denial) => denial.hint(),
             Self::AddressBlocked { can_be_opened: true, .. } => {
                 "If this is intended, the operator can list the host and its range under network.private.".into()
             }
@@ -264,6 +339,11 @@ impl SecretMisuse {
 pub struct RuleName(pub(crate) Arc<str>);
 
 impl RuleName {
+    /// Whether the author chose it.
+    pub fn is_id(&self) -> bool {
+        !self.0.ends_with(']')
+    }
+
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0

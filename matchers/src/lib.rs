@@ -35,13 +35,13 @@ mod value;
 pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
 pub use facts::{Facts, Question};
 pub use grant::{
-    Action, Binding, Capture, Decision, Description, Draft, GitRemote, Grant, Handling, InvalidGrant, Outcome, Permit,
-    Tunnel, Verdict, suggest_request, suggest_tunnel,
+    Account, Action, Binding, BoundKind, Capture, Charge, Decision, Description, Draft, GitRemote, Grant, Handling,
+    InvalidGrant, Layer, Outcome, Permit, Provisos, Rate, Tally, Tunnel, Verdict, suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::FieldPath;
 pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
-pub use protocol::{AwsTarget, Body, Errands, Extent, Fate, Framing, Sifter, Voice};
+pub use protocol::{AwsTarget, Body, Errands, Extent, Fate, Finding, Framing, Sifter, Voice, Witness};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;

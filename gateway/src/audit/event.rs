@@ -140,7 +140,7 @@ impl Event {
     }
 
     pub(crate) fn deny(&mut self, denial: Denial) {
-        if let Denial::DeniedByRule { rule, .. } = &denial {
+        if let Some(rule) = denial.rule() {
             self.rule = Some(rule.clone());
         }
         if !matches!(denial, Denial::NoRule { .. }) {

@@ -103,7 +103,7 @@ impl<'a> Survey<'a> {
                 return Err(misused(binding, SecretMisuse::PlainHttp));
             }
         }
-        let drops_cookies = !self.bound.is_empty() && !permit.allows_foreign_credentials();
+        let drops_cookies = self.is_brokered() && !permit.allows_foreign_credentials();
         let presents = |binding: &&Binding| is_named(binding) && binding.secret.is_certificate();
         let certificate = self.bound.iter().copied().find(presents).filter(|_| request.scheme() == Scheme::Https);
         self.check_issuer(permit, certificate)?;

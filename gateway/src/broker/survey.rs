@@ -7,12 +7,15 @@ use percent_encoding::percent_decode_str;
 use tollkeep_matchers::{FieldPath, Request, inert};
 
 use super::{
-    Binding, Bindings, Sheet,
+    Binding, Bindings, Brokered, Sheet,
     aws::{Form, is_signature_parameter},
     foreign::{is_credential_header, is_credential_parameter, same_name},
     header::{Template, decode_basic},
 };
-use crate::config::{Network, Slot};
+use crate::{
+    config::{Network, Slot},
+    policy::Policy,
+};
 
 /// How much of a header's or parameter's name a denial repeats.
 const MAX_NAME_BYTES: usize = 64;
@@ -26,6 +29,8 @@ pub(crate) struct Survey<'a> {
     pub(super) foreign: Option<String>,
     /// The sandbox's secrets for this host.
     pub(super) bound: Vec<&'a Binding>,
+    /// Those that a bound names for it.
+    guards: Vec<&'a Brokered>,
     /// The body, if a slot in it holds a placeholder.
     pub(super) sheet: Option<Box<Sheet>>,
 }
@@ -49,11 +54,12 @@ pub(super) enum Place {
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn of(request: &Request<'_>, bindings: &'a Bindings, network: &Network) -> Self {
-        let host = &request.endpoint().host;
+    pub(crate) fn of(request: &Request<'_>, bindings: &'a Bindings, policy: &'a Policy) -> Self {
+        let (host, network) = (&request.endpoint().host, &policy.settings.network);
+        let guards = policy.guards.iter().map(|secret| &**secret).filter(|secret| secret.is_bound_to(host)).collect();
         let bound = bindings.iter().filter(|binding| binding.granted && binding.secret.is_bound_to(host)).collect();
-        let mut survey = Self { uses: Vec::new(), stray: None, foreign: None, sheet: None, bound };
-        if !bindings.0.is_empty() {
+        let mut survey = Self { uses: Vec::new(), stray: None, foreign: None, sheet: None, bound, guards };
+        if !bindings.0.is_empty() || survey.is_brokered() {
             survey.path(request.path(), bindings);
             survey.query(request.query().unwrap_or_default(), bindings, network);
             survey.headers(request.headers(), bindings, network);
@@ -143,16 +149,24 @@ impl<'a> Survey<'a> {
     }
 
     fn carries_credentials(&self, name: &HeaderName, network: &Network) -> bool {
-        let mut slots = self.bound.iter().flat_map(|binding| binding.secret.slot_headers());
+        let mut slots = self.brokered().flat_map(|secret| secret.slot_headers());
         is_credential_header(name, network) || slots.any(|slot| same_name(slot.as_str(), name.as_str().as_bytes()))
     }
 
     fn looks_for_foreign(&self, value: &[u8]) -> bool {
-        !self.bound.is_empty() && self.foreign.is_none() && !value.is_empty()
+        self.is_brokered() && self.foreign.is_none() && !value.is_empty()
     }
 
     fn bound_slots(&self) -> impl Iterator<Item = &Slot> {
-        self.bound.iter().flat_map(|binding| &binding.secret.config.slots)
+        self.brokered().flat_map(|secret| &secret.config.slots)
+    }
+
+    pub(super) fn is_brokered(&self) -> bool {
+        self.brokered().next().is_some()
+    }
+
+    fn brokered(&self) -> impl Iterator<Item = &Brokered> {
+        self.bound.iter().map(|binding| &*binding.secret).chain(self.guards.iter().copied())
     }
 }
 

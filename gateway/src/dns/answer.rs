@@ -66,7 +66,7 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
     let mut addresses = sandbox.addresses.lock();
     record.host = Host::parse(&text).ok().filter(|host| matches!(host, Host::Name(_)));
     let (code, answer) = match record.host.clone() {
-        Some(ref host @ Host::Name(ref name)) if policy.grant.names(host) || name.as_str() == INTERNAL_HOST => {
+        Some(ref host @ Host::Name(ref name)) if policy.names(host) || name.as_str() == INTERNAL_HOST => {
             (ResponseCode::NoError, wants_address.then(|| addresses.of(name, policy.settings.limits.names)))
         }
         Some(Host::Name(name)) if is_under(name.as_str(), "localhost").is_some() => {
@@ -74,10 +74,11 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
         }
         host => {
             let action = format!("a lookup of {text}");
-            record.deny(Denial::NoRule { action, nearest: None, redirected_by: None });
+            let refusing = host.as_ref().and_then(|host| policy.layers().find(|layer| !layer.grant.names(host))?.bound);
+            record.deny(Denial::NoRule { action, nearest: None, redirected_by: None }.by(refusing));
             match &host {
                 Some(Host::Name(name)) if !is_search_expansion(name, policy) => {
-                    record.suggestion = Some(name.as_str().into());
+                    record.suggestion = refusing.is_none().then(|| name.as_str().into());
                     if wants_address {
                         addresses.last_refused = host;
                     }

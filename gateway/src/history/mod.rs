@@ -1,15 +1,33 @@
-//! What a family of sandboxes has done so far.
+//! What a family of sandboxes has done so far, for `limit`, `after` and `until`.
+//!
+//! A permit's [`Dues`](dues::Dues) are checked and spent under one lock, which yields a [`Ticket`]. A grant that uses
+//! none of those keys takes that lock only for the first use and the first success of each rule with an id, which a
+//! later grant may ask about.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod dues;
+mod entry;
+mod ledger;
+mod pace;
+#[cfg(test)]
+mod tests;
+mod ticket;
+
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use tokio::sync::oneshot;
-use tollkeep_matchers::Grant;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, oneshot};
+use tollkeep_matchers::{Account, Grant};
+
+use self::ledger::Ledger;
+pub(crate) use self::{
+    dues::Noted,
+    ticket::{Saving, Ticket},
+};
 
 /// Where a history is kept. Saves take effect in the order of the calls, and a later one replaces its key's value.
 pub(crate) trait Journal: Send + Sync {
-    /// Called under the history's lock, so it must only queue the write.
+    /// Called under the history's lock, so it must only queue the write. Nobody may be waiting for the receipt.
     fn save(&self, key: String, value: String) -> Receipt;
 }
 
@@ -19,12 +37,13 @@ pub(crate) type Receipt = oneshot::Receiver<()>;
 /// Shared by a sandbox and its forks, across updates and resumes.
 #[derive(Default)]
 pub(crate) struct History {
-    journal: Option<Arc<dyn Journal>>,
-    entries: Mutex<BTreeMap<String, String>>,
+    ledger: Mutex<Ledger>,
+    /// Some rule was used for the first time, which may have ended others.
+    pub(crate) first_use: Notify,
 }
 
 /// What has become of one rule.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct Usage {
     /// The rule's id.
     pub(crate) rule: String,
@@ -47,11 +66,26 @@ pub(crate) struct Usage {
 impl History {
     /// `saved` is the last value of each key that `journal` was given.
     pub(crate) fn new(journal: Option<Arc<dyn Journal>>, saved: Vec<(String, String)>) -> Self {
-        Self { journal, entries: Mutex::new(saved.into_iter().collect()) }
+        Self { ledger: Ledger::restore(journal, saved).into(), first_use: Notify::new() }
     }
 
-    /// A row for each rule of `grant` that has `limit`, `after` or `until`. No grant has those keys yet.
-    pub(crate) fn report(&self, _: &Grant) -> Vec<Usage> {
-        Vec::new()
+    /// A row for each rule of `grant` that has `limit`, `after` or `until`, or is named by one.
+    pub(crate) fn report(&self, grant: &Grant) -> Vec<Usage> {
+        let ledger = self.ledger.lock();
+        let row = |account: &Arc<Account>| {
+            let (entry, provisos) = (ledger.get(account.name.as_str()), &account.provisos);
+            let awaited = || provisos.after.iter().map(|rule| rule.as_str()).collect::<Vec<_>>().join(" or ");
+            Usage {
+                rule: account.name.to_string(),
+                used: entry.map_or(0, |entry| entry.used),
+                total: provisos.total,
+                rate: provisos.rate.map(|rate| rate.to_string()),
+                sent: entry.map_or(0, |entry| entry.sent),
+                bytes: provisos.bytes,
+                waits_for: (!ledger.has_succeeded("", &provisos.after, provisos.within)).then(awaited),
+                ended_by: provisos.until.iter().find(|rule| ledger.is_used(rule.as_str())).map(ToString::to_string),
+            }
+        };
+        grant.accounts().iter().filter(|account| account.is_tracked()).map(row).collect()
     }
 }

@@ -29,6 +29,7 @@ use crate::{
     audit::Record,
     config::Limits,
     pipeline::{self, Link, Reply},
+    standing::Watch,
     transport::{Broken, Inbound, MAX_FIELDS, SEND_BUFFER_BYTES, Stream, unchanged_for},
 };
 
@@ -131,6 +132,8 @@ impl Session {
             tokio::select! {
                 biased;
                 outcome = poll_fn(|cx| connection.poll_without_shutdown(cx)) => break self.ending(outcome),
+                // Here and not in the body, which is left unread while the client is slow.
+                () = poll_fn(|cx| Watch::poll_some(&mut self.state.lock().watch, cx)) => break Ending::Aborted,
                 () = &mut drain, if !is_draining => {
                     is_draining = true;
                     Pin::new(&mut connection).graceful_shutdown();
@@ -180,7 +183,8 @@ impl Session {
             if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
                 *self.switched.lock() = reply.body_mut().take();
             }
-            self.state.lock().phase = Phase::Replying;
+            let mut state = self.state.lock();
+            (state.phase, state.watch) = (Phase::Replying, reply.body().as_ref().and_then(Reply::watch));
             Ok(reply.map(|reply| Tracked { reply, state: self.state.clone() }))
         })
     }
@@ -249,7 +253,7 @@ impl Drop for Tracked {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         if state.phase == Phase::Replying {
-            state.phase = Phase::Flushing;
+            (state.phase, state.watch) = (Phase::Flushing, None);
         }
     }
 }

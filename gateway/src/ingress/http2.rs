@@ -25,6 +25,7 @@ use super::resets::Resets;
 use crate::{
     config::Limits,
     pipeline::{self, Link},
+    standing::Watch,
     transport::{CONNECTION_WINDOW, Inbound, Pipe, SEND_BUFFER_BYTES, STREAM_WINDOW, Stream, unchanged_for},
 };
 
@@ -120,10 +121,12 @@ impl Session {
         let is_complete = body.is_end_stream();
         let sent = respond.into_inner().send_response(Response::from_parts(head, ()), is_complete);
         if let (Ok(stream), false) = (sent, is_complete) {
-            let progress = body.progress().clone();
+            let (progress, mut watch) = (body.progress().clone(), body.watch());
+            let mut pipe = Pipe::new(stream, body);
             tokio::select! {
                 biased;
-                _ = Pipe::new(stream, body) => {}
+                _ = &mut pipe => {}
+                () = poll_fn(|cx| Watch::poll_some(&mut watch, cx)) => pipe.abort(),
                 () = progress.stalled(self.limits.stall) => {}
             }
         }

@@ -57,7 +57,7 @@ struct Newcomer {
 
 #[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is made")]
 enum Routed {
-    Tunnel(Stream, Endpoint, Record),
+    Tunnel(Stream, (Endpoint, Tunnel), Record),
     Dns(Stream),
     Http1(Stream, Link),
     Http2(Stream, Link),
@@ -77,7 +77,7 @@ pub(crate) fn captured<Original: FnOnce(BorrowedFd<'_>) -> io::Result<Option<Soc
 pub(crate) async fn route(sandbox: Arc<Shared>, stream: Stream, target: Target) {
     // Each stage is boxed, so that a connection pays only for the one that it is in.
     match Box::pin(Newcomer::new(sandbox.clone(), target).classify(stream)).await {
-        Routed::Tunnel(stream, to, record) => Box::pin(tunnel::to_upstream(&sandbox, stream, &to, record)).await,
+        Routed::Tunnel(stream, to, record) => Box::pin(tunnel::to_upstream(&sandbox, stream, to, record)).await,
         Routed::Dns(stream) => Box::pin(dns::serve_tcp(&sandbox, stream)).await,
         Routed::Http1(stream, link) => drop(Box::pin(http1::serve(stream, link, http1::Role::Origin)).await),
         Routed::Http2(stream, link) => Box::pin(http2::serve(stream, link)).await,
@@ -118,7 +118,7 @@ impl Newcomer {
 
     async fn classify(mut self, mut stream: Stream) -> Routed {
         match (self.destination(), self.handling()) {
-            (Some(to), Handling::Tunnel(Tunnel::Tcp)) => return Routed::Tunnel(stream, to, self.record),
+            (Some(to), Handling::Tunnel(Tunnel::Tcp)) => return Routed::Tunnel(stream, (to, Tunnel::Tcp), self.record),
             _ if matches!(self.target, Target::Dialled(address) if address.port() == dns::PORT) => {
                 self.record.dismiss();
                 return Routed::Dns(stream);
@@ -154,7 +154,7 @@ impl Newcomer {
             Ok(named) => named,
             Err(denial) => return self.close(denial),
         };
-        let (host, fault) = match (&self.target, named) {
+        let (host, mut fault) = match (&self.target, named) {
             (Target::Named(to), Some(named)) if named != to.host => {
                 let (committed, requested) = (to.host.to_string(), named.to_string());
                 (Some(named), Some(Denial::HostMismatch { committed, requested, retry_helps: false }))
@@ -165,11 +165,15 @@ impl Newcomer {
         self.record.host = host.clone().or(self.record.host.take());
 
         // A tunnel that is refused gets its denial inside TLS, like anything else.
-        let is_open = |to: &Endpoint| fault.is_none() && self.policy.grant.decide_tunnel(to, self.policy.age()).is_ok();
         let port = self.record.port.unwrap_or(Scheme::Https.default_port());
-        if let Some(to) = self.record.host.clone().map(|host| Endpoint { host, port }).filter(is_open) {
-            hello.put_back(&mut stream);
-            return Routed::Tunnel(stream, to, self.record);
+        if let Some(to) = self.record.host.clone().map(|host| Endpoint { host, port }).filter(|_| fault.is_none()) {
+            match self.policy.decide_tunnel(&to).err() {
+                None => {
+                    hello.put_back(&mut stream);
+                    return Routed::Tunnel(stream, (to, Tunnel::Tls), self.record);
+                }
+                refusal => fault = refusal.filter(|denial| matches!(denial, Denial::Bounded { .. })),
+            }
         }
 
         let dialled = if let Target::Dialled(address) = self.target { Some(address.ip().into()) } else { None };
@@ -207,7 +211,7 @@ impl Newcomer {
     }
 
     fn handling(&self) -> Handling {
-        self.destination().map_or(Handling::Ungranted, |to| self.policy.grant.handling(&to))
+        self.destination().map_or(Handling::Ungranted, |to| self.policy.handling(&to))
     }
 
     /// Makes the record right for a connection on which nothing more happens.

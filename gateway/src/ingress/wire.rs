@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::heads::Heads;
-use crate::transport::Stream;
+use crate::{standing::Watch, transport::Stream};
 
 pub(super) struct Wire {
     stream: Stream,
@@ -36,6 +36,8 @@ pub(super) struct State {
     /// Grows whenever bytes move.
     pub(super) moves: u64,
     pub(super) interim: Vec<u8>,
+    /// For the reply that is being sent.
+    pub(super) watch: Option<Watch>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

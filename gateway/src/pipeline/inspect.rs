@@ -32,6 +32,8 @@ const BAD_CODING: Denial = Denial::Ambiguous(Flaw {
 pub(crate) struct Budget {
     used: AtomicUsize,
     freed: Notify,
+    /// What copies take, which is counted apart.
+    pub(super) spare: AtomicUsize,
 }
 
 /// A part of a [`Budget`], given back on drop.
@@ -110,6 +112,14 @@ impl Inspected {
             Some(read) => Body::Partial(&read.bytes),
             None if http_body::Body::is_end_stream(&self.upload) => Body::Whole(&[]),
             None => Body::Partial(&[]),
+        }
+    }
+
+    /// That of what will be forwarded, if it is known.
+    pub(super) fn length(&self, headers: &HeaderMap) -> Option<u64> {
+        match self.so_far() {
+            Body::Whole(bytes) => Some(bytes.len() as u64),
+            Body::Partial(_) => headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok(),
         }
     }
 

@@ -1,25 +1,35 @@
-//! Asks the grant, and gives it whatever it needs until it decides: the body, or a fact from outside.
+//! Asks the policy, and gives it whatever it needs until it decides: the body, or a fact from outside.
+
+use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
-use tollkeep_matchers::{Decision, Denial, Extent, Facts, Permit, Question, Request, Verdict, Voice};
+use tollkeep_matchers::{Body, Denial, Extent, Facts, Permit, Question, Request, Voice};
 
 use super::{Exchange, Link, inspect::Inspected};
-use crate::{audit::Record, policy::Policy};
+use crate::{
+    audit::Record,
+    layers::{Hearing, Permits, Ruling},
+    policy::Policy,
+    standing::watch,
+};
 
 impl Exchange<'_> {
-    pub(super) async fn judge(&mut self, request: &Request<'_>, body: &mut Inspected) -> Result<Permit, Denial> {
+    pub(super) async fn judge(
+        &mut self,
+        request: &Request<'_>,
+        body: &mut Inspected,
+    ) -> Result<(Permits, Facts), Denial> {
         let (policy, sandbox) = (self.policy, &self.link.sandbox);
         let mut facts = policy.bindings.facts_about(&request.endpoint().host);
         loop {
-            let Decision { verdict, actions, voice, suggestion, .. } =
-                policy.grant.decide(request, body.so_far(), &facts, policy.age());
+            let Hearing { ruling, actions, voice, suggestion } = policy.decide(request, body.so_far(), &facts);
             (self.record.actions, self.voice) = (actions, voice);
-            match verdict {
-                Verdict::Allowed(permit) => {
-                    self.record.rule = Some(permit.rule().clone());
-                    return Ok(permit);
+            match ruling {
+                Ruling::Allowed(permits) => {
+                    self.record.rule = Some(permits.joint.rule().clone());
+                    return Ok((permits, facts));
                 }
-                Verdict::Denied(mut denial) => {
+                Ruling::Denied(mut denial) => {
                     if let Denial::NoRule { redirected_by, .. } = &mut denial {
                         *redirected_by = sandbox.redirects.source_of(&request.endpoint().host);
                     }
@@ -27,12 +37,29 @@ impl Exchange<'_> {
                     self.record.suggestion = suggestion.filter(|_| self.record.finding.is_none());
                     return Err(denial);
                 }
-                Verdict::NeedsBody(extent) => self.read_body(extent, request.headers(), body).await?,
-                Verdict::NeedsFacts(questions, permit) => {
+                Ruling::NeedsBody(extent) => tokio::select! {
+                    biased;
+                    read = self.read_body(extent, request.headers(), body) => read?,
+                    denial = async { Box::pin(self.refused_by_head(request, &facts)).await } => return Err(denial),
+                },
+                Ruling::NeedsFacts(questions, permit) => {
                     Box::pin(self.find_out(request, questions, &permit, &mut facts)).await?;
                 }
             }
         }
+    }
+
+    /// Returns once a newer policy, or the time, would refuse the request whatever its body.
+    async fn refused_by_head(&self, request: &Request<'_>, facts: &Facts) -> Denial {
+        let check = |policy: &Arc<Policy>| {
+            policy.check_age()?;
+            let is_new = !Arc::ptr_eq(policy, self.policy);
+            match is_new.then(|| policy.decide(request, Body::Partial(&[]), facts).ruling) {
+                Some(Ruling::Denied(denial)) => Err(denial),
+                _ => Ok(false),
+            }
+        };
+        watch(&self.link.sandbox, check).await
     }
 
     pub(super) async fn read_body(
@@ -52,7 +79,7 @@ impl Exchange<'_> {
 
 /// Finds out facts for the decision that `record` tells of, on something that follows `request` on its connection.
 pub(crate) async fn find_out(
-    (link, policy, record): (&Link, &Policy, &mut Record),
+    (link, policy, record): (&Link, &Arc<Policy>, &mut Record),
     request: &Request<'_>,
     questions: Vec<Question>,
     permit: &Permit,

@@ -1,22 +1,27 @@
 //! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
 //!
-//! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact → sift,
-//! with one audit record.
+//! canonicalise → inspect and decide → pay → resolve and pin → connect and verify → attach secrets → send → redact
+//! → sift, with one audit record.
 
+mod admit;
 mod consent;
 mod describe;
 mod facts;
 mod inspect;
 mod judge;
 mod link;
+mod outcome;
 mod payload;
 mod redirects;
 mod refusal;
 mod reply;
+mod spare;
 mod tokens;
 
-use http::{Response, StatusCode, Version, header, request::Parts};
-use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice};
+use std::sync::Arc;
+
+use http::{HeaderValue, Response, StatusCode, Version, header, request::Parts};
+use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice, Witness};
 
 pub(crate) use self::{
     describe::INTERNAL_HOST,
@@ -28,14 +33,16 @@ pub(crate) use self::{
     refusal::refuse_unparsed,
     reply::{Reply, prepare},
 };
-use self::{inspect::Inspected, refusal::refuse};
+use self::{inspect::Inspected, outcome::Outcome, refusal::refuse};
 use crate::{
     audit::Record,
     broker::{Capturing, Plan, Survey},
+    history::Ticket,
     policy::Policy,
     redact::{Screen, offer_readable_codings, redact, redact_head},
     sift::{Mailbox, Runner, Sifted, declined, sift},
-    transport::{Broken, Inbound, Progress, Sending},
+    standing::Standing,
+    transport::{Broken, Gate, Inbound, Progress, Sending},
     upstream::{self, Download, Manner, OnInterim, Pinned, Unsent, Upload},
     websocket::{Handshake, WebSocket},
 };
@@ -75,7 +82,7 @@ async fn exchange(
     };
     let Exchange { voice, mailbox, .. } = exchange;
     match outcome {
-        Ok(Answer::Relayed(reply)) => Reply::relayed(reply, record),
+        Ok(Answer::Relayed(reply, standing, outcome)) => Reply::relayed(reply, standing, outcome, record),
         Ok(Answer::Switched(reply)) => Reply::switched(reply, record),
         Ok(Answer::Local(reply)) => Reply::local(reply, record),
         Err(denial) => refuse(denial, &voice, mailbox, record),
@@ -83,20 +90,29 @@ async fn exchange(
 }
 
 enum Answer {
-    Relayed(Response<Sifted>),
+    Relayed(Response<Sifted>, Arc<Standing>, Option<Box<Outcome>>),
     Switched(Response<Box<WebSocket>>),
     Local(Response<Vec<u8>>),
 }
 
 struct Exchange<'a> {
     link: &'a Link,
-    policy: &'a Policy,
+    policy: &'a Arc<Policy>,
     record: &'a mut Record,
     on_interim: OnInterim<'a>,
     /// How to word a denial, as far as the request has been understood.
     voice: Voice,
     /// The stream on which the client waits for the answer, if it does so.
     mailbox: Option<Mailbox>,
+}
+
+/// What was settled before a request left about how to treat its reply.
+struct Following<'a> {
+    standing: &'a Arc<Standing>,
+    witness: Option<Witness>,
+    handshake: Option<Box<Handshake>>,
+    capturing: Option<Box<Capturing<'a>>>,
+    sifting: Option<Box<(Sifter, Runner)>>,
 }
 
 impl Exchange<'_> {
@@ -116,36 +132,41 @@ impl Exchange<'_> {
         policy.subject.audit.admit().await?;
         let joined = policy.captures.joined_with(&policy.bindings);
         let bindings = joined.as_deref().unwrap_or(&policy.bindings);
-        let mut survey = Survey::of(&request, bindings, &policy.settings.network);
+        let mut survey = Survey::of(&request, bindings, policy);
         self.record.finding = survey.misplaced(&request.endpoint().host);
-        let body = body.watched_by(policy.grant.form_watch(&request));
+        let body = body.watched_by(policy.form_watch(&request));
         let (stall, mut body) = (policy.settings.limits.stall, Inspected::new(body));
         let judged = unless_stalled(&progress, stall, request.endpoint(), self.judge(&request, &mut body)).await;
-        let permit = match judged {
-            Ok(permit) => permit,
+        let (permits, facts) = match judged {
+            Ok(judged) => judged,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
+        let permit = &permits.joint;
         if bindings.have_body_slots_in(&request) {
             let surveying = Box::pin(self.survey_body(&request, &mut body, (&mut survey, bindings)));
             unless_stalled(&progress, stall, request.endpoint(), surveying).await?;
         }
-        let mut plan =
-            match consent::check(policy, &request, &permit).and_then(|()| survey.authorise(&request, &permit)) {
-                Ok(plan) => plan,
-                Err(denial) => {
-                    self.record.finding = Some(denial.clone());
-                    return Err(self.hear_out(body.upload, denial).await);
-                }
-            };
+        let mut plan = match consent::check(policy, &request, permit).and_then(|()| survey.authorise(&request, permit)) {
+            Ok(plan) => plan,
+            Err(denial) => {
+                self.record.finding = Some(denial.clone());
+                let denial = permits.blame(policy, denial, |own| admit::authorise(&request, own, policy).is_ok());
+                return Err(self.hear_out(body.upload, denial).await);
+            }
+        };
         let settled = self.settle_payload(&request, &plan, &mut body);
         plan.payload = match unless_stalled(&progress, stall, request.endpoint(), settled).await {
             Ok(payload) => payload,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
+        let standing = match self.admit((&request, &mut body, facts), &permits, &plan).await {
+            Ok(standing) => standing,
+            Err(denial) => return Err(self.hear_out(body.upload, denial).await),
+        };
 
         let (scheme, handshake) = (request.scheme(), Handshake::of(&request));
         let runner = || Runner::new(link, &request, progress.clone(), is_from_client);
-        let sifting = Sifter::of(&permit, &request).map(|sifter| Box::new((sifter, runner())));
+        let sifting = Sifter::of(permit, &request).map(|sifter| Box::new((sifter, runner())));
         let mut capturing = None;
         if plan.captures() {
             let begun = capturing.insert(Box::new(Box::pin(Capturing::begin(&request, &plan, policy)).await?));
@@ -159,27 +180,61 @@ impl Exchange<'_> {
         if sifting.is_some() {
             offer_readable_codings(&mut head.headers);
         }
-        let body = body.into_upload(&mut head.headers);
-        let forwarding = self.forward(&permit, &plan, scheme, head, body);
-        let (mut reply, screen) = unless_stalled(&progress, stall, permit.endpoint(), forwarding).await?;
+        let witness = standing.ticket(Ticket::wants_outcome).then(|| Witness::of(permit));
+        if witness.as_ref().is_some_and(Witness::reads_body) && standing.ticket(Ticket::is_awaited) {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        let body = body.into_upload(&mut head.headers).through(Gate::new(&standing));
 
+        // To abandon a refresh would cost the host its login.
+        let may_be_cut = capturing.as_ref().is_none_or(|capturing| capturing.refresh.is_none());
+        let answering = async {
+            let (reply, screen) = self.forward(permit, &plan, scheme, head, body).await?;
+            let following = Following { standing: &standing, witness, handshake, capturing, sifting };
+            self.answer(reply, screen, (permit, &plan), following).await
+        };
+        tokio::select! {
+            biased;
+            answer = unless_stalled(&progress, stall, permit.endpoint(), answering) => {
+                answer.map_err(|denial| standing.ending().unwrap_or(denial))
+            }
+            denial = standing.withdrawn(), if may_be_cut => Err(denial),
+        }
+    }
+
+    /// Turns the upstream's reply into the sandbox's.
+    async fn answer(
+        &mut self,
+        mut reply: Response<Download>,
+        screen: Screen,
+        (permit, plan): (&Permit, &Plan<'_>),
+        Following { standing, witness, handshake, capturing, sifting }: Following<'_>,
+    ) -> Result<Answer, Denial> {
+        let (sandbox, limits) = (&self.link.sandbox, &self.policy.settings.limits);
         if let Some(handshake) = handshake.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            return Box::pin(handshake.accept(reply, &plan, screen)).await.map(Answer::Switched);
+            let switched = Box::pin(handshake.accept(reply, plan, screen)).await?;
+            standing.ticket(Ticket::succeed);
+            return Ok(Answer::Switched(switched));
         }
         reply::prepare(reply.status(), reply.headers_mut())?;
         plan.withhold_session(reply.headers_mut());
+        let outcome =
+            witness.and_then(|witness| Outcome::after_head(witness, &reply, standing, (&sandbox.budget, limits)));
         if let Some(capturing) = capturing {
-            let captured = Box::pin(self.capture(*capturing, reply, screen));
-            return unless_stalled(&progress, stall, permit.endpoint(), captured).await.map(Answer::Local);
+            return Box::pin(self.capture(*capturing, reply, screen)).await.map(Answer::Local);
         }
-        let reply = redact(reply, screen, &link.sandbox.budget, &policy.settings.limits)?;
-        if permit.is_only_to_upgrade() {
-            return declined(reply).map(Answer::Relayed);
-        }
-        link.sandbox.redirects.note(&permit.endpoint().host, &reply);
-        let Some(sifting) = sifting else { return Ok(Answer::Relayed(reply.map(Sifted::from))) };
-        let sifted = Box::pin(sift(reply, sifting.0, sifting.1));
-        unless_stalled(&progress, stall, permit.endpoint(), sifted).await.map(Answer::Relayed)
+        let reply = redact(reply, screen, &sandbox.budget, limits)?;
+        let reply = if permit.is_only_to_upgrade() {
+            declined(reply)?
+        } else {
+            sandbox.redirects.note(&permit.endpoint().host, &reply);
+            match sifting {
+                Some(sifting) => Box::pin(sift(reply, sifting.0, sifting.1)).await?,
+                None => reply.map(Sifted::from),
+            }
+        };
+        let outcome = outcome.filter(|outcome| outcome.can_read(reply.headers()));
+        Ok(Answer::Relayed(reply, standing.clone(), outcome))
     }
 
     /// Some clients read no reply before they have sent their whole body, which is then read and dropped.
@@ -205,7 +260,7 @@ impl Exchange<'_> {
         mut head: Parts,
         mut body: Upload,
     ) -> Result<(Response<Download>, Screen), Denial> {
-        let (Policy { settings, pool, .. }, to) = (self.policy, permit.endpoint());
+        let (Policy { settings, pool, .. }, to) = (&**self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
         let manner = Manner::of(&head, scheme);
         let connect = || {
@@ -241,6 +296,7 @@ impl Exchange<'_> {
         };
         let progress = self.record.progress().clone();
         for _ in 0..MAX_ATTEMPTS {
+            body.depart()?;
             self.record.pinned = Some(connection.address().ip());
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
                 Ok(mut reply) => {

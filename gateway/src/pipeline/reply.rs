@@ -11,11 +11,12 @@ use http::{HeaderMap, HeaderName, Method, Response, StatusCode, Version, header}
 use http_body::{Body, Frame};
 use tollkeep_matchers::Denial;
 
-use super::Link;
+use super::{Link, outcome::Outcome};
 use crate::{
     audit::{Activity, Record},
     broker,
     sift::Sifted,
+    standing::{Standing, Watch},
     transport::{Broken, Progress, Stream},
     websocket::WebSocket,
 };
@@ -67,6 +68,9 @@ pub(crate) struct Reply {
     promised: Option<u64>,
     progress: Arc<Progress>,
     record: Box<Record>,
+    /// Only a reply that is relayed has these.
+    standing: Option<Arc<Standing>>,
+    outcome: Option<Box<Outcome>>,
 }
 
 enum Source {
@@ -78,8 +82,15 @@ enum Source {
 }
 
 impl Reply {
-    pub(super) fn relayed(reply: Response<Sifted>, record: Record) -> Response<Self> {
-        Self::around(reply.map(|body| Source::Relayed(body.into())), record)
+    pub(super) fn relayed(
+        reply: Response<Sifted>,
+        standing: Arc<Standing>,
+        outcome: Option<Box<Outcome>>,
+        record: Record,
+    ) -> Response<Self> {
+        let mut reply = Self::around(reply.map(|body| Source::Relayed(body.into())), record);
+        (reply.body_mut().standing, reply.body_mut().outcome) = (Some(standing), outcome);
+        reply
     }
 
     pub(super) fn switched(reply: Response<Box<WebSocket>>, record: Record) -> Response<Self> {
@@ -101,11 +112,23 @@ impl Reply {
         record.set_status(reply.status());
         let promised =
             reply.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        reply.map(|source| Self { source, promised, progress: record.progress().clone(), record: record.into() })
+        reply.map(|source| Self {
+            source,
+            promised,
+            progress: record.progress().clone(),
+            record: record.into(),
+            standing: None,
+            outcome: None,
+        })
     }
 
     pub(crate) fn progress(&self) -> &Arc<Progress> {
         &self.progress
+    }
+
+    /// Whoever sends the reply must abort it when this says so.
+    pub(crate) fn watch(&self) -> Option<Watch> {
+        self.standing.as_ref().map(Watch::new)
     }
 
     /// After a 101, serves the new protocol on the connection that has had the head.
@@ -113,6 +136,17 @@ impl Reply {
         if let Source::Switched(websocket) = std::mem::replace(&mut self.source, Source::Broken(Broken::Receiver)) {
             websocket.relay(client, link, &mut self.record).await;
         }
+    }
+
+    fn follow(&mut self, frame: Option<&Frame<Bytes>>) {
+        let (Some(mut outcome), Some(standing)) = (self.outcome.take(), &self.standing) else { return };
+        if outcome.follow(frame, frame.is_none_or(Frame::is_trailers) || self.is_complete(), standing) {
+            self.outcome = Some(outcome);
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.is_end_stream() || self.promised == Some(self.progress.bytes().1)
     }
 
     fn note_masking(&mut self) {
@@ -151,6 +185,7 @@ impl Body for Reply {
                 return Poll::Pending;
             }
         }
+        self.follow(next.as_ref().and_then(|frame| frame.as_ref().ok()));
         Poll::Ready(next)
     }
 
@@ -166,8 +201,11 @@ impl Body for Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         self.note_masking();
-        if self.is_end_stream() || self.promised == Some(self.progress.bytes().1) {
+        if self.is_complete() {
             self.record.cut_short = None;
+        }
+        if let Some(denial) = self.standing.as_ref().and_then(|standing| standing.ending()) {
+            self.record.deny(denial);
         }
     }
 }

@@ -5,12 +5,13 @@ use std::{future::poll_fn, pin::Pin, sync::Arc};
 use http::request::Parts;
 use http_body::Body;
 use tokio::time::timeout;
-use tollkeep_matchers::{Action, Denial, Endpoint, Errands, Request, RuleName};
+use tollkeep_matchers::{Action, Denial, Endpoint, Errands, Layer, Request, RuleName};
 
 use super::mailbox::Inbox;
 use crate::{
     audit::Record,
     pipeline::{self, Link},
+    policy::Policy,
     sandbox::Shared,
     transport::{Inbound, Progress},
 };
@@ -21,6 +22,7 @@ pub(crate) const MAX_ERRANDS: usize = 32;
 pub(crate) struct Runner {
     /// Stands for the client's connection, which the errands may outlive.
     link: Arc<Link>,
+    to: Endpoint,
     /// The method and target of the request, for records.
     head: Parts,
     progress: Arc<Progress>,
@@ -38,11 +40,23 @@ impl Runner {
         let link = Link { sandbox, scheme, host: Some(host), port: Some(port), fault: None, unused: None.into() };
         let (mut head, ()) = http::Request::new(()).into_parts();
         (head.method, head.uri) = (request.method().clone(), request.path().parse().unwrap_or_default());
-        Self { link: link.into(), head, progress, has_asked: false, may_send, inbox: None }
+        Self {
+            link: link.into(),
+            to: request.endpoint().clone(),
+            head,
+            progress,
+            has_asked: false,
+            may_send,
+            inbox: None,
+        }
     }
 
     pub(super) fn sandbox(&self) -> &Arc<Shared> {
         &self.link.sandbox
+    }
+
+    pub(super) fn bounds<'p>(&self, policy: &'p Policy) -> Vec<Layer<'p>> {
+        policy.bounds_inside(&self.to, self.link.scheme)
     }
 
     pub(super) fn progress(&self) -> &Arc<Progress> {

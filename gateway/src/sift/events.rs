@@ -12,7 +12,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Where a stream stands. The lines of its current event are in a buffer that the caller owns.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(crate) struct Lines {
     input: Bytes,
     after_cr: bool,
     has_begun: bool,
@@ -22,12 +22,12 @@ pub(super) struct Lines {
 
 impl Lines {
     /// Call once `next` has returned `None`.
-    pub(super) fn give(&mut self, input: Bytes) {
+    pub(crate) fn give(&mut self, input: Bytes) {
         self.input = input;
     }
 
     /// More of the current line and, if that was all of it, the ending to pass to [`Self::end_line`].
-    pub(super) fn next(&mut self) -> Option<(Bytes, Option<&'static [u8]>)> {
+    pub(crate) fn next(&mut self) -> Option<(Bytes, Option<&'static [u8]>)> {
         if !self.input.is_empty() && std::mem::take(&mut self.after_cr) && self.input.starts_with(b"\n") {
             self.input.advance(1);
         }
@@ -40,7 +40,7 @@ impl Lines {
     }
 
     /// Says whether the buffer is ready to go: a whole event, or a comment between two.
-    pub(super) fn end_line(&mut self, buffer: &mut Vec<u8>, ending: &[u8]) -> bool {
+    pub(crate) fn end_line(&mut self, buffer: &mut Vec<u8>, ending: &[u8]) -> bool {
         if !std::mem::replace(&mut self.has_begun, true) && buffer.starts_with(BYTE_ORDER_MARK) {
             buffer.drain(..BYTE_ORDER_MARK.len());
         }
@@ -56,7 +56,7 @@ impl Lines {
 }
 
 /// An event's type and data. `None` if it has no data.
-pub(super) fn content(event: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
+pub(crate) fn content(event: &[u8]) -> Option<(&[u8], Cow<'_, [u8]>)> {
     let values =
         |name: &'static [u8]| lines(event).map(field).filter(move |field| field.0 == name).map(|field| field.1);
     let mut parts = values(b"data");

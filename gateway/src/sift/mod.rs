@@ -15,6 +15,7 @@ use tollkeep_matchers::{Denial, Fate, Framing, Sifter};
 
 pub(crate) use self::{
     errands::{MAX_ERRANDS, Runner},
+    events::{Lines, content as event_content},
     mailbox::{Mailbox, Mailboxes},
     stream::Sifted,
 };
@@ -37,7 +38,9 @@ pub(crate) async fn sift(
 ) -> Result<Response<Sifted>, Denial> {
     let (mut head, body) = reply.into_parts();
     let (policy, masked) = (runner.sandbox().policy(), body.found_secret());
-    let framing = if body.is_end_stream() { Ok(None) } else { sifter.frame(&policy.grant, head.status, &head.headers) };
+    let bounds = runner.bounds(&policy);
+    let framing =
+        if body.is_end_stream() { Ok(None) } else { sifter.frame(&policy.grant, &bounds, head.status, &head.headers) };
     let coding = Coding::of(&head.headers).map_err(|_| withheld("its content coding is unknown"));
     let (framing, coding) = match (framing, coding) {
         (Ok(None), _) => return Ok(Response::from_parts(head, body.into())),
@@ -59,7 +62,7 @@ pub(crate) async fn sift(
         while let Some(piece) = source.next().await.map_err(|_| withheld("its body is malformed or cut short"))? {
             held.add(&piece, &limits).await?;
         }
-        match sifter.sift(&policy.grant, b"", &held.bytes, &mut runner)? {
+        match sifter.sift(&policy.grant, &bounds, b"", &held.bytes, &mut runner)? {
             Fate::Passed => {}
             Fate::Rewritten(text) => held.bytes = text.into_bytes(),
             Fate::Withheld => return Err(withheld("it holds nothing that the grant allows")),

@@ -140,7 +140,7 @@ impl Stream {
             self.runner.catch_up().await;
             // A stream may last for days, so each event meets the newest grant.
             let policy = self.runner.sandbox().policy();
-            let fate = self.sifter.sift(&policy.grant, kind, &data, &mut self.runner)?;
+            let fate = self.sifter.sift(&policy.grant, &self.runner.bounds(&policy), kind, &data, &mut self.runner)?;
             events::apply(fate, &mut event.bytes);
         }
         Ok((!event.bytes.is_empty()).then(|| Bytes::from_owner(event)))

@@ -21,6 +21,7 @@ pub(crate) enum Broken {
     SignedChunkTooLarge,
     SecretInStoredObject,
     Withheld,
+    Withdrawn,
 }
 
 impl Broken {
@@ -34,6 +35,7 @@ impl Broken {
             Self::TooLarge => "A message that had to be read whole was over limits.body_bytes or limits.buffer_bytes.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
             Self::Withheld => "A message in the reply could not be passed on safely.",
+            Self::Withdrawn => "The grant no longer allows it.",
         }
     }
 }

@@ -22,6 +22,11 @@ impl<B: Body<Data = Bytes, Error = Broken> + Unpin> Pipe<B> {
         Self { stream, body, unsent: Bytes::new() }
     }
 
+    /// Resets the stream at once, whatever is still queued for it.
+    pub(crate) fn abort(&mut self) {
+        self.stream.send_reset(Reason::INTERNAL_ERROR);
+    }
+
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         let gone = |_| Broken::Receiver;
         if self.stream.poll_reset(cx).is_ready() {
@@ -61,7 +66,7 @@ impl<B: Body<Data = Bytes, Error = Broken> + Unpin> Future for Pipe<B> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = ready!(self.poll_send(cx));
         if outcome.is_err_and(|broken| broken != Broken::Receiver) {
-            self.stream.send_reset(Reason::INTERNAL_ERROR);
+            self.abort();
         }
         Poll::Ready(outcome)
     }

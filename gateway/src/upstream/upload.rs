@@ -15,12 +15,12 @@ use tokio::{
     sync::Notify,
     time::{Timeout, timeout},
 };
-use tollkeep_matchers::FormWatch;
+use tollkeep_matchers::{Denial, FormWatch};
 
 use crate::{
     broker::{self, Chunks},
     settings::Settings,
-    transport::{Broken, Inbound, Progress, Sending},
+    transport::{Broken, Gate, Inbound, Progress, Sending},
 };
 
 /// How long a body waits for the upstream's 100 Continue. Clients wait about as long themselves.
@@ -41,6 +41,8 @@ pub(crate) struct Upload {
     trailer_rules: Option<Arc<Settings>>,
     form_watch: Option<FormWatch>,
     signer: Option<Box<Chunks>>,
+    /// The gateway's own lookups have none.
+    gate: Option<Gate>,
     go_ahead: Option<Arc<Notify>>,
     waiting: Option<Pin<Box<Timeout<tokio::sync::futures::OwnedNotified>>>>,
 }
@@ -61,6 +63,7 @@ impl Upload {
             trailer_rules: None,
             form_watch: None,
             signer: None,
+            gate: None,
             go_ahead,
             waiting: None,
         }
@@ -73,6 +76,15 @@ impl Upload {
 
     pub(crate) fn watched_by(self, form_watch: Option<FormWatch>) -> Self {
         Self { form_watch, ..self }
+    }
+
+    pub(crate) fn through(self, gate: Gate) -> Self {
+        Self { gate: Some(gate), ..self }
+    }
+
+    /// The last check before the request is sent.
+    pub(crate) fn depart(&self) -> Result<(), Denial> {
+        self.gate.as_ref().map_or(Ok(()), Gate::depart)
     }
 
     /// Has `signer` sign the whole body, of which nothing may have been sent yet.
@@ -166,9 +178,32 @@ impl Upload {
     /// The body from its start again, if all that was sent has been kept.
     pub(super) fn rewound(mut self) -> Option<Self> {
         for data in self.sent.take()?.0.into_iter().rev() {
+            self.gate.iter_mut().for_each(|gate| gate.rewind(data.len()));
             self.queued.push_front(Frame::data(data));
         }
         Some(self)
+    }
+
+    fn pull_gated(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+        loop {
+            if let Some(gate) = &mut self.gate {
+                ready!(gate.poll_open(cx))?;
+            }
+            let next = match self.queued.pop_front() {
+                Some(frame) => Poll::Ready(Some(frame)),
+                None if self.has_ended => Poll::Ready(None),
+                None => self.pull_signed(cx)?,
+            };
+            let Some(gate) = &mut self.gate else { return next.map(|frame| frame.map(Ok)) };
+            let Poll::Ready(frame) = next else { return gate.poll_withdrawn(cx).map(|broken| Some(Err(broken))) };
+            let passed = gate.pass(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
+            if passed == Ok(true) {
+                return Poll::Ready(frame.map(Ok));
+            }
+            // Also if it is refused, or the body might seem to have ended.
+            frame.into_iter().for_each(|frame| self.queued.push_front(frame));
+            passed?;
+        }
     }
 
     fn pull_signed(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
@@ -228,11 +263,7 @@ impl Body for Upload {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         ready!(self.poll_go_ahead(cx));
-        let mut next = match self.queued.pop_front() {
-            Some(frame) => Poll::Ready(Some(Ok(frame))),
-            None if self.has_ended => Poll::Ready(None),
-            None => self.pull_signed(cx),
-        };
+        let mut next = self.pull_gated(cx);
         let state = match &mut next {
             Poll::Pending => Sending::WaitsForClient,
             Poll::Ready(None) => Sending::Done,

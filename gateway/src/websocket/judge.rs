@@ -1,23 +1,23 @@
 //! Holds an open WebSocket, and each message that the sandbox sends on it, to the policy of the moment.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::time::timeout;
-use tollkeep_matchers::{Body, Decision, Denial, Facts, Flaw, Permit, Request, SecretMisuse, Verdict, Voice};
+use tollkeep_matchers::{Body, Denial, Facts, Flaw, Permit, Request, SecretMisuse, Voice};
 use zeroize::Zeroizing;
 
 use crate::{
     audit::{Activity, Exchange, Record},
     broker::{Brokered, MessageSurvey},
+    history::Ticket,
+    layers::{self, Hearing, Permits},
     pipeline::{self, Link},
     policy::Policy,
     redact::Screen,
+    standing::watch,
     upstream::Channel,
 };
 
-/// Timers stop while a laptop sleeps, so a grant's deadline is looked at this often too.
-const RECHECK: Duration = Duration::from_secs(10);
 const CUT_SHORT: Flaw = Flaw { cause: "it ends too soon to be judged", remedy: "Send each call as one whole message." };
 
 pub(super) struct Judge<'a> {
@@ -74,20 +74,32 @@ impl Judge<'_> {
     async fn hear(
         &self,
         message: &[u8],
-        policy: &Policy,
+        policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
     ) -> Result<(Ruling, bool), Denial> {
         policy.subject.audit.admit().await?;
         let survey = MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
         record.finding = survey.misplaced();
-        let (permit, was_read) = self.decide(message, policy, record, voice).await?;
-        self.check_secrets(&permit, policy)?;
-        let plan = survey.authorise(&permit, self.channel);
-        let plan = plan.inspect_err(|denial| record.finding = Some(denial.clone()).filter(is_finding))?;
-        let Some(plan) = plan else { return Ok((Ruling::Forward, was_read)) };
+        let (permits, was_read) = self.decide(message, policy, record, voice).await?;
+        self.check_given(&permits, policy)?;
+        let plan = survey.authorise(&permits.joint, self.channel).map_err(|denial| {
+            record.finding = Some(denial.clone()).filter(is_finding);
+            let survey = || MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
+            permits.blame(policy, denial, |permit| survey().authorise(permit, self.channel).is_ok())
+        })?;
+        let length = message.len() as u64;
+        let mut ticket = Ticket::buy(policy, &permits, Some(length)).await?;
+        let swapped = match &plan {
+            Some(plan) => Some(plan.attach().await?),
+            None => None,
+        };
+        ticket.check()?;
+        // They were paid for with the ticket, so there is nothing to wait for.
+        ticket.pay(length)?;
+        ticket.depart();
+        let Some((plan, swapped)) = plan.zip(swapped) else { return Ok((Ruling::Forward, was_read)) };
 
-        let swapped = plan.attach().await?;
         self.watch(policy);
         record.secrets = plan.secrets();
         let mut given = self.secrets.lock();
@@ -99,31 +111,35 @@ impl Judge<'_> {
     async fn decide(
         &self,
         message: &[u8],
-        policy: &Policy,
+        policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
-    ) -> Result<(Permit, bool), Denial> {
+    ) -> Result<(Permits, bool), Denial> {
         let (mut facts, mut body) = (Facts::default(), Body::Partial(&[]));
         loop {
-            let Decision { verdict, actions, voice: spoken, .. } =
-                policy.grant.decide_message(&self.upgrade, body, &facts, policy.age());
+            let Hearing { ruling, actions, voice: spoken, .. } = policy.decide_message(&self.upgrade, body, &facts);
             (record.actions, *voice) = (actions, spoken);
             let was_read = matches!(body, Body::Whole(_));
-            match verdict {
-                Verdict::Allowed(permit) => {
-                    record.rule = Some(permit.rule().clone());
-                    return Ok((permit, was_read));
+            match ruling {
+                layers::Ruling::Allowed(permits) => {
+                    record.rule = Some(permits.joint.rule().clone());
+                    return Ok((permits, was_read));
                 }
-                Verdict::Denied(denial) => return Err(denial),
-                Verdict::NeedsBody(_) if !was_read => body = Body::Whole(message),
-                Verdict::NeedsBody(_) => return Err(Denial::Ambiguous(CUT_SHORT)),
-                Verdict::NeedsFacts(questions, permit) => {
+                layers::Ruling::Denied(denial) => return Err(denial),
+                layers::Ruling::NeedsBody(_) if !was_read => body = Body::Whole(message),
+                layers::Ruling::NeedsBody(_) => return Err(Denial::Ambiguous(CUT_SHORT)),
+                layers::Ruling::NeedsFacts(questions, permit) => {
                     self.check_secrets(&permit, policy)?;
                     let asker = (self.link, policy, &mut *record);
                     Box::pin(pipeline::find_out(asker, &self.upgrade, questions, &permit, &mut facts)).await?;
                 }
             }
         }
+    }
+
+    fn check_given(&self, permits: &Permits, policy: &Policy) -> Result<(), Denial> {
+        let accepts = |permit: &Permit| self.check_secrets(permit, policy).is_ok();
+        self.check_secrets(&permits.joint, policy).map_err(|denial| permits.blame(policy, denial, accepts))
     }
 
     fn check_secrets(&self, permit: &Permit, policy: &Policy) -> Result<(), Denial> {
@@ -145,25 +161,21 @@ impl Judge<'_> {
     pub(super) async fn withdrawn(&self) -> Denial {
         let mut generation = Arc::downgrade(&self.link.sandbox.policy().settings);
         self.watch(&self.link.sandbox.policy());
-        loop {
-            let (updated, policy) = (self.link.sandbox.updated.notified(), self.link.sandbox.policy());
-            let verdict = policy.grant.decide(&self.upgrade, Body::Whole(&[]), &Facts::default(), policy.age()).verdict;
-            let standing = match verdict {
-                Verdict::Allowed(permit) => self.check_secrets(&permit, &policy),
-                Verdict::Denied(denial) => Err(denial),
-                _ => Err(Denial::Upgrade { protocol: "websocket".into() }),
+        let check = |policy: &Arc<Policy>| {
+            let permits = match policy.decide(&self.upgrade, Body::Whole(&[]), &Facts::default()).ruling {
+                layers::Ruling::Allowed(permits) => permits,
+                layers::Ruling::Denied(denial) => return Err(denial),
+                _ => return Err(Denial::Upgrade { protocol: "websocket".into() }),
             };
-            if let Err(denial) = standing {
-                return denial;
-            }
+            self.check_given(&permits, policy)?;
             if generation.as_ptr() != Arc::as_ptr(&policy.settings) {
                 generation = Arc::downgrade(&policy.settings);
-                self.watch(&policy);
+                self.watch(policy);
             }
-            let wait = policy.time_left().unwrap_or(RECHECK).min(RECHECK);
-            drop(policy);
-            timeout(wait, updated).await.ok();
-        }
+            let ticket = Ticket::held(policy, &permits);
+            ticket.check().map(|()| ticket.can_end())
+        };
+        watch(&self.link.sandbox, check).await
     }
 
     fn watch(&self, policy: &Policy) {

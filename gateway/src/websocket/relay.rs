@@ -2,7 +2,10 @@
 
 use std::{
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -47,6 +50,8 @@ struct Relay<'a> {
     masked: AtomicBool,
     /// Tollkeep is closing the connection, so no message is judged any more.
     is_closing: AtomicBool,
+    /// Why the policy stopped allowing the connection.
+    withdrawal: OnceLock<Denial>,
 }
 
 enum Ending {
@@ -76,12 +81,16 @@ impl WebSocket {
                 to_upstream: Writer::new(to_upstream, Peer::Server, &progress),
                 masked: masked.into(),
                 is_closing: false.into(),
+                withdrawal: OnceLock::new(),
             };
             let outbound = relay.outbound(reader(from_client, Peer::Client));
             let inbound = relay.inbound(reader(from_upstream, Peer::Server));
             let interrupted = relay.interrupted(&progress, limits.stall);
             record.cut_short = relay.run(outbound, inbound, interrupted, limits.handshake).await;
             (record.masked, record.secrets) = (relay.masked.load(Relaxed), relay.judge.secrets.lock().clone());
+            if let Some(denial) = relay.withdrawal.get() {
+                record.deny(Denial::Withdrawn(denial.clone().into()));
+            }
         }
         timeout(FAREWELL, stream.shutdown()).await.ok();
     }
@@ -197,7 +206,7 @@ impl Relay<'_> {
         };
         tokio::select! {
             denial = self.judge.withdrawn() => {
-                refusal(CloseCode::Policy, &denial, "The grant expired, or no longer allows the WebSocket.")
+                refusal(CloseCode::Policy, self.withdrawal.get_or_init(|| denial), "The grant no longer allows it.")
             }
             () = progress.stalled(stall) => notice(CloseCode::Away, "The WebSocket was silent for longer than limits.stall."),
             () = drained => notice(CloseCode::Away, "The gateway is stopping."),

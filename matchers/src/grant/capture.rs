@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::rule::{Effect, Rule, sorted};
 use crate::{
-    FieldPath, HostPattern,
+    Denial, Endpoint, FieldPath, HostPattern,
     document::{Node, Problem},
     path::PathPattern,
 };
@@ -43,6 +43,22 @@ impl Capture {
         both.hosts.extend(other.hosts.iter().filter(|host| !both.hosts.contains(host)).cloned().collect::<Vec<_>>());
         both.fields.extend(other.fields.iter().filter(|path| !both.fields.contains(path)).cloned().collect::<Vec<_>>());
         Some(both)
+    }
+
+    /// A bound may impose a capture. It must permit one that is asked for, for all of its hosts.
+    pub(super) fn within(own: Option<Self>, bound: Option<&Self>, from: &Endpoint) -> Result<Option<Self>, Denial> {
+        let Some(own) = own else { return Ok(bound.cloned()) };
+        let hosts_of = |capture: &Self| match capture.hosts.is_empty() {
+            true => vec![HostPattern::from(from.host.clone())],
+            false => capture.hosts.clone(),
+        };
+        let covers = |wide: Vec<HostPattern>| hosts_of(&own).iter().all(|host| wide.iter().any(|it| it.covers(host)));
+        if !bound.map(hosts_of).is_some_and(covers) {
+            let action = format!("this capture of the credentials that {from} returns");
+            return Err(Denial::NoRule { action, nearest: None, redirected_by: None });
+        }
+        let hosts = own.hosts.clone();
+        Ok(Self::join(Some(own), bound).map(|both| Self { hosts, ..both }))
     }
 
     /// Where the new placeholders work. If there are none, that is the host that issued them.

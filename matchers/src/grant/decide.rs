@@ -31,7 +31,7 @@ impl Grant {
         let head = Head::new(request);
         let mut hearing = Hearing::open(self, &head, input.is_message, facts);
         let verdict = match self.check_age(age).map_err(Stop::from).and_then(|()| hearing.conclude(input)) {
-            Ok(Verdict::Allowed(permit)) => Verdict::Allowed(hearing.note_issuer(permit)),
+            Ok(Verdict::Allowed(permit)) => Verdict::Allowed(hearing.complete(permit)),
             Ok(verdict) => verdict,
             Err(Stop::Refused(denial)) => Verdict::Denied(denial),
             Err(Stop::NeedsBody(extent)) => Verdict::NeedsBody(extent),
@@ -55,14 +55,16 @@ impl Grant {
         {
             return Err(Denial::DeniedByRule { action: suggest_tunnel(to), rule: rule.name.clone() });
         }
-        let allowing = self.allow.for_host(&to.host);
-        Permit::of(to, allowing.filter(|(_, rule)| rule.tunnel == Some(kind) && rule.has_port(to.port))).ok_or_else(
-            || {
-                let nearest = first(self.allow.for_host(&to.host).take(MAX_HINT_CANDIDATES));
-                let nearest = nearest.map(|rule| (rule.name.clone(), rule.summary().hint(true)));
-                Denial::NoRule { action: suggest_tunnel(to), nearest, redirected_by: None }
-            },
-        )
+        let allowing =
+            || self.allow.for_host(&to.host).filter(|(_, rule)| rule.tunnel.is_some() && rule.has_port(to.port));
+        let mut permit = Permit::of(to, allowing().filter(|(_, rule)| rule.tunnel == Some(kind))).ok_or_else(|| {
+            let nearest = first(self.allow.for_host(&to.host).take(MAX_HINT_CANDIDATES));
+            let nearest = nearest.map(|rule| (rule.name.clone(), rule.summary().hint(true)));
+            Denial::NoRule { action: suggest_tunnel(to), nearest, redirected_by: None }
+        })?;
+        // A `tcp` tunnel may well carry the TLS that a narrower rule is about.
+        permit.tally.count(allowing().map(|(_, rule)| (rule, rule.tunnel == Some(kind))));
+        Ok(permit)
     }
 
     fn check_age(&self, age: Duration) -> Result<(), Denial> {

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{index::Rank, rule::Rule};
+use super::{Tally, index::Rank, rule::Rule};
 use crate::{
     AwsTarget, Capture, Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
     protocol::{Call, Protocol},
@@ -92,7 +92,7 @@ fn key_of<S: serde::Serializer>(protocol: &Protocol, out: S) -> Result<S::Ok, S:
 }
 
 /// Proof that a grant allowed a request or a tunnel. Only a decision makes one.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Permit {
     endpoint: Endpoint,
     rule: RuleName,
@@ -106,6 +106,7 @@ pub struct Permit {
     is_only_to_upgrade: bool,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
+    pub(super) tally: Tally,
 }
 
 impl Permit {
@@ -134,6 +135,7 @@ impl Permit {
             is_aws_issuer: false,
             is_only_to_upgrade: false,
             protocols: Vec::new(),
+            tally: Tally::default(),
         })
     }
 
@@ -144,6 +146,24 @@ impl Permit {
         self.ranges &= other.ranges;
         self.capture = Capture::join(self.capture, other.capture.as_ref());
         self
+    }
+
+    /// What is left of this where `bound`, another grant's permit for the same request, must hold too. The rule and
+    /// the tally stay this one's.
+    pub fn within(self, bound: &Self) -> Result<Self, Denial> {
+        let capture = Capture::within(self.capture.clone(), bound.capture.as_ref(), &self.endpoint)?;
+        let mut both = self.and(bound);
+        both.capture = capture;
+        both.aws = both.aws.filter(|_| bound.aws.is_some());
+        both.unnamed_issuer = both.unnamed_issuer.or(bound.unnamed_issuer);
+        both.is_only_to_upgrade |= bound.is_only_to_upgrade;
+        both.protocols.extend(&bound.protocols);
+        Ok(both)
+    }
+
+    /// What the request does under each rule that matches it.
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     pub(super) fn read_as(self, protocols: Vec<Protocol>) -> Self {

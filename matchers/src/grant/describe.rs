@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::Serialize;
 
 use super::{
-    Grant,
+    Grant, Provisos,
     rule::{Effect, Rule, Tunnel, sorted},
 };
 use crate::{document::spell_duration, inert};
@@ -57,6 +57,9 @@ pub(super) struct Summary {
     ranges: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     capture: Option<String>,
+    /// Its `limit`, `after` and `until`, and those of its preset's use, by the id that each is counted under.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    conditions: BTreeMap<String, Provisos>,
     /// Each scheme goes with its own default port, where a list of ports would go with every scheme.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     default_ports: bool,
@@ -86,7 +89,9 @@ impl Rule {
             Effect::Deny => (self.schemes.clone(), self.ports.clone()),
         };
         let schemes = sorted(schemes.iter().map(|scheme| scheme.as_str()).filter(|_| self.tunnel.is_none()));
+        let conditional = self.accounts.iter().filter(|account| !account.provisos.is_empty());
         Summary {
+            conditions: conditional.map(|account| (account.name.to_string(), account.provisos.clone())).collect(),
             id: self.name.to_string(),
             default_ports: self.effect == Effect::Allow && self.ports.is_empty() && schemes.len() > 1,
             scheme: schemes,
@@ -136,6 +141,14 @@ impl Summary {
         scheme.into_iter().chain(port).collect()
     }
 
+    fn provisos(&self) -> String {
+        let spell = |(id, provisos): (&String, &Provisos)| match *id == self.id {
+            true => format!("; {provisos}"),
+            false => format!("; with all of {id}, {provisos}"),
+        };
+        self.conditions.iter().map(spell).collect()
+    }
+
     fn conditions(&self) -> String {
         let query = self.query.iter().map(|(key, condition)| format!("query {} is {condition}", key.escape_debug()));
         let headers = self.headers.iter().map(|(name, condition)| format!("header {name} is {condition}"));
@@ -160,7 +173,7 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts = either(&self.host, "any host");
         if let Some(kind) = self.tunnel {
-            return write!(f, "a {kind} tunnel to {hosts}{}", self.origin());
+            return write!(f, "a {kind} tunnel to {hosts}{}{}", self.origin(), self.provisos());
         }
         write!(f, "{}{}{}", self.requests(&hosts), self.origin(), self.conditions())?;
         if !self.secret.is_empty() {
@@ -174,7 +187,8 @@ impl fmt::Display for Summary {
         .into_iter()
         .flatten();
         extras.try_for_each(|extra| write!(f, ", {extra} allowed"))?;
-        self.capture.iter().try_for_each(|capture| write!(f, "; {capture}"))
+        self.capture.iter().try_for_each(|capture| write!(f, "; {capture}"))?;
+        f.write_str(&self.provisos())
     }
 }
 

@@ -1,9 +1,9 @@
 //! A grant while it is being read: its rules still know where they were written, so that checks can point there.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
-    Capture, Claims, Grant, flag,
+    Account, Capture, Claims, Grant, Provisos, Tracked, account, flag,
     index::RuleSet,
     lint, read,
     rule::{Effect, Rule},
@@ -29,6 +29,8 @@ pub struct Draft {
     deny: Vec<Rule>,
     places: Places,
     from_presets: Vec<RuleName>,
+    /// Where each preset is used, by the id of that use.
+    uses: Places,
 }
 
 pub(super) type Places = HashMap<RuleName, Node>;
@@ -67,8 +69,7 @@ impl Draft {
                     break;
                 }
                 if node.get("preset").is_some() {
-                    let added = presets.expand(node, effect).and_then(|rules| draft.add_preset(&rules, &mut budget));
-                    report.keep(added);
+                    report.keep(draft.use_preset(node, effect, &mut presets, &mut budget));
                     continue;
                 }
                 let rule = read::rule(node, RuleName(format!("{key}[{index}]").into()), effect, &mut budget);
@@ -80,12 +81,32 @@ impl Draft {
 
     /// Finds the first error in the rules that a preset expands to.
     pub(crate) fn check_rules(rules: &[(Effect, Node)]) -> Result<(), Problem> {
-        Self::default().add_preset(rules, &mut RegexBudget::default())
+        Self::default().add_preset(rules, None, &mut RegexBudget::default())
     }
 
-    fn add_preset(&mut self, rules: &[(Effect, Node)], budget: &mut RegexBudget) -> Result<(), Problem> {
+    fn use_preset(
+        &mut self,
+        node: &Node,
+        effect: Effect,
+        presets: &mut Uses<'_>,
+        budget: &mut RegexBudget,
+    ) -> Result<(), Problem> {
+        let fields = node.fields("a use of a preset", &[&Uses::KEYS[..], &Provisos::KEYS].concat())?;
+        let Some((id, rules)) = presets.expand(fields, effect)? else { return Ok(()) };
+        let account = Account::new(RuleName(id.into()), Provisos::read(fields)?);
+        self.uses.insert(account.name.clone(), node.clone());
+        self.add_preset(&rules, Some(&account), budget)
+    }
+
+    fn add_preset(
+        &mut self,
+        rules: &[(Effect, Node)],
+        shared: Option<&Arc<Account>>,
+        budget: &mut RegexBudget,
+    ) -> Result<(), Problem> {
         rules.iter().try_for_each(|(effect, node)| {
-            let rule = read::rule(node, RuleName("preset".into()), *effect, budget)?;
+            let mut rule = read::rule(node, RuleName("preset".into()), *effect, budget)?;
+            rule.accounts.extend(shared.filter(|_| *effect == Effect::Allow).cloned());
             self.from_presets.push(rule.name.clone());
             self.add(rule, node)
         })
@@ -148,10 +169,15 @@ impl Draft {
 
     /// Compiles the grant. There is none if `report` holds any error, from here or from before.
     pub fn finish(mut self, report: &mut Report) -> Option<Grant> {
+        // A rule that could not be read would make its id look unknown.
+        let is_whole = !report.has_errors();
+        let accounts =
+            if is_whole { account::open(&mut self.allow, [&self.uses, &self.places], report) } else { Vec::new() };
         let captured = RuleSet::new(self.allow.iter().filter_map(super::capture::read_loosely).collect());
         let claims = Claims::of(&self.allow);
         let (allow, deny) = (RuleSet::new(self.allow), RuleSet::new(self.deny));
-        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims, captured };
+        let tracked = Tracked::of(&allow);
+        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims, captured, accounts, tracked };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {
             return None;

@@ -4,7 +4,7 @@
 //! protocols that claim the path or, if none does, the request itself.
 
 use super::{
-    Action, Grant, Outcome, Permit, Verdict,
+    Action, Grant, Outcome, Permit, Tally, Verdict,
     decision::first,
     hint::spell,
     index::Rank,
@@ -30,6 +30,9 @@ pub(crate) struct Hearing<'a> {
     facts: &'a Facts,
     allow: Rules<'a>,
     deny: Rules<'a>,
+    /// Allow rules that do not allow the request, but under which some server might take it to fall.
+    near: Rules<'a>,
+    tally: Tally,
     claimants: Vec<&'a Rule>,
     actions: Vec<Action>,
     /// What undecided actions wait for, and the rules that ask.
@@ -42,28 +45,35 @@ impl<'a> Hearing<'a> {
         let (host, is_upgrade) = (&head.request.endpoint().host, head.request.is_websocket());
         let claimants = grant.claims.on(head);
         let counts = |rule: &Rule| match rule.protocol() {
-            _ if is_upgrade && !rule.websocket => false,
             Some(protocol) if !matches!(protocol.claim(), Claim::Nothing) => {
                 claimants.iter().any(|claimant| claimant.protocol() == Some(protocol))
             }
             _ => claimants.is_empty(),
         };
         let allow = grant.allow.for_path(host, || head.paths(Effect::Allow));
-        let allow = allow.filter(|(_, rule)| counts(rule) && rule.matches(head)).collect();
+        let allow: Rules<'a> =
+            allow.filter(|(_, rule)| (rule.websocket || !is_upgrade) && counts(rule) && rule.matches(head)).collect();
+        let is_near = |&(rank, rule): &(Rank, &Rule)| {
+            let has_method = rule.has_method(head.request.method());
+            let applies = if is_message { rule.reads_inside() || rule.websocket && has_method } else { has_method };
+            applies && counts(rule) && allow.iter().all(|(allowing, _)| *allowing != rank)
+        };
+        let near = grant.tracked.iter().flat_map(|tracked| tracked.near(&grant.allow, head)).filter(is_near).collect();
         // A message has no method, so a deny rule written for POST must not miss it.
         let denies = |rule: &Rule| {
             if is_message && rule.reads_inside() { rule.matches_any_method(head) } else { rule.matches(head) }
         };
         let deny = grant.deny.for_path(host, || head.paths(Effect::Deny)).filter(|(_, rule)| denies(rule)).collect();
-        let (actions, questions, asking) = Default::default();
-        Self { grant, head, facts, allow, deny, claimants, actions, questions, asking }
+        let (tally, actions, questions, asking) = Default::default();
+        Self { grant, head, facts, allow, deny, near, tally, claimants, actions, questions, asking }
     }
 
     pub(super) fn is_open_to_plain_rules(&self) -> bool {
         self.claimants.is_empty() && !self.head.request.is_websocket()
     }
 
-    pub(super) fn note_issuer(&self, mut permit: Permit) -> Permit {
+    pub(super) fn complete(&mut self, mut permit: Permit) -> Permit {
+        permit.tally = std::mem::take(&mut self.tally);
         if permit.capture().is_none() && permit.aws().is_none() && permit.secrets().next().is_some() {
             let (head, host) = (self.head, &self.head.request.endpoint().host);
             let mut captured = self.grant.captured.for_path(host, || head.paths(Effect::Deny));
@@ -142,12 +152,17 @@ impl<'a> Hearing<'a> {
         }
         protocols.retain(|&protocol| calls.iter().any(|call| call.protocol() == protocol));
         // The allow rules' conditions are for the messages.
-        let allow = std::mem::take(&mut self.allow);
+        let (allow, near) = (std::mem::take(&mut self.allow), std::mem::take(&mut self.near));
         self.keep_rules_that_fit_the_body(input)?;
         self.check_whole_request(|rule| rule.selectors.is_empty())?;
         calls.iter().try_for_each(|call| self.check_call(call))?;
 
         let plain = Permit::of(permit.endpoint(), allow.iter().copied().filter(|(_, rule)| !rule.reads_inside()));
+        let rules = allow.iter().map(|&(_, rule)| (rule, true)).chain(near.iter().map(|&(_, rule)| (rule, false)));
+        self.tally.count(rules.filter(|(rule, _)| !rule.reads_inside()));
+        if plain.is_none() {
+            self.tally.keep_up(allow.iter().map(|&(_, rule)| rule));
+        }
         let is_plain = plain.is_some_and(|plain| allow.iter().all(|(_, rule)| plain.covers(rule)));
         Ok(if is_plain { permit.read_as(protocols) } else { permit.only_to_upgrade() })
     }
@@ -188,7 +203,7 @@ impl<'a> Hearing<'a> {
 
     /// Those that the request must be read as: for a claim, or because a rule that could apply names them.
     fn protocols(&self) -> Vec<Protocol> {
-        let rules = self.allow.iter().chain(&self.deny).map(|(_, rule)| rule).chain(&self.claimants);
+        let rules = self.allow.iter().chain(&self.deny).chain(&self.near).map(|(_, rule)| rule).chain(&self.claimants);
         let mut protocols: Vec<_> = rules.filter_map(|rule| rule.protocol()).collect();
         protocols.sort_unstable();
         protocols.dedup();
@@ -201,20 +216,23 @@ impl<'a> Hearing<'a> {
 
     /// The body is left unread for an allow rule that could add nothing to those without `body`.
     fn keep_rules_that_fit_the_body(&mut self, input: &Input<'_>) -> Result<(), Stop> {
-        if self.allow.iter().chain(&self.deny).all(|(_, rule)| rule.body.is_empty()) {
+        if self.allow.iter().chain(&self.deny).chain(&self.near).all(|(_, rule)| rule.body.is_empty()) {
             return Ok(());
         }
         let plain = self.allow.iter().copied().filter(|(_, rule)| !rule.reads_inside());
-        if let Some(anyway) = Permit::of(self.head.request.endpoint(), plain) {
-            self.allow.retain(|(_, rule)| rule.body.is_empty() || !anyway.covers(rule));
-        }
-        for rules in [&mut self.deny, &mut self.allow] {
+        let anyway = Permit::of(self.head.request.endpoint(), plain);
+        let adds_nothing =
+            |rule: &Rule| !rule.is_tracked() && anyway.as_ref().is_some_and(|anyway| anyway.covers(rule));
+        let unread: Rules<'a> =
+            self.allow.extract_if(.., |(_, rule)| !rule.body.is_empty() && adds_nothing(rule)).collect();
+        for rules in [&mut self.deny, &mut self.allow, &mut self.near] {
             for (rank, rule) in std::mem::take(rules) {
                 if input.satisfies(&rule.body, &Trial::new(rule.effect, self.facts))? {
                     rules.push((rank, rule));
                 }
             }
         }
+        self.near.extend(unread);
         Ok(())
     }
 
@@ -236,20 +254,36 @@ impl<'a> Hearing<'a> {
         Err(denial)
     }
 
-    fn allow_whole(&self, calls: &[Call<'_>]) -> Result<Option<Permit>, Denial> {
+    fn allow_whole(&mut self, calls: &[Call<'_>]) -> Result<Option<Permit>, Denial> {
         let mut picked = Vec::new();
         for call in calls {
             picked.extend(self.picking(&self.allow, call)?.into_iter().map(|(rule, _)| rule));
         }
         let plain = self.allow.iter().copied().filter(|(_, rule)| rule.selectors.is_empty());
-        Ok(Permit::of(self.head.request.endpoint(), plain.chain(picked)))
+        let allowing = plain.chain(picked);
+        // As a deny rule would, since a server may run a call that is only like one.
+        let resembles = |rule: &Rule| {
+            let picks = |selector: &Selector| {
+                calls.iter().any(|call| selector.matches(call, &Trial::new(Effect::Deny, self.facts)) != Ok(false))
+            };
+            rule.selectors.is_empty() || rule.selectors.iter().any(picks)
+        };
+        let near = self.allow.iter().chain(&self.near).filter(|(_, rule)| !rule.accounts.is_empty() && resembles(rule));
+        self.tally.count(allowing.clone().map(|(_, rule)| (rule, true)).chain(near.map(|&(_, rule)| (rule, false))));
+        Ok(Permit::of(self.head.request.endpoint(), allowing))
     }
 
     /// While a fact is missing, the permit is what the call would get at best.
     fn allow_call(&mut self, call: &Call<'_>) -> Result<Option<Permit>, Denial> {
         let (to, picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
         let sure = Permit::of(to, picked.iter().filter(|(_, questions)| questions.is_empty()).map(|(rule, _)| *rule));
-        let adds_to_it = |rule: &Rule| sure.as_ref().is_none_or(|sure| !sure.covers(rule));
+        if call.is_upkeep() {
+            self.tally.keep_up(picked.iter().map(|((_, rule), _)| *rule));
+        } else {
+            let near = self.picking(&self.near, call)?.into_iter().map(|((_, rule), _)| (rule, false));
+            self.tally.count(picked.iter().map(|((_, rule), asks)| (*rule, asks.is_empty())).chain(near));
+        }
+        let adds_to_it = |rule: &Rule| rule.is_tracked() || sure.as_ref().is_none_or(|sure| !sure.covers(rule));
         let unsure: Vec<_> =
             picked.into_iter().filter(|((_, rule), asks)| !asks.is_empty() && adds_to_it(rule)).collect();
         let Some(hoped) = Permit::of(to, unsure.iter().map(|(rule, _)| *rule)) else {

@@ -1,7 +1,7 @@
 //! Calls that a reply offers or makes. They are judged one by one, by the rules that hold for a request's head.
 
 use super::{
-    Action, Grant, Outcome,
+    Action, Grant, Layer, Outcome,
     decision::first,
     hint::spell,
     index::Rank,
@@ -9,8 +9,14 @@ use super::{
 };
 use crate::{Denial, Facts, Request, RuleName, protocol::Call, value::Trial};
 
+/// Speaks for every layer.
 pub(crate) struct Judge<'a> {
-    grant: &'a Grant,
+    own: Bench<'a>,
+    bounds: Vec<Bench<'a>>,
+}
+
+struct Bench<'a> {
+    layer: Layer<'a>,
     head: &'a Head<'a>,
     claimants: Vec<&'a Rule>,
     allow: Vec<(Rank, &'a Rule)>,
@@ -18,13 +24,15 @@ pub(crate) struct Judge<'a> {
 }
 
 impl Grant {
-    pub(crate) fn overhear<T>(&self, request: &Request<'_>, listen: impl FnOnce(&Judge<'_>) -> T) -> T {
-        let (head, host) = (&Head::new(request), &request.endpoint().host);
-        let allow = self.allow.for_path(host, || head.paths(Effect::Allow)).filter(|(_, rule)| rule.matches(head));
-        // There is no body here, and a rule that denies only some bodies leaves the call open.
-        let deny = self.deny.for_path(host, || head.paths(Effect::Deny));
-        let deny = deny.filter(|(_, rule)| rule.body.is_empty() && rule.matches(head)).collect();
-        listen(&Judge { grant: self, head, claimants: self.claims.on(head), allow: allow.collect(), deny })
+    pub(crate) fn overhear<T>(
+        &self,
+        bounds: &[Layer<'_>],
+        request: &Request<'_>,
+        listen: impl FnOnce(&Judge<'_>) -> T,
+    ) -> T {
+        let head = &Head::new(request);
+        let bounds = bounds.iter().map(|&layer| Bench::new(layer, head)).collect();
+        listen(&Judge { own: Bench::new(self.into(), head), bounds })
     }
 
     /// Whether the request is claimed by a rule that does not spell out its path.
@@ -34,12 +42,33 @@ impl Grant {
     }
 }
 
-impl<'a> Judge<'a> {
+impl Judge<'_> {
     pub(crate) fn admits(&self, call: &Call<'_>) -> bool {
-        self.denying(call).is_none() && self.allowing(call).is_some()
+        let admits = |bench: &Bench<'_>| bench.denying(call).is_none() && bench.allowing(call).is_some();
+        admits(&self.own) && self.bounds.iter().all(admits)
     }
 
     pub(crate) fn decide(&self, call: &Call<'_>) -> (Action, Result<RuleName, Denial>) {
+        let own = self.own.decide(call);
+        let refusal = |bench: &Bench<'_>| Some(bench.decide(call).1.err()?.by(bench.layer.bound));
+        match self.bounds.iter().filter(|_| own.1.is_ok()).find_map(refusal) {
+            Some(denial) => (Action::new(call, None, Outcome::Denied), Err(denial)),
+            None => own,
+        }
+    }
+}
+
+impl<'a> Bench<'a> {
+    fn new(layer: Layer<'a>, head: &'a Head<'a>) -> Self {
+        let (grant, host) = (layer.grant, &head.request.endpoint().host);
+        let allow = grant.allow.for_path(host, || head.paths(Effect::Allow)).filter(|(_, rule)| rule.matches(head));
+        // There is no body here, and a rule that denies only some bodies leaves the call open.
+        let deny = grant.deny.for_path(host, || head.paths(Effect::Deny));
+        let deny = deny.filter(|(_, rule)| rule.body.is_empty() && rule.matches(head)).collect();
+        Self { layer, head, claimants: grant.claims.on(head), allow: allow.collect(), deny }
+    }
+
+    fn decide(&self, call: &Call<'_>) -> (Action, Result<RuleName, Denial>) {
         let (denying, allowing) = (self.denying(call), self.allowing(call));
         let outcome = if denying.is_none() && allowing.is_some() { Outcome::Allowed } else { Outcome::Denied };
         let action = Action::new(call, denying.or(allowing), outcome);
@@ -48,7 +77,9 @@ impl<'a> Judge<'a> {
                 Err(Denial::DeniedByRule { action: spell(self.head, Some(&action)), rule: rule.clone() })
             }
             (None, Some(rule)) => Ok(rule.clone()),
-            (None, None) => Err(self.grant.no_rule(self.head, self.claimants.first().copied(), Some((call, &action)))),
+            (None, None) => {
+                Err(self.layer.grant.no_rule(self.head, self.claimants.first().copied(), Some((call, &action))))
+            }
         };
         (action, verdict)
     }

@@ -1,5 +1,6 @@
 //! A grant: what one task may do. It is read as a [`Draft`], compiled once, and never changes.
 
+mod account;
 mod capture;
 mod claim;
 mod decide;
@@ -12,14 +13,19 @@ mod hint;
 mod index;
 mod issuers;
 mod judge;
+mod layer;
 mod lint;
+mod provisos;
 mod read;
 mod remotes;
 mod rule;
 mod schema;
+mod tally;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+pub use account::Account;
+use account::Tracked;
 pub use capture::Capture;
 use claim::Claims;
 pub use decision::{Action, Decision, Outcome, Permit, Verdict};
@@ -28,10 +34,13 @@ pub use draft::{Binding, Draft};
 pub use flag::{suggest_request, suggest_tunnel};
 use index::RuleSet;
 pub(crate) use judge::Judge;
+pub use layer::{BoundKind, Layer};
+pub use provisos::{Provisos, Rate};
 pub use remotes::GitRemote;
 pub(crate) use rule::Effect;
 use rule::Rule;
 pub use rule::Tunnel;
+pub use tally::{Charge, Tally};
 use thiserror::Error;
 
 use crate::{
@@ -49,6 +58,8 @@ pub struct Grant {
     claims: Claims,
     /// The rules with `capture`, read as deny rules are.
     captured: RuleSet,
+    accounts: Vec<Arc<Account>>,
+    tracked: Option<Box<Tracked>>,
 }
 
 /// What the gateway does with a connection.
@@ -110,6 +121,16 @@ impl Grant {
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let names = self.allow.rules().iter().flat_map(|rule| &rule.secrets).map(|name| &**name);
         names.collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    /// The names under which the use of its rules is remembered, in order.
+    pub fn accounts(&self) -> &[Arc<Account>] {
+        &self.accounts
+    }
+
+    /// Whether one of [`Self::accounts`] has this name.
+    pub fn has_account(&self, name: &RuleName) -> bool {
+        account::find(&self.accounts, name).is_some()
     }
 
     /// How to treat a connection, by the allow rules alone.

@@ -4,7 +4,7 @@ use http::{Method, header};
 
 use super::rule::{Effect, Rule, Tunnel, sorted};
 use crate::{
-    Capture, RuleName, Scheme,
+    Account, Capture, Provisos, RuleName, Scheme,
     document::{Fields, Node, Problem, closest, looks_like_a_token},
     is_connection_header,
     path::PathPattern,
@@ -54,10 +54,13 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
             .problem("a rule is a set of keys")
             .help("start it with a host, as in `- host: api.example.com`"));
     }
-    let fields = node.fields("a rule", &[&KEYS[..], &Protocol::ALL.map(Protocol::key)].concat())?;
+    let fields = node.fields("a rule", &[&KEYS[..], &Provisos::KEYS, &Protocol::ALL.map(Protocol::key)].concat())?;
     match effect {
         Effect::Allow => drop(fields.require("host", "api.example.com")?),
-        Effect::Deny => refuse(fields, &ONLY_TO_ALLOW, "a deny rule", "it only picks the requests to refuse")?,
+        Effect::Deny => {
+            let keys = [&ONLY_TO_ALLOW[..], &Provisos::KEYS].concat();
+            refuse(fields, &keys, "a deny rule", "it only picks the requests to refuse")?;
+        }
     }
     let tunnel = fields.read("tunnel", |node| node.word(&[("tls", Tunnel::Tls), ("tcp", Tunnel::Tcp)]))?;
     if tunnel.is_some() {
@@ -79,8 +82,16 @@ pub(super) fn rule(node: &Node, place: RuleName, effect: Effect, budget: &mut Re
         )?;
         check_aws_capture(fields)?;
     }
+    let (name, provisos) =
+        (fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())), Provisos::read(fields)?);
+    if let Some(limit) = fields.get("limit").filter(|_| !name.is_id()) {
+        let help = "add one, as in `id: payments`: its counters follow the id when the grant is updated";
+        return Err(limit.problem("a rule with `limit` needs an `id`").help(help));
+    }
+    let has_account = effect == Effect::Allow && (name.is_id() || !provisos.is_empty());
     Ok(Rule {
-        name: fields.read("id", Node::name)?.map_or(place, |id| RuleName(id.into())),
+        accounts: has_account.then(|| Account::new(name.clone(), provisos)).into_iter().collect(),
+        name,
         effect,
         hosts: fields.each("host", Node::host_pattern)?,
         schemes: sorted(fields.each("scheme", |node| node.word(&[("https", Scheme::Https), ("http", Scheme::Http)]))?),

@@ -5,7 +5,7 @@ use std::{cell::OnceCell, sync::Arc};
 use http::Method;
 
 use crate::{
-    Capture, HostPattern, Request, RuleName, Scheme,
+    Account, Capture, HostPattern, Request, RuleName, Scheme,
     path::{PathPattern, Reading},
     protocol::{Protocol, Selector},
     request::query::{self, Parameter},
@@ -59,6 +59,8 @@ pub(super) struct Rule {
     pub(super) foreign_credentials: bool,
     pub(super) ranges: bool,
     pub(super) capture: Option<Capture>,
+    /// Its own, and that of the preset's use which it came from.
+    pub(super) accounts: Vec<Arc<Account>>,
 }
 
 /// A request's head, in the forms that rules read. Each form is made when a rule first needs it.
@@ -107,6 +109,7 @@ impl Rule {
             foreign_credentials: false,
             ranges: false,
             capture: None,
+            accounts: Vec::new(),
         }
     }
 
@@ -201,7 +204,12 @@ impl Rule {
     }
 
     pub(super) fn has_id(&self) -> bool {
-        !self.name.as_str().ends_with(']')
+        self.name.is_id()
+    }
+
+    /// Whether it matters that this rule matches, even where a wider one allows as much.
+    pub(super) fn is_tracked(&self) -> bool {
+        self.accounts.iter().any(|account| account.is_tracked())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Draft;
+use super::{Draft, Provisos};
 use crate::document::schema::{choices, document, duration, entries, fields, integer, items, name, text, word};
 use crate::protocol::Protocol;
 
@@ -17,7 +17,7 @@ impl Draft {
             ("deny", "Any one of these rules refuses a request.", items(json!({"$ref": "#/$defs/deny"}))),
         ];
         let definitions = json!({
-            "allow": {"anyOf": [fields(&["host"], selectors().chain(permissions())), preset()]},
+            "allow": {"anyOf": [fields(&["host"], selectors().chain(permissions()).chain(Provisos::schema())), preset()]},
             "deny": fields(&[], selectors()),
             "condition": condition(),
         });
@@ -32,7 +32,7 @@ fn selectors() -> impl Iterator<Item = (&'static str, &'static str, Value)> {
         (protocol.key(), description, choices(selector))
     });
     [
-        ("id", "Names the rule in denials and audit records.", name()),
+        ("id", "Names the rule in denials, audit records and other rules.", name()),
         ("scheme", "By default https in an allow rule, and any in a deny rule.", choices(word(&["https", "http"]))),
         ("host", "A name, an address or a CIDR range. * is one label, and ** one or more.", choices(text())),
         ("port", "By default the scheme's in an allow rule, and any in a deny rule.", choices(integer(1, 65535))),
@@ -89,7 +89,7 @@ fn preset() -> Value {
         ("secret", "The secret for those of its rules that take one.", choices(name())),
         ("id", "Starts the ids of its rules. By default the preset's name.", name()),
     ];
-    fields(&["preset"], keys)
+    fields(&["preset"], keys.into_iter().chain(Provisos::schema()))
 }
 
 fn condition() -> Value {

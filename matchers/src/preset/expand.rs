@@ -1,7 +1,7 @@
 //! Turns a preset's rules into a grant's. The shape of the result is the preset's alone: arguments fill in values,
 //! repeat what the preset lets them repeat, and switch what it lets them switch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     MAX_RULE_ID, Preset,
@@ -19,7 +19,9 @@ use crate::{
 const FIXED_KEYS: [&str; 4] = ["tunnel", "websocket", "foreign_credentials", "ranges"];
 const SET_BY_URL: [&str; 3] = ["scheme", "host", "port"];
 
-type Rules = Vec<(Effect, Node)>;
+pub(super) type Rules = Vec<(Effect, Node)>;
+/// The ids of the rules that each of the preset's own became.
+type Ids<'a> = HashMap<&'a str, Vec<Node>>;
 /// One argument for each of some parameters.
 type Choice<'a> = Vec<(usize, &'a Argument)>;
 
@@ -62,7 +64,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn rules(mut self, prefix: &str) -> Result<Rules, Problem> {
-        let mut rules = Vec::new();
+        let (mut rules, mut ids) = (Vec::new(), Ids::new());
         for (effect, rule) in &self.preset.rules {
             let unnamed = || rule.problem("a preset's rule needs `id`").help("add it, as in `id: download`");
             let id = rule.get("id").ok_or_else(unnamed)?;
@@ -75,12 +77,15 @@ impl<'a> Expansion<'a> {
             self.chosen.clear();
             for (index, choice) in self.choices(repeating, rule)?.into_iter().enumerate() {
                 self.chosen = choice;
-                let name =
+                let full =
                     if index == 0 { format!("{prefix}.{name}") } else { format!("{prefix}.{name}.{}", index + 1) };
-                rules.extend(self.rule(rule, self.at(id).with_text(&name))?.map(|rule| (*effect, rule)));
+                let full = self.at(id).with_text(&full);
+                let Some(made) = self.rule(rule, full.clone())? else { continue };
+                ids.entry(name).or_default().push(full);
+                rules.push((*effect, made));
             }
         }
-        Ok(rules)
+        rules.into_iter().map(|(effect, rule)| Ok((effect, link(rule, prefix, &ids)?))).collect()
     }
 
     /// `None` if the rule needs an argument that was left out.
@@ -267,6 +272,28 @@ impl<'a> Expansion<'a> {
     {
         self.site.unwrap_or(node)
     }
+}
+
+/// In a preset, `after` and `until` name its own rules, each of which may have become several.
+fn link(rule: Node, prefix: &str, ids: &Ids<'_>) -> Result<Node, Problem> {
+    let replaced = |node: &Node, key: &str, value: Node| {
+        let pick = |(own, old): &(Node, Node)| {
+            (own.clone(), if own.text().is_ok_and(|own| own == key) { &value } else { old }.clone())
+        };
+        Ok::<_, Problem>(node.with_entries(node.entries()?.iter().map(pick).collect()))
+    };
+    ["after", "until"].into_iter().try_fold(rule, |rule, key| {
+        let Some((node, names)) = rule.get(key).and_then(|node| Some((node, node.get("rule")?))) else {
+            return Ok(rule);
+        };
+        let mut linked = Vec::new();
+        for name in names.choices()? {
+            let text = name.name()?;
+            // One that was switched off is left for the grant to report as unknown.
+            linked.extend(ids.get(text).cloned().unwrap_or_else(|| vec![name.with_text(&format!("{prefix}.{text}"))]));
+        }
+        replaced(&rule, key, replaced(node, "rule", one_or_list(names, linked))?)
+    })
 }
 
 fn one_or_list(place: &Node, values: Vec<Node>) -> Node {

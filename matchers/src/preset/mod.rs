@@ -12,11 +12,11 @@ mod template;
 
 use std::collections::{HashMap, HashSet};
 
-use expand::Expansion;
+use expand::{Expansion, Rules};
 use parameter::Parameter;
 
 use crate::{
-    document::{Node, Problem},
+    document::{Fields, Node, Problem},
     grant::{Draft, Effect},
     text::is_stray,
 };
@@ -97,13 +97,15 @@ pub(crate) struct Uses<'a> {
 }
 
 impl<'a> Uses<'a> {
+    pub(crate) const KEYS: [&'static str; 4] = ["preset", "with", "secret", "id"];
+
     pub(crate) fn new(open: OpenPreset<'a>) -> Self {
         Self { open, found: HashMap::new(), ids: HashSet::new(), unnamed: HashMap::new(), room: MAX_VALUES }
     }
 
-    /// The rules that `{preset: NAME, ...}` stands for, each placed in the grant's own file.
-    pub(crate) fn expand(&mut self, node: &Node, effect: Effect) -> Result<Vec<(Effect, Node)>, Problem> {
-        let fields = node.fields("a use of a preset", &["preset", "with", "secret", "id"])?;
+    /// The id of `{preset: NAME, ...}` and the rules that it stands for, each placed in the grant's own file. `None` if
+    /// the preset has an error that was reported already.
+    pub(crate) fn expand(&mut self, fields: Fields<'_>, effect: Effect) -> Result<Option<(String, Rules)>, Problem> {
         let name = fields.require("preset", "anthropic")?;
         if effect == Effect::Deny {
             return Err(name.problem("a preset cannot stand under `deny`").help("move it under `allow`"));
@@ -114,11 +116,15 @@ impl<'a> Uses<'a> {
             self.found.insert(key.into(), found.as_ref().ok().cloned());
             found?;
         }
-        let Some(Some(preset)) = self.found.get(key) else { return Ok(Vec::new()) };
+        let Some(Some(preset)) = self.found.get(key) else { return Ok(None) };
         let prefix = match fields.get("id") {
             Some(id) => short_name(id, MAX_PREFIX)?.to_owned(),
             None => match *self.unnamed.entry(preset.name.clone()).and_modify(|count| *count += 1).or_insert(1) {
                 1 => preset.name.clone(),
+                _ if let Some(limit) = fields.get("limit") => {
+                    let problem = limit.problem("a preset that is used twice needs an `id` to have a `limit`");
+                    return Err(problem.help("add one: its counters follow the id when the grant is updated"));
+                }
                 count => format!("{}-{count}", preset.name),
             },
         };
@@ -128,7 +134,8 @@ impl<'a> Uses<'a> {
         }
         let arguments =
             parameter::bind(preset, name, fields.get("with"), |name, example| format!("with: {{{name}: {example}}}"))?;
-        Expansion::of(preset, &prefix, arguments, name, fields.get("secret"), &mut self.room)
+        let rules = Expansion::of(preset, &prefix, arguments, name, fields.get("secret"), &mut self.room)?;
+        Ok(Some((prefix, rules)))
     }
 }
 

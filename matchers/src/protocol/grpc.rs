@@ -16,6 +16,7 @@ use crate::{
 };
 
 const PERMISSION_DENIED: u16 = 7;
+const RESOURCE_EXHAUSTED: u16 = 8;
 const UNAVAILABLE: u16 = 14;
 
 #[derive(Debug, Clone)]
@@ -138,7 +139,12 @@ impl Wording for TrailersOnly {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         let mut reply = response(200, "application/grpc", "");
         let headers = reply.headers_mut();
-        headers.insert("grpc-status", if notice.is_failure() { UNAVAILABLE } else { PERMISSION_DENIED }.into());
+        let status = match notice.code {
+            _ if notice.is_failure() => UNAVAILABLE,
+            "limit_reached" => RESOURCE_EXHAUSTED,
+            _ => PERMISSION_DENIED,
+        };
+        headers.insert("grpc-status", status.into());
         headers.insert("grpc-message", utf8_percent_encode(&notice.message, ESCAPED).to_string().parse().ok()?);
         headers.insert("tollkeep-request-id", notice.request_id.parse().ok()?);
         Some(reply)

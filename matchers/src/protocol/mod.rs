@@ -17,6 +17,7 @@ mod jsonrpc;
 mod mcp;
 mod sift;
 mod voice;
+mod witness;
 
 use std::fmt;
 
@@ -28,6 +29,7 @@ use serde_json::Value;
 pub use sift::{Errands, Fate, Framing, Sifter};
 pub use voice::Voice;
 use voice::{Notice, Wording, response};
+pub use witness::{Finding, Witness};
 
 use crate::{
     Denial, Request,
@@ -226,6 +228,16 @@ impl Call<'_> {
     /// Whether the request surely makes this call, and does not only resemble one that does.
     pub(crate) fn is_certain(&self) -> bool {
         if let Self::Grpc(call) = self { call.is_certain() } else { true }
+    }
+
+    /// Whether every rule of its protocol allows it, as a step towards the calls that the rule is about.
+    pub(crate) fn is_upkeep(&self) -> bool {
+        match self {
+            Self::Git(call) => call.is_upkeep(),
+            Self::Graphql(call) => call.is_upkeep(),
+            Self::Mcp(call) => call.is_upkeep(),
+            Self::Aws(_) | Self::Grpc(_) | Self::JsonRpc(_) => false,
+        }
     }
 
     pub(crate) fn label(&self) -> (&'static str, std::borrow::Cow<'_, str>) {

@@ -3,7 +3,7 @@
 use http::{HeaderMap, StatusCode};
 
 use super::{Protocol, mcp};
-use crate::{Action, Denial, Endpoint, Grant, Permit, Request, RuleName};
+use crate::{Action, Denial, Endpoint, Grant, Layer, Permit, Request, RuleName};
 
 /// Reads one reply for the protocol of its request.
 pub struct Sifter(Box<mcp::Reader>);
@@ -47,18 +47,25 @@ impl Sifter {
     }
 
     /// Reads the head of a reply that has a body. `None` if no client would look for messages in it.
-    pub fn frame(&mut self, grant: &Grant, status: StatusCode, headers: &HeaderMap) -> Result<Option<Framing>, Denial> {
-        self.0.frame(grant, status, headers)
+    pub fn frame(
+        &mut self,
+        grant: &Grant,
+        bounds: &[Layer<'_>],
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) -> Result<Option<Framing>, Denial> {
+        self.0.frame(grant, bounds, status, headers)
     }
 
     /// Decides on one message, whose event has the type `kind`. After an error, nothing more may be passed on.
     pub fn sift(
         &mut self,
         grant: &Grant,
+        bounds: &[Layer<'_>],
         kind: &[u8],
         message: &[u8],
         errands: &mut dyn Errands,
     ) -> Result<Fate, Denial> {
-        self.0.sift(grant, kind, message, errands)
+        self.0.sift(grant, bounds, kind, message, errands)
     }
 }

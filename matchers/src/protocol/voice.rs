@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use serde::Serialize;
 
 use super::{aws, git, grpc};
@@ -22,6 +25,9 @@ pub(crate) struct Notice<'a> {
     pub(crate) hint: String,
     /// Title, detail and hint on one line, which gh, Octokit and the AWS SDKs print.
     pub(crate) message: String,
+    /// In seconds, for callers who never see the header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_after: Option<u64>,
 }
 
 impl<'a> Notice<'a> {
@@ -29,7 +35,8 @@ impl<'a> Notice<'a> {
         let (status, code, title) = (denial.status().as_u16(), denial.code(), denial.title());
         let [detail, hint] =
             [denial.to_string(), denial.hint()].map(|text| inert(text.as_bytes(), MAX_TEXT_BYTES).into_owned());
-        Self { status, title, code, request_id, message: format!("{title}: {detail} {hint}"), detail, hint }
+        let (message, retry_after) = (format!("{title}: {detail} {hint}"), denial.retry_after());
+        Self { status, title, code, request_id, detail, hint, message, retry_after }
     }
 
     /// Whether the request was allowed, and failed beyond Tollkeep.
@@ -74,6 +81,12 @@ impl Voice {
         }
     }
 
+    /// `other`, unless this one knows the caller's protocol.
+    #[must_use]
+    pub fn or_else(self, other: Self) -> Self {
+        Self(self.0.or(other.0))
+    }
+
     pub(super) fn or(self, wording: impl Wording + 'static) -> Self {
         if self.0.is_some() { self } else { Self::new(wording) }
     }
@@ -83,6 +96,7 @@ impl Voice {
         let notice = Notice::new(denial, request_id);
         let mut reply = self.0.as_ref().and_then(|wording| wording.reply(&notice)).unwrap_or_else(|| problem(&notice));
         reply.headers_mut().insert(Denial::HEADER, HeaderValue::from_static(notice.code));
+        reply.headers_mut().extend(notice.retry_after.map(|seconds| (RETRY_AFTER, HeaderValue::from(seconds))));
         reply
     }
 

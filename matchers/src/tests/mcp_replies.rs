@@ -59,11 +59,13 @@ impl Stream {
 
     fn frame(&mut self, status: u16, media_type: &str) -> Result<Option<Framing>, &'static str> {
         let headers = HeaderMap::from_iter([(http::header::CONTENT_TYPE, media_type.parse().unwrap())]);
-        self.sifter.frame(&self.grant, StatusCode::from_u16(status).unwrap(), &headers).map_err(|denial| denial.code())
+        self.sifter
+            .frame(&self.grant, &[], StatusCode::from_u16(status).unwrap(), &headers)
+            .map_err(|denial| denial.code())
     }
 
     fn sift(&mut self, kind: &str, text: impl ToString) -> Option<Fate> {
-        self.sifter.sift(&self.grant, kind.as_bytes(), text.to_string().as_bytes(), &mut self.done).ok()
+        self.sifter.sift(&self.grant, &[], kind.as_bytes(), text.to_string().as_bytes(), &mut self.done).ok()
     }
 
     #[track_caller]

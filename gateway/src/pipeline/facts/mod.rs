@@ -14,7 +14,7 @@ use tollkeep_matchers::{Arrival, Denial, Endpoint, Facts, Permit, Question, Requ
 
 use self::memory::Key;
 pub(crate) use self::memory::Memory;
-use super::Exchange;
+use super::{Exchange, admit::authorise};
 use crate::{
     broker::Survey,
     transport::Inbound,
@@ -36,10 +36,7 @@ impl Exchange<'_> {
         facts: &mut Facts,
     ) -> Result<(), Denial> {
         // A request that misuses a credential must cause no traffic at all.
-        let joined = self.policy.captures.joined_with(&self.policy.bindings);
-        let bindings = joined.as_deref().unwrap_or(&self.policy.bindings);
-        let survey = Survey::of(request, bindings, &self.policy.settings.network);
-        survey.authorise(request, permit).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
+        authorise(request, permit, self.policy).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
 
         let memory = &self.link.sandbox.facts;
         let mut open: Vec<_> = questions.into_iter().map(|question| (Key::new(request, &question), question)).collect();
@@ -106,7 +103,7 @@ impl Exchange<'_> {
         let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
         let joined = self.policy.captures.joined_with(&self.policy.bindings);
         let bindings = joined.as_deref().unwrap_or(&self.policy.bindings);
-        let survey = Survey::of(&request, bindings, &self.policy.settings.network);
+        let survey = Survey::of(&request, bindings, self.policy);
         let plan = survey.authorise(&request, permit)?;
         let progress = self.record.progress().clone();
         let upload = Upload::new(Inbound::Own(body.into()), progress.clone(), false);

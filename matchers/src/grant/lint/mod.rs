@@ -51,7 +51,8 @@ pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
         let found = match rule.effect {
             Effect::Allow => denied(grant, rule)
                 .or_else(|| claims::check(&claimed, places, rule))
-                .or_else(|| redundant(grant, rule).filter(|_| !claims::has_rival(&claimed, rule)))
+                .or_else(|| waits_for_itself(grant, rule))
+                .or_else(|| redundant(grant, rule).filter(|_| !rule.is_tracked() && !claims::has_rival(&claimed, rule)))
                 .or_else(|| odd_port(rule)),
             Effect::Deny => idle(&allowing, rule),
         };
@@ -96,6 +97,22 @@ fn redundant(grant: &Grant, rule: &Rule) -> Finding {
     let message =
         format!("the rule {} adds nothing: it overlaps the rule {}, which allows all of it", rule.name, wider.name);
     Some((message, "a narrow allow rule does not restrict a broad one: remove one of them, or use a deny rule"))
+}
+
+fn waits_for_itself(grant: &Grant, rule: &Rule) -> Finding {
+    let provisos = &rule.accounts.first()?.provisos;
+    let [awaited] = provisos.after.as_slice() else { return None };
+    if provisos.until.contains(awaited) {
+        let message = format!("the rule {} is dead: {awaited} ends it before it can start", rule.name);
+        return Some((message, "name different rules in `after` and `until`"));
+    }
+    let other = grant.allow.rules().iter().find(|other| other.name == *awaited)?;
+    let is_wider = rule.tunnel.is_none() && !rule.has_conditions() && other.selectors.is_empty();
+    (is_wider && other.tunnel.is_none() && covers_requests(rule, other, &other.paths)).then(|| {
+        let message =
+            format!("the rule {} is dead: it waits for {awaited}, whose requests it holds back too", rule.name);
+        (message, "the conditions of every matching rule apply: narrow this rule, so that it leaves those out")
+    })
 }
 
 fn idle(allowing: &Overlaps<'_>, deny: &Rule) -> Finding {

@@ -47,6 +47,8 @@ impl Wording for Errors {
             _ if notice.is_failure() => "ServiceUnavailable",
             Self::S3 | Self::Query if notice.code == "token_expired" => "ExpiredToken",
             Self::Json | Self::Cbor if notice.code == "token_expired" => "ExpiredTokenException",
+            Self::S3 if notice.retry_after.is_some() => "SlowDown",
+            _ if notice.retry_after.is_some() => "ThrottlingException",
             Self::S3 | Self::Query => "AccessDenied",
             Self::Ec2 => "UnauthorizedOperation",
             Self::Json | Self::Cbor => "AccessDeniedException",

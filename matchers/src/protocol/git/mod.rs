@@ -113,6 +113,10 @@ fn is_post_of(input: &Input<'_>, media_type: &str) -> Result<bool, Denial> {
 }
 
 impl Call<'_> {
+    pub(super) fn is_upkeep(&self) -> bool {
+        matches!(self.act, Act::PushDiscovery)
+    }
+
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         let repository = || self.repository.name.as_str().into();
         match &self.act {

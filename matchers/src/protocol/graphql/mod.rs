@@ -149,6 +149,10 @@ fn spell_hash(hash: &[u8]) -> String {
 }
 
 impl Call {
+    pub(super) fn is_upkeep(&self) -> bool {
+        !matches!(self, Self::Field(root) if !root.field.is_typename())
+    }
+
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         match self {
             Self::Control(name) => ("message", (*name).into()),

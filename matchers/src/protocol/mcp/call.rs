@@ -174,6 +174,10 @@ impl Subject<'_> {
 }
 
 impl Call<'_> {
+    pub(in super::super) fn is_upkeep(&self) -> bool {
+        matches!(self.subject, Subject::Session(_) | Subject::Upkeep | Subject::Task)
+    }
+
     pub(in super::super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         match self.subject {
             Subject::Session(step) => ("session", step.into()),

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
 
 use self::message::Review;
 use super::{EVENT_STREAM, SESSION_HEADER};
-use crate::{Denial, Errands, Fate, Framing, Grant, KeptRequest, Request, json::span::Unreadable};
+use crate::{Denial, Errands, Fate, Framing, Grant, KeptRequest, Layer, Request, json::span::Unreadable};
 
 /// In each of these, ASCII is itself.
 const CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
@@ -29,16 +29,18 @@ impl Reader {
     pub(crate) fn frame(
         &mut self,
         grant: &Grant,
+        bounds: &[Layer<'_>],
         status: StatusCode,
         headers: &HeaderMap,
     ) -> Result<Option<Framing>, Denial> {
         self.session = headers.get(SESSION_HEADER).cloned();
         let (request, media_type) = (self.request.request(), media_type(headers)?);
+        let is_wide = || grant.claims_widely(&request) || bounds.iter().any(|it| it.grant.claims_widely(&request));
         let framing = match media_type.as_str() {
             _ if status == StatusCode::PARTIAL_CONTENT => return Err(withheld("it is only a part of a message")),
             EVENT_STREAM => Framing::Events,
             // Or any GET could pass for the opening of a stream, and fetch whatever a wide rule's paths hold.
-            _ if status.is_success() && request.method() == Method::GET && grant.claims_widely(&request) => {
+            _ if status.is_success() && request.method() == Method::GET && is_wide() => {
                 return Err(withheld("an MCP stream was asked for, and it is something else"));
             }
             _ if status.is_success() || media_type.contains("json") => Framing::Whole,
@@ -54,13 +56,14 @@ impl Reader {
     pub(crate) fn sift(
         &mut self,
         grant: &Grant,
+        bounds: &[Layer<'_>],
         kind: &[u8],
         message: &[u8],
         errands: &mut dyn Errands,
     ) -> Result<Fate, Denial> {
         let request = self.request.request();
         if kind.trim_ascii().eq_ignore_ascii_case(b"endpoint") {
-            self.request = onward::follow_endpoint(grant, &request, &self.path, message, errands)?;
+            self.request = onward::follow_endpoint(grant, bounds, &request, &self.path, message, errands)?;
             return Ok(Fate::Passed);
         }
         // Such as "Accepted", or the time in a keep-alive. No reader finds a message in it.
@@ -68,7 +71,7 @@ impl Reader {
             return Ok(Fate::Passed);
         }
         let fate = str::from_utf8(message).map_err(|_| Unreadable).and_then(|text| {
-            grant.overhear(&request, |judge| {
+            grant.overhear(bounds, &request, |judge| {
                 Review::new(judge, &request, self.session.as_ref(), errands).run(text.trim_start_matches('\u{feff}'))
             })
         });

@@ -12,7 +12,7 @@ use super::{
     withheld,
 };
 use crate::{
-    Arrival, Body, Denial, Errands, Facts, Grant, KeptRequest, Request, Verdict, host::parse_authority, inert,
+    Arrival, Body, Denial, Errands, Facts, Grant, KeptRequest, Layer, Request, Verdict, host::parse_authority, inert,
     protocol::Protocol,
 };
 
@@ -23,6 +23,7 @@ const MAX_PATH_SHOWN: usize = 256;
 /// Reads the event by which a 2024 server says where to POST. That place must not be more open than this one.
 pub(super) fn follow_endpoint(
     grant: &Grant,
+    bounds: &[Layer<'_>],
     stream: &Request<'_>,
     base: &str,
     data: &[u8],
@@ -32,17 +33,22 @@ pub(super) fn follow_endpoint(
     let target = resolve(stream, base, data).ok_or_else(astray)?;
     let kept = keep(post(stream, Some(target.clone()))?, stream).map_err(|_| astray())?;
     let ping = Body::Whole(br#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#);
-    match grant.decide(&kept.request(), ping, &Facts::default(), Duration::ZERO).verdict {
-        Verdict::Allowed(permit) if !permit.protocols.contains(&Protocol::Mcp) => {
-            let path = inert(target.path().as_bytes(), MAX_PATH_SHOWN);
-            Err(withheld(format!("its MCP endpoint, {path}, has only a plain rule; add it to the `mcp` rules' paths")))
-        }
-        // Where the grant allows nothing, the client's first POST gets a denial that says so.
-        _ => {
-            errands.carry_answers(stream.endpoint(), &target.to_string());
-            Ok(kept)
-        }
+    let is_unread = |grant: &Grant, request: &Request<'_>| {
+        let verdict = grant.decide(request, ping, &Facts::default(), Duration::ZERO).verdict;
+        matches!(verdict, Verdict::Allowed(permit) if !permit.protocols.contains(&Protocol::Mcp))
+    };
+    // Of several grants, one that reads no MCP on the stream itself loses nothing.
+    let opens_up =
+        |grant: &Grant| is_unread(grant, &kept.request()) && (bounds.is_empty() || !is_unread(grant, stream));
+    if opens_up(grant) || bounds.iter().any(|bound| opens_up(bound.grant)) {
+        let path = inert(target.path().as_bytes(), MAX_PATH_SHOWN);
+        return Err(withheld(format!(
+            "its MCP endpoint, {path}, has only a plain rule; add it to the `mcp` rules' paths"
+        )));
     }
+    // Where the grant allows nothing, the client's first POST gets a denial that says so.
+    errands.carry_answers(stream.endpoint(), &target.to_string());
+    Ok(kept)
 }
 
 /// A relative reference starts from `path`.

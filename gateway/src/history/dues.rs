@@ -1,0 +1,168 @@
+//! What one permitted request owes, over all the grants that it passed.
+
+use std::sync::{
+    Arc,
+    atomic::{
+        AtomicU8,
+        Ordering::{AcqRel, Acquire},
+    },
+};
+
+use tollkeep_matchers::{Account, BoundKind, Denial, Grant, Layer, Provisos, RuleName};
+
+use crate::{bound::Bound, layers::Permits, policy::Policy};
+
+/// For each account of a policy's grants, what its history has been told already. It spares most requests the lock.
+pub(crate) struct Noted(Box<[AtomicU8]>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Note {
+    Used = 1,
+    Succeeded = 2,
+}
+
+/// Empty, and so free, for a request of which the history has nothing to check or to learn.
+#[derive(Default)]
+pub(super) struct Dues(pub(super) Vec<Due>);
+
+/// What is owed under one key.
+pub(super) struct Due {
+    pub(super) key: String,
+    /// The most that any grant counts. There are none for a protocol's upkeep.
+    pub(super) actions: u64,
+    /// Whether the request's success would be this rule's.
+    pub(super) vouches: bool,
+    pub(super) terms: Vec<Term>,
+}
+
+/// One grant's word on a key.
+pub(super) struct Term {
+    pub(super) account: Arc<Account>,
+    pub(super) bound: Option<BoundKind>,
+    /// What that grant's keys start with.
+    pub(super) scope: String,
+    /// Its place in [`Noted`].
+    place: usize,
+}
+
+impl Noted {
+    pub(crate) fn new(grant: &Grant, bounds: &[Bound]) -> Self {
+        let accounts = grant.accounts().iter().chain(bounds.iter().flat_map(|bound| bound.grant.accounts()));
+        Self(accounts.map(|_| AtomicU8::new(0)).collect())
+    }
+
+    fn has(&self, place: usize, note: Note) -> bool {
+        self.0.get(place).is_some_and(|notes| notes.load(Acquire) & note as u8 != 0)
+    }
+
+    pub(super) fn lacks(&self, due: &Due, note: Note) -> bool {
+        due.terms.iter().any(|term| !self.has(term.place, note))
+    }
+
+    pub(super) fn set(&self, due: &Due, note: Note) {
+        for notes in due.terms.iter().filter_map(|term| self.0.get(term.place)) {
+            notes.fetch_or(note as u8, AcqRel);
+        }
+    }
+}
+
+impl Dues {
+    pub(super) fn of(policy: &Policy, permits: &Permits) -> Self {
+        let (mut dues, mut start) = (Self::default(), 0);
+        for (layer, permit) in permits.by_layer(policy) {
+            let term = |account: &Arc<Account>| Term {
+                account: account.clone(),
+                bound: layer.bound,
+                scope: scope_of(layer),
+                place: start + account.index,
+            };
+            for charge in permit.tally().charges() {
+                let lacks = |note| !policy.noted.has(start + charge.account.index, note);
+                if charge.account.is_tracked() || lacks(Note::Used) || charge.is_exact && lacks(Note::Succeeded) {
+                    let is_agreed =
+                        layer.bound == Some(BoundKind::Ceiling) || family_agrees(policy, permits, &charge.account.name);
+                    dues.add(term(&charge.account), charge.actions, charge.is_exact && is_agreed);
+                }
+            }
+            let standby = permit.tally().standby();
+            let is_live = |rule: &&Vec<Arc<Account>>| {
+                let (ledger, scope) = (policy.history.ledger.lock(), scope_of(layer));
+                !rule.iter().flat_map(|account| &account.provisos.until).any(|by| ledger.is_used(&key_of(&scope, by)))
+            };
+            for account in standby.iter().find(is_live).or(standby.first()).into_iter().flatten() {
+                dues.add(term(account), 0, false);
+            }
+            start += layer.grant.accounts().len();
+        }
+        dues
+    }
+
+    fn add(&mut self, term: Term, actions: u64, vouches: bool) {
+        let key = key_of(&term.scope, &term.account.name);
+        match self.0.iter_mut().find(|due| due.key == key) {
+            Some(due) => {
+                (due.actions, due.vouches) = (due.actions.max(actions), due.vouches || vouches);
+                due.terms.push(term);
+            }
+            None => self.0.push(Due { key, actions, vouches, terms: vec![term] }),
+        }
+    }
+
+    pub(super) fn any(&self, test: impl Fn(&Provisos) -> bool) -> bool {
+        self.0.iter().any(|due| due.any(&test))
+    }
+
+    /// Those that have an entry which some decision reads.
+    pub(super) fn tracked(&self) -> impl Iterator<Item = &Due> {
+        self.0.iter().filter(|due| due.has_id() && due.terms.iter().any(|term| term.account.is_tracked()))
+    }
+}
+
+impl Due {
+    pub(super) fn has_id(&self) -> bool {
+        self.terms.iter().any(|term| term.account.name.is_id())
+    }
+
+    pub(super) fn any(&self, test: impl Fn(&Provisos) -> bool) -> bool {
+        self.terms.iter().any(|term| test(&term.account.provisos))
+    }
+
+    /// The lowest `limit.bytes`.
+    pub(super) fn bytes(&self) -> Option<u64> {
+        self.terms.iter().filter_map(|term| term.account.provisos.bytes).min()
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.terms.iter().any(|term| term.account.is_awaited)
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.terms.iter().any(|term| term.account.is_ending)
+    }
+}
+
+impl Term {
+    pub(super) fn refuse<T>(&self, denial: impl FnOnce(RuleName) -> Denial) -> Result<T, Denial> {
+        Err(denial(self.account.name.clone()).by(self.bound))
+    }
+}
+
+/// Or a fork could give an awaited id to a request that is easier to make than its parent's.
+fn family_agrees(policy: &Policy, permits: &Permits, name: &RuleName) -> bool {
+    permits.by_layer(policy).filter(|(layer, _)| layer.bound != Some(BoundKind::Ceiling)).all(|(layer, permit)| {
+        let mut charges = permit.tally().charges().iter();
+        charges.any(|charge| charge.is_exact && charge.account.name == *name) || !layer.grant.has_account(name)
+    })
+}
+
+/// No id holds a slash.
+fn scope_of(layer: Layer<'_>) -> String {
+    match layer.bound {
+        Some(BoundKind::Ceiling) => format!("ceiling/{}/", layer.grant.name().unwrap_or_default()),
+        None | Some(BoundKind::Ancestor) => String::new(),
+    }
+}
+
+pub(super) fn key_of(scope: &str, rule: &RuleName) -> String {
+    [scope, rule.as_str()].concat()
+}

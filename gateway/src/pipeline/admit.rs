@@ -1,0 +1,84 @@
+//! Pays for a permitted request, and keeps what it takes to judge it again while it is open.
+
+use std::sync::Arc;
+
+use tollkeep_matchers::{Body, Denial, Facts, KeptRequest, Permit, Request, SecretMisuse};
+
+use super::{Exchange, inspect::Inspected, spare::Spare};
+use crate::{
+    broker::{Brokered, Plan, Survey},
+    layers::{Permits, Ruling},
+    policy::Policy,
+    standing::{Case, Standing},
+};
+
+struct Kept {
+    request: KeptRequest,
+    /// As much of the body as a rule read, unless there was no room for it.
+    body: Spare,
+    is_whole: bool,
+    facts: Facts,
+    secrets: Vec<Arc<Brokered>>,
+}
+
+impl Exchange<'_> {
+    pub(super) async fn admit(
+        &self,
+        (request, body, facts): (&Request<'_>, &mut Inspected, Facts),
+        permits: &Permits,
+        plan: &Plan<'_>,
+    ) -> Result<Arc<Standing>, Denial> {
+        let sandbox = &self.link.sandbox;
+        let (Body::Whole(bytes) | Body::Partial(bytes)) = body.so_far();
+        let mut kept = Spare::default();
+        let has_room = kept.add(bytes, &sandbox.budget, &self.policy.settings.limits);
+        let is_whole = has_room && matches!(body.so_far(), Body::Whole(_));
+        let case = Box::new(Kept { request: request.keep(), body: kept, is_whole, facts, secrets: plan.secrets() });
+        Standing::open(sandbox, (self.policy, permits), case, body.length(request.headers())).await
+    }
+}
+
+impl Case for Kept {
+    fn judge(&self, policy: &Policy, before: &Policy) -> Result<Option<Permits>, Denial> {
+        let request = self.request.request();
+        let body = if self.is_whole { Body::Whole(&self.body) } else { Body::Partial(&self.body) };
+        let permits = match policy.decide(&request, body, &self.facts).ruling {
+            Ruling::Allowed(permits) => permits,
+            Ruling::Denied(denial) => return Err(denial),
+            _ if policy.has_same_grants(before) => {
+                return check_bindings(&self.secrets, &request, policy).map(|()| None);
+            }
+            Ruling::NeedsBody(_) => return Err(Denial::Unjudgeable { what: "a body that was not kept" }),
+            Ruling::NeedsFacts(..) => return Err(Denial::Unjudgeable { what: "ids that were not looked up" }),
+        };
+        let check =
+            |permit: &Permit| check_names(&self.secrets, permit).and_then(|()| authorise(&request, permit, policy));
+        check(&permits.joint).map_err(|denial| permits.blame(policy, denial, |permit| check(permit).is_ok()))?;
+        check_bindings(&self.secrets, &request, policy)?;
+        Ok(Some(permits))
+    }
+}
+
+/// Whether `permit` covers the credentials in the request's head.
+pub(super) fn authorise(request: &Request<'_>, permit: &Permit, policy: &Policy) -> Result<(), Denial> {
+    super::consent::check(policy, request, permit)?;
+    let joined = policy.captures.joined_with(&policy.bindings);
+    let bindings = joined.as_deref().unwrap_or(&policy.bindings);
+    Survey::of(request, bindings, policy).authorise(request, permit).map(drop)
+}
+
+fn check_names(given: &[Arc<Brokered>], permit: &Permit) -> Result<(), Denial> {
+    check_each(given, SecretMisuse::UnnamedByRule, |name| permit.secrets().any(|named| named == name))
+}
+
+fn check_bindings(given: &[Arc<Brokered>], request: &Request<'_>, policy: &Policy) -> Result<(), Denial> {
+    check_each(given, SecretMisuse::UnboundHost, |name| {
+        let mut named = policy.settings.secrets.iter().filter(|now| now.config.rule_names().contains(name));
+        named.any(|now| now.is_bound_to(&request.endpoint().host))
+    })
+}
+
+fn check_each(given: &[Arc<Brokered>], misuse: SecretMisuse, holds: impl Fn(&String) -> bool) -> Result<(), Denial> {
+    let lost = given.iter().flat_map(|secret| secret.config.rule_names()).find(|name| !holds(name));
+    lost.map_or(Ok(()), |name| Err(Denial::SecretNotGranted { secret: name.clone(), misuse }))
+}

@@ -1,0 +1,63 @@
+//! Which accounts a permitted request falls under. The gateway holds these against what has happened before.
+
+use std::sync::Arc;
+
+use super::{Account, rule::Rule};
+
+/// The accounts of every rule that matches any action of one request.
+#[derive(Debug, Clone, Default)]
+pub struct Tally {
+    charges: Vec<Charge>,
+    standby: Vec<Vec<Arc<Account>>>,
+    pub(crate) actions: u64,
+}
+
+/// What one request does under one account.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Charge {
+    /// Whose it is.
+    pub account: Arc<Account>,
+    /// How many of the request's actions it matches.
+    pub actions: u64,
+    /// False if it matches only in some reading, which counts as use and never as success.
+    pub is_exact: bool,
+    /// The last action that was counted, since several rules of one preset may match it.
+    last: u64,
+}
+
+impl Tally {
+    /// The request's actions, apart from a protocol's upkeep.
+    pub fn charges(&self) -> &[Charge] {
+        &self.charges
+    }
+
+    /// Upkeep, such as MCP's `initialize`, is no use of any rule, but needs one that has not ended and whose bytes it
+    /// counts against. These are the accounts of each rule that allows it. There are none if some rule asks neither.
+    pub fn standby(&self) -> &[Vec<Arc<Account>>] {
+        &self.standby
+    }
+
+    /// Counts one action under `rules`, each with whether it surely matches.
+    pub(super) fn count<'a>(&mut self, rules: impl Iterator<Item = (&'a Rule, bool)>) {
+        self.actions += 1;
+        for (rule, is_exact) in rules {
+            for account in &rule.accounts {
+                let Some(charge) = self.charges.iter_mut().find(|charge| charge.account.index == account.index) else {
+                    self.charges.push(Charge { account: account.clone(), actions: 1, is_exact, last: self.actions });
+                    continue;
+                };
+                charge.actions += u64::from(charge.last != self.actions);
+                (charge.last, charge.is_exact) = (self.actions, charge.is_exact || is_exact);
+            }
+        }
+    }
+
+    pub(super) fn keep_up<'a>(&mut self, rules: impl Iterator<Item = &'a Rule> + Clone) {
+        self.actions += 1;
+        let asks = |account: &Arc<Account>| !account.provisos.until.is_empty() || account.provisos.bytes.is_some();
+        if self.standby.is_empty() && rules.clone().all(|rule| rule.accounts.iter().any(asks)) {
+            self.standby = rules.map(|rule| rule.accounts.clone()).collect();
+        }
+    }
+}
