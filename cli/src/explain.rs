@@ -263,14 +263,13 @@ impl Answer {
     }
 
     fn json(&self) -> String {
-        let value = match &self.verdict {
+        let mut value = match &self.verdict {
             Ruling::Undecided(questions) => json!({"allowed": null, "questions": questions, "actions": self.actions}),
             Ruling::Allowed(permit) => json!({
                 "actions": self.actions,
                 "allowed": true,
                 "rule": permit.rule().as_str(),
                 "destination": permit.endpoint().to_string(),
-                "conditions": conditional(permit).map(|it| (it.name.as_str(), &it.provisos)).collect::<BTreeMap<_, _>>(),
                 "tunnel": self.tunnel_name(),
                 "secrets": permit.secrets().filter(|_| permit.unnamed_issuer().is_none()).collect::<Vec<_>>(),
             }),
@@ -285,6 +284,10 @@ impl Answer {
                 "suggestion": self.flag(),
             }),
         };
+        if let (Ruling::Allowed(permit), Some(keys)) = (&self.verdict, value.as_object_mut()) {
+            let all: BTreeMap<_, _> = conditional(permit).map(|it| (it.name.as_str(), &it.provisos)).collect();
+            keys.extend((!all.is_empty()).then(|| ("conditions".into(), json!(all))));
+        }
         format!("{value:#}")
     }
 

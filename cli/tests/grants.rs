@@ -253,3 +253,17 @@ fn explain_shows_each_action_and_the_rule_that_decided_it() {
         json!({"protocol": "jsonrpc", "kind": "method", "name": "getBlock", "rule": "read", "outcome": "allowed"});
     assert_eq!((status, &serde_json::from_str::<Value>(&text).unwrap()["actions"][1]), (0, &action));
 }
+
+#[test]
+fn explain_says_what_depends_on_the_past() {
+    let grant =
+        "allow: [{id: tests, host: ci.test}, {id: push, host: a.test, after: {rule: tests}, limit: {rate: 5/m}}]";
+    let folder = folder(&[("grant", grant)]);
+    let explain = |more: &[&str]| tollkeep(&folder, &[&["explain", "--grant", "grant", "POST"], more].concat());
+    let (status, text, _) = explain(&["a.test"]);
+    let conditions = "Under push: at most 5/m, only once a request under tests has succeeded.";
+    assert_eq!((status, text), (0, format!("allowed by the rule push, on conditions\n{conditions}\n")));
+    let answer: Value = serde_json::from_str(&explain(&["a.test", "--json"]).1).unwrap();
+    assert_eq!(answer["conditions"], json!({"push": {"rate": "5/m", "after": ["tests"]}}));
+    assert_eq!(explain(&["ci.test"]).1, "allowed by the rule tests\n");
+}

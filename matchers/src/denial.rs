@@ -108,9 +108,7 @@ impl Denial {
             Self::Ambiguous(_) => "ambiguous_request",
             Self::HeadersTooLarge | Self::TooLarge { .. } => "request_too_large",
             Self::TooManyLookups | Self::TooManyRefreshes => "limit_reached",
-            Self::RateReached { .. } | Self::TotalReached { .. } | Self::BytesReached { .. } => {
-                "limit_reached"
-            }
+            Self::RateReached { .. } | Self::TotalReached { .. } | Self::BytesReached { .. } => "limit_reached",
             Self::NotYet { .. } => "not_yet_allowed",
             Self::Ended { .. } => "no_longer_allowed",
             Self::HistoryUnavailable { .. } => "history_unavailable",

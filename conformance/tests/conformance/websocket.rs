@@ -600,3 +600,30 @@ fn b6_a_handshake_opens_no_unread_mcp_stream() {
         assert!(text.contains("shown") && !text.contains("hidden"), "{text}");
     });
 }
+
+#[test]
+fn h1_each_message_is_an_action_and_until_closes_the_socket() {
+    let keys = "
+        allow:
+          - {id: live, host: api.example.com, websocket: allow, limit: {total: 3}}
+          - {id: rpc, host: h2.example.com, path: /live, websocket: allow, jsonrpc: {}, limit: {total: 1},
+             until: {rule: private}}
+          - {id: private, host: other.example.com}";
+    isolated(|world| {
+        let heard = Heard::echo(world);
+        let gateway = world.serve(keys);
+        let socket = Socket::open(&gateway.sandbox(), upgrade("api.example.com/live"));
+        assert_eq!([socket.ask("a"), socket.ask("b")], ["a", "b"]);
+        socket.send(TEXT, "c");
+        assert!(socket.closed(1008).contains("limit_reached"));
+
+        let call = r#"{"jsonrpc":"2.0","id":1,"method":"pay"}"#;
+        let socket = Socket::open(&gateway.sandbox(), upgrade("h2.example.com/live"));
+        assert_eq!(socket.ask(call), call);
+        assert!(socket.ask(call).contains("limit_reached"));
+        gateway.sandbox().send("GET other.example.com/").ok();
+        assert!(socket.closed(1008).contains("no_longer_allowed"));
+        assert_eq!(heard.take(), ["a", "b", call]);
+        gateway.audit.find(&[("http_response.code", "101"), ("status_code", "no_longer_allowed")]);
+    });
+}

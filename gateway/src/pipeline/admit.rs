@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tollkeep_matchers::{Body, Denial, Facts, KeptRequest, Permit, Request, SecretMisuse};
+use tollkeep_matchers::{Body, Denial, Facts, KeptRequest, Permit, Request, SecretMisuse, Sifter};
 
 use super::{Exchange, inspect::Inspected, spare::Spare};
 use crate::{
@@ -19,6 +19,8 @@ struct Kept {
     is_whole: bool,
     facts: Facts,
     secrets: Vec<Arc<Brokered>>,
+    is_sifted: bool,
+    is_captured: bool,
 }
 
 impl Exchange<'_> {
@@ -33,7 +35,15 @@ impl Exchange<'_> {
         let mut kept = Spare::default();
         let has_room = kept.add(bytes, &sandbox.budget, &self.policy.settings.limits);
         let is_whole = has_room && matches!(body.so_far(), Body::Whole(_));
-        let case = Box::new(Kept { request: request.keep(), body: kept, is_whole, facts, secrets: plan.secrets() });
+        let case = Box::new(Kept {
+            request: request.keep(),
+            body: kept,
+            is_whole,
+            facts,
+            secrets: plan.secrets(),
+            is_sifted: Sifter::is_needed(&permits.joint),
+            is_captured: permits.joint.capture().is_some(),
+        });
         Standing::open(sandbox, (self.policy, permits), case, body.length(request.headers())).await
     }
 }
@@ -55,6 +65,11 @@ impl Case for Kept {
             |permit: &Permit| check_names(&self.secrets, permit).and_then(|()| authorise(&request, permit, policy));
         check(&permits.joint).map_err(|denial| permits.blame(policy, denial, |permit| check(permit).is_ok()))?;
         check_bindings(&self.secrets, &request, policy)?;
+        if Sifter::is_needed(&permits.joint) && !self.is_sifted
+            || permits.joint.capture().is_some() && !self.is_captured
+        {
+            return Err(Denial::Unjudgeable { what: "a reply that is passing unread" });
+        }
         Ok(Some(permits))
     }
 }

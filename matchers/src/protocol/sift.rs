@@ -43,7 +43,12 @@ pub trait Errands {
 impl Sifter {
     /// `None` if the reply to `request` need not be read.
     pub fn of(permit: &Permit, request: &Request<'_>) -> Option<Self> {
-        permit.protocols.contains(&Protocol::Mcp).then(|| Self(mcp::Reader::new(request).into()))
+        Self::is_needed(permit).then(|| Self(mcp::Reader::new(request).into()))
+    }
+
+    /// Whether the reply must be read.
+    pub fn is_needed(permit: &Permit) -> bool {
+        permit.protocols.contains(&Protocol::Mcp)
     }
 
     /// Reads the head of a reply that has a body. `None` if no client would look for messages in it.

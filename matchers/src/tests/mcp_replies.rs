@@ -228,3 +228,17 @@ fn an_endpoint_leads_nowhere_that_is_more_open() {
     stream.sift("endpoint", "messages");
     assert_eq!(stream.done.carried, ["/mcp", "/v1/messages"]);
 }
+
+#[test]
+fn a_bound_trims_lists_and_refuses_a_servers_request_too() {
+    let mut stream = Stream::open("allow: [{host: api.test, path: /mcp, mcp: [{}, {method: roots/list}]}]", "/mcp");
+    let (narrow, plain) = (grant("allow: [{host: api.test, mcp: {tool: a}}]"), grant("allow: [{host: api.test}]"));
+    let mut under = |bound: &Grant, text: &str| {
+        let bounds = [crate::Layer { grant: bound, bound: Some(crate::BoundKind::Ceiling) }];
+        stream.sifter.sift(&stream.grant, &bounds, b"", text.as_bytes(), &mut stream.done).unwrap()
+    };
+    let (list, roots) = (r#"{"result":{"tools":[{"name":"a"},{"name":"b"}]}}"#, r#"{"id":1,"method":"roots/list"}"#);
+    let trimmed = r#"{"result":{"tools":[{"name":"a"}],"cacheScope":"private"}}"#;
+    assert_eq!([under(&plain, list), under(&plain, roots)], [Fate::Passed, Fate::Passed]);
+    assert_eq!([under(&narrow, list), under(&narrow, roots)], [Fate::Rewritten(trimmed.into()), Fate::Withheld]);
+}

@@ -222,3 +222,12 @@ fn if_found_and_filters_judge_only_what_they_find() {
     expect(&format!("allow: [{{host: api.test, {keys}}}]"), &[(&post(r#"{"a": [{"K": "v"}]}"#), AMBIGUOUS)]);
     assert!(refusal(r#"allow: [{host: a.test, body: {"$.a[?@.k != 'v']": x}}]"#).contains("no filters"));
 }
+
+#[test]
+fn after_and_until_in_a_preset_name_every_copy_of_its_own_rule() {
+    let keys = "parameters: {sites: {type: url, list: true, description: Sites.}}\nallow:
+      - {id: read, url: '${sites}'}
+      - {id: post, host: public.test, until: {rule: read}}";
+    let described = with(keys, "sites: ['https://a.test', 'https://b.test']").unwrap().describe().to_string();
+    assert!(described.contains("only until own.read or own.read.2 has been used"), "{described}");
+}
