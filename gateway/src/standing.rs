@@ -60,6 +60,10 @@ impl Standing {
         Ok(Arc::new(Self { sandbox: sandbox.clone(), case, state: state.into() }))
     }
 
+    pub(crate) fn check(&self) -> Result<(), Denial> {
+        self.if_allowed(|_| Ok(()))
+    }
+
     /// The last check before the upstream hears of it.
     pub(crate) fn depart(&self) -> Result<(), Denial> {
         self.if_allowed(|state| {

@@ -81,7 +81,7 @@ impl Bench {
         let grant = |text: &str| Arc::new(Grant::parse("grant", text.as_bytes()).unwrap_or_else(|it| panic!("{it}")));
         let since = Since::at(SystemTime::now() - Duration::from_hours(1));
         let terms = Terms {
-            sandbox: "test",
+            who: Default::default(),
             generation: 1,
             grant: grant(own),
             revision: 1,
@@ -92,7 +92,7 @@ impl Bench {
             settings: &self.0.settings,
             audit: &self.0.audit,
         };
-        Policy::new(terms, None).unwrap().into()
+        Policy::new(terms, None).into()
     }
 }
 

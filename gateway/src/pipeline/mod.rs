@@ -146,7 +146,8 @@ impl Exchange<'_> {
             let surveying = Box::pin(self.survey_body(&request, &mut body, (&mut survey, bindings)));
             unless_stalled(&progress, stall, request.endpoint(), surveying).await?;
         }
-        let mut plan = match consent::check(policy, &request, permit).and_then(|()| survey.authorise(&request, permit)) {
+        let mut plan = match consent::check(policy, &request, permit).and_then(|()| survey.authorise(&request, permit))
+        {
             Ok(plan) => plan,
             Err(denial) => {
                 self.record.finding = Some(denial.clone());

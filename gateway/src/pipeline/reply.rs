@@ -204,7 +204,10 @@ impl Drop for Reply {
         if self.is_complete() {
             self.record.cut_short = None;
         }
-        if let Some(denial) = self.standing.as_ref().and_then(|standing| standing.ending()) {
+        // A revocation may close the connection before this reply has heard of it.
+        let is_cut = self.record.cut_short.is_some();
+        let why = |standing: &Arc<Standing>| if is_cut { standing.check().err() } else { standing.ending() };
+        if let Some(denial) = self.standing.as_ref().and_then(why) {
             self.record.deny(denial);
         }
     }
