@@ -72,7 +72,7 @@ impl Bench {
         std::fs::write(path("config.yaml"), config).unwrap();
         let (state, config) = (StateDir::open(&path("state")).unwrap(), Config::load(&path("config.yaml")).unwrap());
         let (gateway, mut issued) = (Gateway::start(&state, &config, &path("log")).await.unwrap(), Placeholders::new());
-        Bindings::issue(&mut issued, gateway.settings.secrets.iter()).unwrap();
+        Bindings::issue(&mut issued, gateway.settings().secrets.iter()).unwrap();
         Self(gateway, issued, folder)
     }
 
@@ -89,7 +89,7 @@ impl Bench {
             bounds: bounds.iter().map(|&(kind, text)| Bound { grant: grant(text), since, kind }).collect(),
             history: history.clone(),
             placeholders: &self.1,
-            settings: &self.0.settings,
+            settings: &self.0.settings(),
             audit: &self.0.audit,
         };
         Policy::new(terms, None).into()
