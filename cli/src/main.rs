@@ -6,6 +6,8 @@ mod demo;
 mod doctor;
 mod explain;
 mod git;
+mod guest;
+mod hook;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod platform;
@@ -41,6 +43,10 @@ enum Command {
     Serve(serve::Args),
     /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
+    /// Relay the network of a microVM to the gateway on its host
+    Guest(guest::Args),
+    /// Give a container a sandbox while it runs, as an OCI hook
+    Hook(hook::Args),
     /// The parts that the Helm chart runs in a cluster
     #[cfg(feature = "kubernetes")]
     Kubernetes(kubernetes::Args),
@@ -60,7 +66,7 @@ fn main() -> ExitCode {
     tollkeep_sidecar::init_if_requested();
     let Cli { command, state } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && is_run() => {
+        Err(error) if error.use_stderr() && runs_a_command() => {
             error.print().ok();
             return ExitCode::from(run::FAILED);
         }
@@ -76,6 +82,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        Command::Guest(args) => guest::main(&args),
+        Command::Hook(args) => hook::main(&args, &state),
         #[cfg(feature = "kubernetes")]
         Command::Kubernetes(args) => kubernetes::main(&args, &state),
         Command::Check(args) => check::main(&args),
@@ -86,7 +94,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// A wrong call of `run` must not pass for its command's exit status.
-fn is_run() -> bool {
-    Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|matches| matches.subcommand_name() == Some("run"))
+/// A wrong call of `run` or `guest` must not pass for its command's exit status.
+fn runs_a_command() -> bool {
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "guest")))
 }

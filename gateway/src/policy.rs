@@ -1,6 +1,7 @@
 //! Everything that a sandbox's next request is judged by. It never changes: an update swaps in a new one whole.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -11,7 +12,7 @@ use crate::{
     audit::{Audit, Subject, Who},
     bound::{Bound, Since},
     broker::{Bindings, Brokered, Captures, Placeholders},
-    history::History,
+    history::{History, Noted},
     redact::Screen,
     settings::Settings,
     upstream::Pool,
@@ -22,9 +23,14 @@ pub(crate) struct Policy {
     pub(crate) since: Since,
     pub(crate) bounds: Vec<Bound>,
     pub(crate) history: Arc<History>,
+    pub(crate) noted: Noted,
+    /// The secrets that a bound names. Foreign credentials are refused on their hosts, as they would be under it.
+    pub(crate) guards: Vec<Arc<Brokered>>,
     pub(crate) settings: Arc<Settings>,
     /// Those of the settings, with this sandbox's own where each has one.
     secrets: Vec<Arc<Brokered>>,
+    /// By name, what was last minted or leased for it and is no longer used. Its revocation may lag, or fail.
+    released: BTreeMap<String, Screen>,
     pub(crate) bindings: Bindings,
     pub(crate) captures: Captures,
     pub(crate) subject: Arc<Subject>,
@@ -60,12 +66,23 @@ impl Policy {
         let own =
             |secret: &Arc<Brokered>| if is_used(secret) { secret.for_sandbox(&owner, earlier) } else { secret.clone() };
         let secrets: Vec<_> = settings.secrets.iter().map(own).collect();
+        let mut released = before.map(|before| before.released.clone()).unwrap_or_default();
+        for secret in earlier.iter().filter(|secret| secret.is_one_sandboxs() && !is_used(secret)) {
+            let mut screen = Screen::default();
+            secret.add_to(&mut screen);
+            released.insert(secret.config.name.clone(), screen);
+        }
         let open: Vec<_> = secrets.iter().filter(|secret| settings.is_open(secret)).cloned().collect();
+        let named: Vec<_> = bounds.iter().flat_map(|bound| bound.grant.secrets()).collect();
+        let is_named = |secret: &&Arc<Brokered>| named.iter().any(|&name| secret.config.rule_names() == [name]);
         Self {
+            guards: settings.secrets.iter().filter(is_named).cloned().collect(),
+            noted: Noted::new(&grant, &bounds),
             bindings: Bindings::new(&open, placeholders, &grant),
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
-            subject: Subject::new((who, generation), (grant.name(), revision), audit.clone()).into(),
+            released,
+            subject: Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits)).into(),
             grant,
             since,
             bounds,
@@ -89,7 +106,10 @@ impl Policy {
     /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.
     pub(crate) fn screen_for(&self, host: &Host) -> Screen {
         let mut screen = Screen::default();
-        self.secrets.iter().filter(|secret| secret.is_bound_to(host)).for_each(|secret| secret.add_to(&mut screen));
+        for secret in self.secrets.iter().filter(|secret| secret.is_bound_to(host)) {
+            secret.add_to(&mut screen);
+            screen.extend(self.released.get(&secret.config.name).cloned().unwrap_or_default());
+        }
         self.captures.add_to(&mut screen, host);
         screen
     }

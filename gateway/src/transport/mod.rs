@@ -1,15 +1,17 @@
 //! Byte streams and HTTP bodies, as both sides of the gateway use them.
 
 mod body;
+mod gate;
 mod pipe;
 mod progress;
 mod stream;
 
 pub(crate) use self::{
     body::{Broken, Inbound},
+    gate::Gate,
     pipe::Pipe,
     progress::{Progress, Sending, unchanged_for},
-    stream::Stream,
+    stream::{Duplex, Stream},
 };
 
 /// What one HTTP/2 stream may have in flight. This fills a gigabit link at a round trip of 8 ms.

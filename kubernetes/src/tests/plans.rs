@@ -54,6 +54,20 @@ fn grants_add_up_and_any_deny_rule_wins() {
 }
 
 #[test]
+fn ids_and_what_refers_to_them_stay_within_their_grant() {
+    let rules = "[{id: first, host: a.example}, {preset: npm, limit: {total: 5}, after: {rule: first}}]";
+    let spec = format!("{{podSelector: {{}}, allow: {rules}}}");
+    let both = plan(&[grant("a", &spec), grant("b", &spec)], &[]);
+    let combined = both.at(&started(&both), second(0)).unwrap().recipe.compile().unwrap().grant;
+    let waiting =
+        combined.accounts().iter().filter_map(|it| Some((it.name.as_str(), it.provisos.after.first()?.as_str())));
+    assert_eq!(waiting.collect::<Vec<_>>(), [("a:npm", "a:first"), ("b:npm", "b:first")]);
+
+    let prying = grant("b", "{podSelector: {}, allow: [{host: b.example, after: {rule: db}}]}");
+    assert_eq!(at_once(&plan(&[tunnel("a", ""), prying], &[]), "a"), "shut");
+}
+
+#[test]
 fn each_grant_runs_out_by_itself_and_leaves_its_deny_rules() {
     let grants = [tunnel("a", "ttl: 10s, deny: [{host: c.example}]"), tunnel("b", "ttl: 20s"), tunnel("c", "ttl: 20s")];
     let (plan, names) = (plan(&grants, &[]), ["a", "b", "c"]);
