@@ -62,7 +62,9 @@ class Chart:
         pods = ["pods", f"--namespace={NAMESPACE}"]
         eventually(lambda: all("deletionTimestamp" not in pod["metadata"] for pod in self.cluster.get(*pods)["items"]))
         team = Team(self.cluster, TEAMS[0])
-        eventually(lambda: team.admit(team.manifest("probe", "node")))
+        probe = team.manifest("probe", None)
+        probe["metadata"]["labels"]["tollkeep.io/enabled"] = "true"
+        eventually(lambda: team.admit(probe))
 
 
 _HELM_FLAGS = [f"--namespace={NAMESPACE}", "--wait", f"--timeout={PATIENCE}s"]

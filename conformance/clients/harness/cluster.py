@@ -46,7 +46,7 @@ class Cluster:
         self.folder = folder
         self._env = os.environ | {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
         self._write_credentials()
-        start = [SCRIPTS / "start.sh", folder, RESOLVER, images.PAUSE, images.pause(folder)]
+        start: list[Path | str] = [SCRIPTS / "start.sh", folder, RESOLVER, images.PAUSE, images.pause(folder)]
         self._process = subprocess.Popen(
             [SCRIPTS / "isolate.sh", folder, *start],
             env=self._env,

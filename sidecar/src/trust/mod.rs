@@ -70,6 +70,11 @@ impl Trust {
         Ok(variables(name))
     }
 
+    /// What [`Trust::write`] would return for `folder`, which is absolute.
+    pub fn variables(folder: &str) -> Vec<(String, String)> {
+        variables(folder)
+    }
+
     /// Each trust file's name and contents.
     pub(crate) fn files(&self) -> [(&'static str, Vec<u8>); 3] {
         let all = || std::iter::once(&self.ca).chain(&self.others).map(Vec::as_slice);

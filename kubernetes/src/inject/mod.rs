@@ -1,0 +1,163 @@
+//! What admission does to a pod. There is no I/O here.
+//!
+//! A pod stays JSON throughout, so that fields which this release does not know pass unchanged. Injecting again gives the
+//! same pod, since the API server repeats a webhook after others have run, and people copy pods.
+
+mod enrolment;
+mod hazards;
+mod parts;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+pub(crate) use self::{
+    enrolment::{Labels, admitted_mode, chosen_mode},
+    parts::{AUDIENCE, SECRETS_FOLDER, TOKEN_FILE},
+    settings::{Capture, Mode, Settings},
+};
+pub use parts::{NAMES_FOLDER, TRUST_FOLDER};
+
+/// Starts the name of every container and volume that is injected.
+const PREFIX: &str = "tollkeep-";
+/// Tells the CNI plugin whose traffic to leave alone.
+const USER_ANNOTATION: &str = "tollkeep.io/sidecar-uid";
+
+/// What is to be given to one pod.
+pub(crate) struct Plan<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) mode: Mode,
+    /// Placeholders, and the paths of trust files.
+    pub(crate) variables: BTreeMap<String, String>,
+    /// The keys of each Secret in the pod's namespace that is brokered. The workload may not have them.
+    pub(crate) brokered: SecretKeys,
+    /// Those of them that a sidecar needs.
+    pub(crate) mounted: SecretKeys,
+    /// In PEM. In node mode, the nodes' root and then the operator's. In sidecar mode, the controller's.
+    pub(crate) roots: String,
+    /// Where a sidecar gets its grant.
+    pub(crate) controller: String,
+    /// Picks the sidecar's user. An image's own user cannot be seen at admission, so it must not be able to guess.
+    pub(crate) random: u32,
+}
+
+pub(crate) type SecretKeys = BTreeMap<String, BTreeSet<String>>;
+
+/// The pod as it is to run, and warnings for its author. An error gives every reason for a refusal.
+pub(crate) fn inject(mut pod: Value, plan: &Plan<'_>) -> Result<(Value, Vec<String>), String> {
+    if !pod.get("spec").is_some_and(Value::is_object) {
+        return Err("This is not a pod.".into());
+    }
+    for list in ["initContainers", "volumes"] {
+        list_at(&mut pod, &["spec", list]).retain(|item| !is_ours(item));
+    }
+    let mut warnings = Vec::new();
+    for list in ["initContainers", "containers"] {
+        for container in list_at(&mut pod, &["spec", list]) {
+            workload::equip(container, plan, &mut warnings);
+            workload::cover_system_roots(container);
+        }
+    }
+    let user = parts::user(&pod, plan);
+    *at(&mut pod, &["metadata", "labels", enrolment::ENABLED]) = json!("true");
+    *at(&mut pod, &["metadata", "annotations", enrolment::MODE]) = json!(plan.mode.as_str());
+    if plan.mode == Mode::Sidecar {
+        *at(&mut pod, &["metadata", "annotations", USER_ANNOTATION]) = json!(user.to_string());
+    }
+    list_at(&mut pod, &["spec", "initContainers"]).splice(..0, parts::containers(plan, user));
+    list_at(&mut pod, &["spec", "volumes"]).extend(parts::volumes(plan));
+    for secret in &plan.settings.image_pull_secrets {
+        let secrets = list_at(&mut pod, &["spec", "imagePullSecrets"]);
+        if !secrets.contains(secret) {
+            secrets.push(secret.clone());
+        }
+    }
+    verify(&pod, plan).map(|()| (pod, warnings))
+}
+
+/// Treats the ephemeral containers that `before` lacks as [`inject`] treated the others.
+pub(crate) fn inject_ephemeral(mut pod: Value, before: &Value, plan: &Plan<'_>) -> Result<(Value, Vec<String>), String> {
+    let old: Vec<_> = items(before, "/spec/ephemeralContainers").map(name_of).collect();
+    let mut warnings = Vec::new();
+    for container in list_at(&mut pod, &["spec", "ephemeralContainers"]) {
+        if !old.contains(&name_of(container)) {
+            workload::equip(container, plan, &mut warnings);
+        }
+    }
+    verify_workload(&pod, plan).map(|()| (pod, warnings))
+}
+
+/// Checks a pod that every webhook has had its turn with.
+pub(crate) fn verify(pod: &Value, plan: &Plan<'_>) -> Result<(), String> {
+    refuse(plan.mode, [hazards::find(pod, plan), parts::damage(pod, plan)].concat())
+}
+
+/// For a pod that is running, whose own containers an earlier release may have injected.
+pub(crate) fn verify_workload(pod: &Value, plan: &Plan<'_>) -> Result<(), String> {
+    refuse(plan.mode, hazards::find(pod, plan))
+}
+
+fn refuse(mode: Mode, reasons: Vec<String>) -> Result<(), String> {
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    Err(format!("Tollkeep cannot fence this pod in {} mode. {}", mode.as_str(), reasons.join(" ")))
+}
+
+/// Every container that is the pod's own.
+fn workload_of(pod: &Value) -> impl Iterator<Item = &Value> {
+    let first = items(pod, "/spec/initContainers").filter(|container| !is_ours(container));
+    first.chain(items(pod, "/spec/containers")).chain(items(pod, "/spec/ephemeralContainers"))
+}
+
+fn sidecar_user(pod: &Value) -> Option<u64> {
+    pod.pointer("/metadata/annotations")?.get(USER_ANNOTATION)?.as_str()?.parse().ok()
+}
+
+fn is_ours(item: &Value) -> bool {
+    parts::NAMES.contains(&name_of(item))
+}
+
+fn name_of(item: &Value) -> &str {
+    text(item, "/name")
+}
+
+/// Empty if there is none.
+fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn flag(value: &Value, pointer: &str) -> Option<bool> {
+    value.pointer(pointer)?.as_bool()
+}
+
+fn items<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+}
+
+/// Makes the objects on the way.
+fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(value, |value, &key| {
+        if !value.is_object() {
+            *value = json!({});
+        }
+        match value {
+            Value::Object(fields) => fields.entry(key).or_insert(Value::Null),
+            other => other,
+        }
+    })
+}
+
+fn list_at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
+    match at(value, path) {
+        Value::Array(list) => list,
+        other => {
+            *other = json!([]);
+            list_at(other, &[])
+        }
+    }
+}

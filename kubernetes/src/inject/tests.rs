@@ -1,0 +1,263 @@
+use super::*;
+
+fn settings(capture: &str) -> Settings {
+    let settings = json!({
+        "image": "registry.example.com/tollkeep:1", "imagePullPolicy": "Never", "imagePullSecrets": [{"name": "pull"}],
+        "modes": ["node", "sidecar"], "capture": capture, "initResources": {}, "sidecarResources": {},
+        "isolatedRuntimeClasses": ["kata"], "sidecarRuntimeClasses": ["crun"],
+    });
+    serde_json::from_value(settings).unwrap()
+}
+
+fn plan(settings: &Settings, mode: Mode) -> Plan<'_> {
+    let secrets = SecretKeys::from([("api".into(), ["token".into()].into())]);
+    Plan {
+        settings,
+        mode,
+        variables: [("API_TOKEN", "placeholder"), ("JAVA_TOOL_OPTIONS", "-Dtrust")]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into(),
+        brokered: secrets.clone(),
+        mounted: secrets,
+        roots: "PEM".into(),
+        controller: "10.96.0.9:8444".into(),
+        random: 7,
+    }
+}
+
+/// A pod with one container, and those changes to its spec and to the container.
+fn pod(spec: &Value, container: &Value) -> Value {
+    let mut app = json!({"name": "app", "image": "app:1"});
+    json_patch::merge(&mut app, container);
+    let mut pod = json!({"metadata": {"name": "job"}, "spec": {"containers": [app]}});
+    json_patch::merge(&mut pod["spec"], spec);
+    pod
+}
+
+fn injected(mode: Mode, pod: Value) -> Value {
+    inject(pod, &plan(&settings("cni"), mode)).unwrap().0
+}
+
+fn names<'a>(value: &'a Value, pointer: &str) -> Vec<&'a str> {
+    items(value, pointer).map(name_of).collect()
+}
+
+#[test]
+fn labels_choose_the_mode() {
+    use Mode::{Node, Sidecar};
+    let (on, mode, enrolment) = ("tollkeep.io/enabled", "tollkeep.io/mode", "tollkeep.io/enrolment");
+    let both = &[Node, Sidecar][..];
+    for (labels, namespace, installed, expected) in [
+        (json!({}), json!({}), both, Ok(None)),
+        (json!({on: "false"}), json!({enrolment: "optional"}), both, Ok(None)),
+        (json!({on: "true"}), json!({}), both, Ok(Some(Node))),
+        (json!({on: "true"}), json!({}), &[Sidecar], Ok(Some(Sidecar))),
+        (json!({on: "true", mode: "sidecar"}), json!({}), both, Ok(Some(Sidecar))),
+        (json!({on: "true"}), json!({mode: "sidecar"}), both, Ok(Some(Sidecar))),
+        (json!({}), json!({enrolment: "required"}), both, Ok(Some(Node))),
+        (json!({on: "false"}), json!({enrolment: "required"}), both, Err("requires every pod")),
+        (json!({on: "yes"}), json!({}), both, Err("is \"yes\"")),
+        (json!({}), json!({enrolment: "mandatory"}), both, Err("is \"mandatory\"")),
+        (json!({on: "true", mode: "Node"}), json!({}), both, Err("Use node or sidecar")),
+        (json!({on: "true", mode: "sidecar"}), json!({mode: "node"}), both, Err("allows only node")),
+        (json!({on: "true", mode: "node"}), json!({}), &[Sidecar], Err("without node mode")),
+    ] {
+        let pod = json!({"metadata": {"labels": labels}});
+        let found = chosen_mode(&pod, &serde_json::from_value(namespace).unwrap(), installed);
+        match expected {
+            Ok(mode) => assert_eq!(found, Ok(mode), "{pod}"),
+            Err(words) => assert!(found.as_ref().unwrap_err().contains(words), "{found:?}"),
+        }
+    }
+    let annotated = |given| json!({"metadata": {"labels": {on: "true"}, "annotations": {mode: given}}});
+    assert_eq!(chosen_mode(&annotated("node"), &Labels::new(), both), Ok(Some(Node)));
+    assert!(chosen_mode(&annotated("sidecar"), &Labels::new(), both).unwrap_err().contains("Only Tollkeep"));
+}
+
+#[test]
+fn hazards_are_refused_in_the_modes_that_they_defeat() {
+    let none = || json!({});
+    let adds = |name| json!({"securityContext": {"capabilities": {"add": [name]}}});
+    let volume = |mut volume: Value| {
+        volume["name"] = json!("v");
+        json!({"volumes": [volume]})
+    };
+    let projects = |source| volume(json!({"projected": {"sources": [source]}}));
+    let key = |key| json!({"env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "api", "key": key}}}]});
+    let token = |audience| projects(json!({"serviceAccountToken": {"audience": audience}}));
+    let brokers = "which Tollkeep brokers";
+    // The spec, the container, and what the refusal says in node mode and in sidecar mode. Empty means admitted.
+    for (spec, container, expected) in [
+        (none(), none(), ["", ""]),
+        (json!({"hostNetwork": false}), none(), ["", ""]),
+        (json!({"hostNetwork": true}), none(), ["hostNetwork"; 2]),
+        (json!({"hostPID": true}), none(), ["hostPID"; 2]),
+        (json!({"hostIPC": true}), none(), ["hostIPC"; 2]),
+        (json!({"os": {"name": "windows"}}), none(), ["Windows"; 2]),
+        (json!({"shareProcessNamespace": true}), none(), ["", "shareProcessNamespace"]),
+        (json!({"runtimeClassName": "kata"}), none(), ["", "network stack of its own"]),
+        (json!({"runtimeClassName": "crun"}), none(), ["", ""]),
+        (none(), json!({"securityContext": {"privileged": true}}), ["privileged"; 2]),
+        (none(), json!({"securityContext": {"allowPrivilegeEscalation": true}}), ["", "allowPrivilegeEscalation"]),
+        (none(), adds("NET_BIND_SERVICE"), ["", ""]),
+        (none(), adds("NET_RAW"), ["", "adds NET_RAW"]),
+        (none(), adds("SETUID"), ["", "take the sidecar's user"]),
+        (none(), adds("NET_ADMIN"), ["adds NET_ADMIN"; 2]),
+        (none(), adds("cap_sys_admin"), ["adds SYS_ADMIN"; 2]),
+        (none(), adds("ALL"), ["adds ALL"; 2]),
+        (json!({"hostUsers": false}), adds("NET_ADMIN"), ["", "adds NET_ADMIN"]),
+        (json!({"runtimeClassName": "kata"}), adds("SYS_ADMIN"), ["", "adds SYS_ADMIN"]),
+        (json!({"runtimeClassName": "crun"}), adds("SYS_ADMIN"), ["adds SYS_ADMIN"; 2]),
+        (json!({"initContainers": [{"name": "first", "securityContext": {"privileged": true}}]}), none(), ["first is"; 2]),
+        (volume(json!({"emptyDir": {}})), none(), ["", ""]),
+        (volume(json!({"hostPath": {"path": "/run"}})), none(), ["hostPath"; 2]),
+        (token("vault"), none(), ["", ""]),
+        (token(AUDIENCE), none(), ["the sidecar's"; 2]),
+        (none(), json!({"volumeMounts": [{"name": "tollkeep-secrets", "readOnly": true}]}), ["Tollkeep's own"; 2]),
+        (none(), json!({"volumeMounts": [{"name": "tollkeep-state"}]}), ["Tollkeep's own"; 2]),
+        (none(), json!({"volumeMounts": [{"name": "tollkeep-names"}]}), ["Tollkeep's own"; 2]),
+        (volume(json!({"secret": {"secretName": "other"}})), none(), ["", ""]),
+        (volume(json!({"secret": {"secretName": "api"}})), none(), [brokers; 2]),
+        (volume(json!({"secret": {"secretName": "api", "items": [{"key": "url"}]}})), none(), ["", ""]),
+        (projects(json!({"secret": {"name": "api", "items": [{"key": "token"}]}})), none(), [brokers; 2]),
+        (none(), json!({"envFrom": [{"secretRef": {"name": "api"}}]}), [brokers; 2]),
+        (none(), key("url"), ["", ""]),
+        (none(), key("token"), [brokers; 2]),
+    ] {
+        for (mode, expected) in [Mode::Node, Mode::Sidecar].into_iter().zip(expected) {
+            let refusal = inject(pod(&spec, &container), &plan(&settings("cni"), mode)).err().unwrap_or_default();
+            assert!(
+                refusal.contains(expected) && refusal.is_empty() == expected.is_empty(),
+                "{mode:?} {spec} {container}: {refusal}"
+            );
+        }
+    }
+    let mut second_link = pod(&none(), &none());
+    second_link["metadata"]["annotations"] = json!({"k8s.v1.cni.cncf.io/networks": "macvlan"});
+    assert!(inject(second_link, &plan(&settings("cni"), Mode::Node)).unwrap_err().contains("another network"));
+}
+
+#[test]
+fn our_containers_come_first_and_the_workload_shares_only_trust_files() {
+    let given = pod(&json!({"initContainers": [{"name": "fetch"}], "futureField": 1}), &json!({}));
+    for (mode, first) in [
+        (Mode::Node, &["tollkeep-init", "fetch"][..]),
+        (Mode::Sidecar, &["tollkeep-init", "tollkeep-sidecar", "fetch"]),
+    ] {
+        let pod = injected(mode, given.clone());
+        assert_eq!(names(&pod, "/spec/initContainers"), first);
+        assert_eq!((admitted_mode(&pod), &pod["spec"]["futureField"]), (Some(mode), &json!(1)));
+        assert_eq!(names(&pod, "/spec/imagePullSecrets"), ["pull"]);
+        assert_eq!(workload_of(&pod).count(), 2);
+        for container in workload_of(&pod) {
+            assert_eq!(container["env"][0], json!({"name": "API_TOKEN", "value": "placeholder"}));
+            assert_eq!(names(container, "/volumeMounts"), ["tollkeep-trust"; 3]);
+            assert!(items(container, "/volumeMounts").all(|mount| mount["readOnly"] == true));
+            let hardened = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["NET_RAW", "SETUID"]}});
+            assert_eq!(container.get("securityContext"), (mode == Mode::Sidecar).then_some(&hardened));
+        }
+    }
+}
+
+#[test]
+fn only_capture_by_the_init_container_takes_a_capability() {
+    for (capture, added, user) in [("cni", Value::Null, 2_000_000_007), ("init", json!(["NET_ADMIN"]), 0)] {
+        let (pod, _) = inject(pod(&json!({}), &json!({})), &plan(&settings(capture), Mode::Sidecar)).unwrap();
+        let [init, sidecar] = [0, 1].map(|index| &pod["spec"]["initContainers"][index]["securityContext"]);
+        assert_eq!((&init["capabilities"]["add"], &init["runAsUser"]), (&added, &json!(user)));
+        assert_eq!(sidecar["capabilities"], json!({"drop": ["ALL"]}));
+        assert_eq!(sidecar["runAsUser"].as_u64(), sidecar_user(&pod));
+    }
+}
+
+#[test]
+fn the_sidecar_takes_a_user_that_no_container_has() {
+    let runs_as = |user: u32| json!({"securityContext": {"runAsUser": user}});
+    for (spec, container, user) in [
+        (json!({}), runs_as(1000), 2_000_000_007),
+        (runs_as(2_000_000_007), runs_as(2_000_000_008), 2_000_000_009),
+        (json!({"hostUsers": false}), json!({}), 20_007),
+    ] {
+        assert_eq!(sidecar_user(&injected(Mode::Sidecar, pod(&spec, &container))), Some(user));
+    }
+}
+
+#[test]
+fn variables_replace_the_containers_own_with_a_warning() {
+    let from_secret = json!({"name": "API_TOKEN", "valueFrom": {"secretKeyRef": {"name": "api", "key": "token"}}});
+    let java = json!({"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"});
+    let header = json!({"name": "HEADER", "value": "Bearer $(API_TOKEN)"});
+    let given = pod(&json!({}), &json!({"env": [header, from_secret, java]}));
+    let (pod, warnings) = inject(given, &plan(&settings("cni"), Mode::Node)).unwrap();
+    let values: Vec<_> = items(&pod, "/spec/containers/0/env").map(|variable| text(variable, "/value")).collect();
+    assert_eq!(values, ["placeholder", "Bearer $(API_TOKEN)", "-Xmx1g -Dtrust"]);
+    assert_eq!(warnings, ["Tollkeep has replaced the variable API_TOKEN of container app."]);
+}
+
+#[test]
+fn a_containers_own_roots_are_left_in_place() {
+    let given = pod(&json!({}), &json!({"volumeMounts": [{"name": "roots", "mountPath": "/etc/ssl/certs/"}]}));
+    let pod = injected(Mode::Node, given);
+    let paths: Vec<_> = items(&pod, "/spec/containers/0/volumeMounts").map(|it| text(it, "/mountPath")).collect();
+    assert_eq!(paths, ["/etc/ssl/certs/", TRUST_FOLDER, "/etc/pki/tls/certs/ca-bundle.crt"]);
+}
+
+#[test]
+fn injecting_again_changes_nothing_and_undoes_forgery() {
+    for mode in [Mode::Node, Mode::Sidecar] {
+        for container in [json!({}), json!({"env": [{"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"}]})] {
+            let once = injected(mode, pod(&json!({}), &container));
+            assert_eq!(inject(once.clone(), &plan(&settings("cni"), mode)), Ok((once.clone(), Vec::new())));
+            let mut forged = once.clone();
+            forged["spec"]["initContainers"][0]["image"] = json!("other:1");
+            forged["spec"]["containers"][0]["volumeMounts"][0]["readOnly"] = json!(false);
+            forged["spec"]["volumes"][0] = json!({"name": "tollkeep-trust", "hostPath": {"path": "/"}});
+            assert_eq!(injected(mode, forged), once);
+        }
+    }
+}
+
+#[test]
+fn what_other_webhooks_do_is_checked() {
+    let add = |path: &str, value| json!([{"op": "add", "path": format!("/spec/{path}"), "value": value}]);
+    let mount = |name| add("initContainers/1/volumeMounts/-", json!({"name": name, "mountPath": "/more"}));
+    for (patch, expected) in [
+        (add("initContainers/1/image", json!("mirror.example.com/tollkeep:1")), ""),
+        (mount("settings"), ""),
+        (mount("scratch"), "changed the container tollkeep-sidecar"),
+        (add("initContainers/0", json!({"name": "earlier"})), "changed the container tollkeep-init"),
+        (add("initContainers/1/securityContext/runAsUser", json!(1000)), "changed the container tollkeep-sidecar"),
+        (add("containers/-", json!({"name": "agent"})), "agent keeps NET_RAW"),
+        (add("containers/0/volumeMounts/0/readOnly", json!(false)), "mounts tollkeep-trust"),
+    ] {
+        let volumes = json!({"volumes": [{"name": "scratch", "emptyDir": {}}, {"name": "settings", "configMap": {}}]});
+        let mut pod = injected(Mode::Sidecar, pod(&volumes, &json!({})));
+        json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch).unwrap()).unwrap();
+        let refusal = verify(&pod, &plan(&settings("cni"), Mode::Sidecar)).err().unwrap_or_default();
+        assert!(refusal.contains(expected) && refusal.is_empty() == expected.is_empty(), "{expected}: {refusal}");
+    }
+}
+
+#[test]
+fn an_ephemeral_container_is_treated_like_the_others() {
+    let before = injected(Mode::Sidecar, pod(&json!({}), &json!({})));
+    for (mut container, expected) in [
+        (json!({"targetContainerName": "app"}), ""),
+        (json!({"targetContainerName": "tollkeep-sidecar"}), "targets a container of Tollkeep's"),
+        (json!({"securityContext": {"runAsUser": sidecar_user(&before)}}), "runs as the sidecar's user"),
+        (json!({"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}), "adds NET_ADMIN"),
+        (json!({"volumeMounts": [{"name": "tollkeep-token"}]}), "mounts tollkeep-token"),
+    ] {
+        let mut pod = before.clone();
+        container["name"] = json!("debug");
+        pod["spec"]["ephemeralContainers"] = json!([container]);
+        match inject_ephemeral(pod, &before, &plan(&settings("cni"), Mode::Sidecar)) {
+            Ok((pod, _)) => {
+                assert_eq!((expected, &pod["spec"]["containers"]), ("", &before["spec"]["containers"]));
+                let debug = &pod["spec"]["ephemeralContainers"][0];
+                assert_eq!((names(debug, "/env")[0], names(debug, "/volumeMounts")), ("API_TOKEN", vec!["tollkeep-trust"]));
+            }
+            Err(refusal) => assert!(!expected.is_empty() && refusal.contains(expected), "{refusal}"),
+        }
+    }
+}

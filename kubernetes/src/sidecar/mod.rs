@@ -1,0 +1,151 @@
+//! What a sidecar knows of the cluster. All of it comes from the controller, or from volumes that only the sidecar mounts.
+
+mod link;
+
+use std::{
+    convert::Infallible,
+    fs, io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio::{sync::watch, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tollkeep_gateway::{Server, attach::Attach, config::Config};
+use tollkeep_vault_adapters::{FetchError, SecretKey, SecretsApi};
+
+use self::link::Link;
+use crate::{
+    Error, Keeper, Plan, PodId,
+    inject::SECRETS_FOLDER,
+    say,
+    webhook::{CONFIG_FILE, Files},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// So changes flow again this soon after the controller is back.
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+
+/// Follows the controller for one pod.
+pub struct Sidecar {
+    pod: PodId,
+    link: Link,
+    /// Has the last configuration, so that a sidecar can start again while the controller is down.
+    folder: PathBuf,
+    configs: watch::Receiver<()>,
+    plans: watch::Receiver<Option<Plan>>,
+    /// The keeper, and the tasks.
+    kept: (Option<Keeper>, Vec<AbortOnDropHandle<()>>),
+}
+
+impl Sidecar {
+    /// Trusts the controller at `address` by the PEM in `ca`. From now on, this process reads `k8s:` secrets from the
+    /// sidecar's volume.
+    pub fn follow(pod: PodId, address: SocketAddr, ca: &str, folder: PathBuf) -> Result<Self, Error> {
+        tollkeep_vault_adapters::install_secrets_api(Box::new(Mounted(pod.namespace.clone())));
+        let link = Link::new(address, ca)?;
+        let ((config_changed, configs), (plan_changed, plans)) = (watch::channel(()), watch::channel(None));
+        let following = follow(link.clone(), folder.clone(), config_changed, plan_changed);
+        let following = AbortOnDropHandle::new(tokio::spawn(async { match following.await {} }));
+        Ok(Self { pod, link, folder, configs, plans, kept: (None, vec![following]) })
+    }
+
+    /// The configuration of the pod's namespace. It waits only if there has never been one.
+    pub async fn config(&mut self) -> Result<Config, Error> {
+        self.configs.mark_unchanged();
+        if !self.folder.join(CONFIG_FILE).exists() {
+            self.config_changed().await;
+        }
+        let mut config = Config::load(&self.folder.join(CONFIG_FILE)).map_err(|error| Error(error.to_string()))?;
+        config.fix_placeholders();
+        Ok(config)
+    }
+
+    /// Waits until [`Sidecar::config`] has another.
+    pub async fn config_changed(&mut self) {
+        if self.configs.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Has `server` serve the pod at `attach`, and returns once its grants are in force.
+    pub async fn keep(&mut self, server: &Server, attach: Attach) -> Result<(), Error> {
+        let (keeper, mut notices) = Keeper::for_sidecar(server, self.plans.clone()).await?;
+        keeper.add(self.pod.clone(), "sidecar", attach).await?;
+        let link = self.link.clone();
+        let telling = tokio::spawn(async move {
+            while let Some(notice) = notices.recv().await {
+                // The audit log has it anyway.
+                link.tell(&notice).await.ok();
+            }
+        });
+        self.kept.0 = Some(keeper);
+        self.kept.1.push(AbortOnDropHandle::new(telling));
+        Ok(())
+    }
+}
+
+/// The certificates in some PEM, in DER.
+pub fn certificates(pem: &str) -> Vec<Vec<u8>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|der| der.to_vec()).collect()
+}
+
+async fn follow(link: Link, folder: PathBuf, configs: watch::Sender<()>, plans: watch::Sender<Option<Plan>>) -> Infallible {
+    let (mut tag, mut backoff, mut failure) = (String::new(), FIRST_BACKOFF, None);
+    loop {
+        let taken = link.news(&tag).await.and_then(|news| {
+            let Some(news) = news else { return Ok(()) };
+            plans.send_replace(Some(news.plan));
+            if store(&folder, &news.files).map_err(|error| format!("cannot store the configuration: {error}"))? {
+                configs.send_replace(());
+            }
+            tag = news.tag;
+            Ok(())
+        });
+        match taken {
+            Ok(()) => {
+                failure.take().iter().for_each(|_| say("following the controller again"));
+                backoff = FIRST_BACKOFF;
+            }
+            Err(why) => {
+                if failure.as_ref() != Some(&why) {
+                    say(format!("warning: cannot follow the controller, so the last grants stay in force: {why}"));
+                }
+                failure = Some(why);
+                sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                backoff = (backoff * 2).min(MAX_BACKOFF);
+            }
+        }
+    }
+}
+
+/// Says whether anything changed. The configuration goes last, as it names the other files.
+fn store(folder: &Path, files: &Files) -> io::Result<bool> {
+    fs::create_dir_all(folder)?;
+    let (mut is_changed, mut files) = (false, Vec::from_iter(files));
+    files.sort_by_key(|(name, _)| *name == CONFIG_FILE);
+    for (name, text) in files {
+        let path = folder.join(Path::new(name).file_name().ok_or(io::ErrorKind::InvalidFilename)?);
+        if fs::read_to_string(&path).ok().as_ref() != Some(text) {
+            let draft = path.with_added_extension("new");
+            fs::write(&draft, text).and_then(|()| fs::rename(draft, path))?;
+            is_changed = true;
+        }
+    }
+    Ok(is_changed)
+}
+
+/// The Secrets of this namespace, as the kubelet keeps them in the sidecar's volume.
+struct Mounted(String);
+
+impl SecretsApi for Mounted {
+    fn read<'a>(&'a self, at: &'a SecretKey) -> BoxFuture<'a, Result<Vec<u8>, FetchError>> {
+        let path = Path::new(SECRETS_FOLDER).join(&at.name).join(&at.key);
+        let value = (at.namespace == self.0).then(|| fs::read(path).ok()).flatten();
+        let missing = "its Secret does not exist, or the pod is older than its place in the configuration";
+        Box::pin(std::future::ready(value.ok_or_else(|| FetchError::Refused(missing.into()))))
+    }
+}

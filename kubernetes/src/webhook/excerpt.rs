@@ -1,0 +1,224 @@
+//! The part of the operator's configuration that goes to one namespace's sidecars.
+//!
+//! A namespace's owners can read whatever its sidecars have. So a sidecar gets only the secrets that are kept wholly in
+//! that namespace and are open to it, and no login to a store or a proxy.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value, json};
+use tollkeep_vault_adapters::Location;
+
+use super::Failure;
+use crate::inject::SecretKeys;
+
+pub(crate) const CONFIG_FILE: &str = "config.yaml";
+/// They travel in one variable of every pod, and Linux starts no program with a variable over 128 KiB.
+const MAX_ROOTS_BYTES: usize = 64 << 10;
+
+/// Files by name, with [`CONFIG_FILE`] among them.
+pub(crate) type Files = BTreeMap<String, String>;
+
+/// A configuration that is known to be valid, as it was written.
+pub(super) struct Operator {
+    config: Value,
+    /// The certificates of `network.ca_files`, in PEM.
+    roots: String,
+    /// The text of each ceiling's file, by the path that names it.
+    ceilings: BTreeMap<String, String>,
+}
+
+impl Operator {
+    pub(super) fn read(path: &Path) -> Result<Self, Failure> {
+        let config: Value = serde_saphyr::from_str(&fs::read_to_string(path)?)?;
+        let read = |name: &str| fs::read(path.parent().unwrap_or(path).join(name));
+        let mut roots = String::new();
+        for name in choices(config.pointer("/network/ca_files")) {
+            roots += &String::from_utf8(read(name)?).unwrap_or_else(|der| {
+                format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", STANDARD.encode(der.as_bytes()))
+            });
+            roots.push('\n');
+        }
+        if roots.len() > MAX_ROOTS_BYTES {
+            let most = MAX_ROOTS_BYTES >> 10;
+            return Err(format!("network.ca_files come to more than {most} KiB. Leave out the public roots.").into());
+        }
+        let sections = entries(config.get("tenants")).map(|(_, tenant)| tenant).chain([&config]);
+        let names = sections.filter_map(|section| section.get("ceiling")?.as_str());
+        let ceilings = names.map(|name| Ok((name.into(), String::from_utf8(read(name)?)?)));
+        Ok(Self { ceilings: ceilings.collect::<Result<_, Failure>>()?, config, roots })
+    }
+
+    pub(super) fn roots(&self) -> &str {
+        &self.roots
+    }
+
+    /// Every key in `namespace` that the gateways read.
+    pub(super) fn brokered_in(&self, namespace: &str) -> SecretKeys {
+        keys_in(namespace, locations(&self.config))
+    }
+
+    /// The keys that its sidecars read.
+    pub(super) fn mounted_in(&self, namespace: &str) -> Result<SecretKeys, String> {
+        self.check_parent()?;
+        Ok(keys_in(namespace, self.secrets_of(namespace).flat_map(|(_, secret)| locations(secret))))
+    }
+
+    pub(super) fn excerpt(&self, namespace: &str) -> Result<Files, String> {
+        self.check_parent()?;
+        let mut files = BTreeMap::new();
+        let mut copy = |name: &str, text: &str| {
+            files.insert(name.to_owned(), text.to_owned());
+            json!(name)
+        };
+        let mut ceiling_of = |section: &Value, name| Some(copy(name, self.ceilings.get(section.get("ceiling")?.as_str()?)?));
+        let own = |section: &Value| {
+            let mut section = section.clone();
+            section.get_mut("tenants").into_iter().for_each(|tenants| *tenants = json!([namespace]));
+            section
+        };
+
+        let mut config = Map::from_iter([("version".into(), json!(1))]);
+        config.extend(self.config.get("limits").map(|limits| ("limits".into(), limits.clone())));
+        config.extend(ceiling_of(&self.config, "ceiling.yaml").map(|name| ("ceiling".into(), name)));
+        if let Some(tenants) = self.config.get("tenants") {
+            let unlisted = || format!("The namespace {namespace} is not among the `tenants` of Tollkeep's configuration.");
+            let tenant = tenants.get(namespace).or_else(|| tenants.get("*")).ok_or_else(unlisted)?;
+            let tenant = Map::from_iter(ceiling_of(tenant, "tenant.yaml").map(|name| ("ceiling".into(), name)));
+            config.insert("tenants".into(), json!({namespace: tenant}));
+        }
+        let secrets = self.secrets_of(namespace).map(|(name, secret)| (name.clone(), own(secret)));
+        config.insert("secrets".into(), secrets.collect());
+
+        let mut network: Map<_, _> = entries(self.config.get("network")).map(|(k, v)| (k.clone(), v.clone())).collect();
+        let private = entries(self.config.pointer("/network/private")).filter(|(_, range)| is_open(range, namespace));
+        network.insert("private".into(), private.map(|(host, range)| (host.clone(), own(range))).collect());
+        network.remove("ca_files");
+        if !self.roots.is_empty() {
+            network.insert("ca_files".into(), json!([copy("roots.pem", &self.roots)]));
+        }
+        config.insert("network".into(), network.into());
+        copy(CONFIG_FILE, &format!("{:#}", Value::Object(config)));
+        Ok(files)
+    }
+
+    fn secrets_of<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        entries(self.config.get("secrets")).filter(move |(_, secret)| {
+            let places = locations(secret);
+            let is_here = |place: &Location| matches!(place, Location::Kubernetes(key) if key.namespace == namespace);
+            is_open(secret, namespace) && !places.is_empty() && places.iter().all(is_here)
+        })
+    }
+
+    fn check_parent(&self) -> Result<(), String> {
+        let Some(parent) = self.config.pointer("/network/parent_proxy") else { return Ok(()) };
+        let url = parent.get("url").unwrap_or(parent).as_str().unwrap_or_default();
+        if url.contains('@') || parent.get("credentials").is_some() {
+            return Err("The parent proxy needs a login, which a sidecar cannot be given. Use node mode.".into());
+        }
+        Ok(())
+    }
+}
+
+fn is_open(section: &Value, namespace: &str) -> bool {
+    choices(section.get("tenants")).any(|tenant| tenant == namespace || tenant == "*")
+}
+
+/// Every place in a store that `value` names, however deep.
+fn locations(value: &Value) -> Vec<Location> {
+    match value {
+        Value::String(text) => Location::parse(text, Path::new("/")).into_iter().collect(),
+        Value::Array(items) => items.iter().flat_map(locations).collect(),
+        Value::Object(fields) => fields.values().flat_map(locations).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn keys_in(namespace: &str, places: impl IntoIterator<Item = Location>) -> SecretKeys {
+    let mut keys = SecretKeys::new();
+    for place in places {
+        if let Location::Kubernetes(key) = place
+            && key.namespace == namespace
+        {
+            keys.entry(key.name).or_default().insert(key.key);
+        }
+    }
+    keys
+}
+
+fn entries(section: Option<&Value>) -> impl Iterator<Item = (&String, &Value)> {
+    section.and_then(Value::as_object).into_iter().flatten()
+}
+
+/// One text, or a list of them.
+fn choices(value: Option<&Value>) -> impl Iterator<Item = &str> {
+    let items = value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    items.into_iter().flatten().filter_map(Value::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use tollkeep_gateway::config::Config;
+
+    use super::*;
+
+    const CONFIG: &str = r#"
+version: 1
+ceiling: all.yaml
+tenants: {a: {ceiling: a.yaml}, b: {}}
+secrets:
+  own: {from: "k8s:a/api#token", env: OWN, hosts: [api.example.com], tenants: [a, b]}
+  closed: {from: "k8s:a/api#admin", hosts: [api.example.com], tenants: [b]}
+  operators: {from: "k8s:tollkeep/api#token", hosts: [api.example.com], tenants: "*"}
+  local: {from: "env:LOCAL", hosts: [api.example.com], tenants: "*"}
+  mixed:
+    aws: {access_key_id: "k8s:a/aws#id", secret_access_key: "k8s:b/aws#key"}
+    hosts: ["**.amazonaws.com"]
+    tenants: [a]
+network:
+  private:
+    db.a.example: {ranges: [10.0.0.0/8], tenants: [a]}
+    db.b.example: {ranges: [10.0.0.0/8], tenants: [b]}
+    db.operator.example: [10.0.0.0/8]
+"#;
+
+    fn operator(config: &str) -> Operator {
+        let folder = tempfile::tempdir().unwrap();
+        let ceiling = "version: 1\nallow: [{host: api.example.com}]";
+        for (name, text) in [(CONFIG_FILE, config), ("all.yaml", ceiling), ("a.yaml", ceiling)] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        Operator::read(&folder.path().join(CONFIG_FILE)).unwrap()
+    }
+
+    #[test]
+    fn a_sidecar_gets_only_what_is_its_namespaces_own() {
+        let operator = operator(CONFIG);
+        assert_eq!(json!(operator.mounted_in("a").unwrap()), json!({"api": ["token"]}));
+        assert_eq!(json!(operator.mounted_in("b").unwrap()), json!({}));
+        assert_eq!(json!(operator.brokered_in("a")), json!({"api": ["admin", "token"], "aws": ["id"]}));
+
+        let (excerpt, folder) = (operator.excerpt("a").unwrap(), tempfile::tempdir().unwrap());
+        let expected = json!({
+            "version": 1, "ceiling": "ceiling.yaml", "tenants": {"a": {"ceiling": "tenant.yaml"}},
+            "secrets": {"own": {"from": "k8s:a/api#token", "env": "OWN", "hosts": ["api.example.com"], "tenants": ["a"]}},
+            "network": {"private": {"db.a.example": {"ranges": ["10.0.0.0/8"], "tenants": ["a"]}}},
+        });
+        assert_eq!(serde_json::from_str::<Value>(&excerpt[CONFIG_FILE]).unwrap(), expected);
+        excerpt.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        Config::load(&folder.path().join(CONFIG_FILE)).unwrap();
+        assert!(operator.excerpt("c").unwrap_err().contains("not among"));
+    }
+
+    #[test]
+    fn a_proxys_login_never_goes_to_a_sidecar() {
+        for (parent, is_given) in [
+            ("http://proxy.example.com:3128", true),
+            ("http://user:word@proxy.example.com:3128", false),
+            ("{url: 'http://proxy.example.com:3128', credentials: 'env:LOGIN'}", false),
+        ] {
+            let operator = operator(&format!("version: 1\nnetwork:\n  parent_proxy: {parent}"));
+            assert_eq!([operator.excerpt("a").is_ok(), operator.mounted_in("a").is_ok()], [is_given; 2], "{parent}");
+        }
+    }
+}

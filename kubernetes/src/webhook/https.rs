@@ -1,0 +1,90 @@
+//! The controller's HTTPS listeners.
+
+use std::{convert::Infallible, io, net::{Ipv4Addr, Ipv6Addr}, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::de::DeserializeOwned;
+use tokio::{
+    net::TcpListener,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+/// For a handshake, and for a body. The API server gives up on a webhook by then.
+const STEP: Duration = Duration::from_secs(10);
+/// Longer than the 90 s for which the API server keeps an idle connection, so that it never meets a closing one.
+const IDLE: Duration = Duration::from_secs(100);
+/// Each sidecar holds one or two.
+const MAX_CONNECTIONS: usize = 50_000;
+/// An object and its old version, each as large as the API server takes.
+const MAX_BODY_BYTES: usize = 7 << 20;
+/// Bodies that are being read. Anything in the cluster can send one.
+static BODIES: Semaphore = Semaphore::const_new(32);
+
+pub(super) type Reply = Response<Full<Bytes>>;
+
+/// On both families, where the pod has both.
+pub(super) async fn bind(port: u16) -> io::Result<TcpListener> {
+    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
+    }
+}
+
+pub(super) async fn serve<F>(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+) -> Infallible
+where
+    F: Future<Output = Reply> + Send + 'static,
+{
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let (place, Ok((tcp, _))) = (room.clone().acquire_owned().await, listener.accept().await) else {
+            // Descriptors have run out, most likely.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        tcp.set_nodelay(true).ok();
+        let (tls, answer) = (tls.clone(), answer.clone());
+        tokio::spawn(async move {
+            let _place = place;
+            let Ok(Ok(stream)) = timeout(STEP, tls.accept(tcp)).await else { return };
+            let service = service_fn(|request| {
+                let reply = answer(request);
+                async { Ok::<_, Infallible>(reply.await) }
+            });
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(IDLE);
+            http.serve_connection(TokioIo::new(stream), service).await.ok();
+        });
+    }
+}
+
+pub(super) async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, String> {
+    let read = async {
+        let _turn = BODIES.acquire().await;
+        Limited::new(body, MAX_BODY_BYTES).collect().await
+    };
+    let body = timeout(STEP, read).await.map_err(|_| "the body came too slowly")?;
+    let body = body.map_err(|error| format!("cannot read the body: {error}"))?.to_bytes();
+    serde_json::from_slice(&body).map_err(|error| format!("cannot read the body: {error}"))
+}
+
+pub(super) fn json(body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}
+
+pub(super) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(text.into()));
+    *reply.status_mut() = status;
+    reply
+}
