@@ -3,6 +3,7 @@
 //! canonicalise → inspect and decide → resolve and pin → connect and verify → attach secrets → send → redact → sift,
 //! with one audit record.
 
+mod consent;
 mod describe;
 mod facts;
 mod inspect;
@@ -47,10 +48,13 @@ const BAD_BODY: Flaw =
 /// Takes one request to its reply. `fault` is something wrong with it that only its connection could see.
 pub(crate) async fn handle(
     link: &Link,
-    request: http::Request<Inbound>,
+    mut request: http::Request<Inbound>,
     fault: Option<Denial>,
     on_interim: OnInterim<'_>,
 ) -> Response<Reply> {
+    if let Some(service) = &link.service {
+        service.spell_out(&mut request, &link.sandbox.policy().grant);
+    }
     if link.sandbox.policy().bindings.has_login_at(request.uri().path()) {
         return tokens::see_through(link, request, fault).await;
     }
@@ -127,13 +131,14 @@ impl Exchange<'_> {
             let surveying = Box::pin(self.survey_body(&request, &mut body, (&mut survey, bindings)));
             unless_stalled(&progress, stall, request.endpoint(), surveying).await?;
         }
-        let mut plan = match survey.authorise(&request, &permit) {
-            Ok(plan) => plan,
-            Err(denial) => {
-                self.record.finding = Some(denial.clone());
-                return Err(self.hear_out(body.upload, denial).await);
-            }
-        };
+        let mut plan =
+            match consent::check(policy, &request, &permit).and_then(|()| survey.authorise(&request, &permit)) {
+                Ok(plan) => plan,
+                Err(denial) => {
+                    self.record.finding = Some(denial.clone());
+                    return Err(self.hear_out(body.upload, denial).await);
+                }
+            };
         let settled = self.settle_payload(&request, &plan, &mut body);
         plan.payload = match unless_stalled(&progress, stall, request.endpoint(), settled).await {
             Ok(payload) => payload,
@@ -238,7 +243,10 @@ impl Exchange<'_> {
         for _ in 0..MAX_ATTEMPTS {
             self.record.pinned = Some(connection.address().ip());
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
-                Ok(reply) => {
+                Ok(mut reply) => {
+                    if let Some(rejection) = plan.rejection(&reply, attached_at) {
+                        reply.extensions_mut().insert(rejection);
+                    }
                     if reply.status() == http::StatusCode::UNAUTHORIZED {
                         self.record.secrets.iter().for_each(|secret| secret.reject(attached_at));
                     }
