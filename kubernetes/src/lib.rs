@@ -2,7 +2,8 @@
 //!
 //! A [`Keeper`] holds the pods of one gateway to the [`EgressGrant`]s and [`EgressCeiling`]s of the cluster, on a node or
 //! in a sidecar. The controller has a [`Directory`], which keeps their status and tells each sidecar its [`Plan`].
-//! [`validate_grant`] and [`validate_ceiling`] judge them at admission.
+//! [`validate_grant`] and [`validate_ceiling`] judge them at admission. [`run_controller`] serves all that, and
+//! injects pods. A [`Sidecar`] follows it.
 
 mod client;
 mod cluster;
@@ -10,13 +11,16 @@ mod compiler;
 mod directory;
 mod events;
 mod health;
+mod inject;
 mod keeper;
 mod plan;
 mod resource;
 mod secrets;
+mod sidecar;
 mod status;
 #[cfg(test)]
 mod tests;
+mod webhook;
 
 use std::{
     fmt::Display,
@@ -27,10 +31,13 @@ pub use client::connect;
 pub use directory::Directory;
 pub use events::Notice;
 pub use health::serve_health;
+pub use inject::{NAMES_FOLDER, TRUST_FOLDER};
 pub use keeper::{Keeper, PodId};
 pub use plan::Plan;
 pub use resource::{EgressCeiling, EgressGrant, crds, validate_ceiling, validate_grant};
 pub use secrets::enable_secret_source;
+pub use sidecar::{Sidecar, certificates};
+pub use webhook::run_controller;
 
 /// The annotation by which admission marks an enrolled pod. Its value is `node` or `sidecar`.
 pub const MODE_ANNOTATION: &str = "tollkeep.io/mode";

@@ -1,11 +1,20 @@
 //! `tollkeep kubernetes`: the parts that the Helm chart runs.
 
+mod controller;
+mod fences;
+mod node;
+mod prepare;
+mod sidecar;
+
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
-use crate::setup::{Failure, StateArgs, say};
+use crate::setup::{self, Failure, StateArgs, say};
+
+/// One pod needs no more, and each costs memory.
+const SIDECAR_WORKERS: usize = 2;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,15 +24,38 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Admit pods and grants, keep the status of grants, and serve the sidecars
+    Controller(controller::Args),
+    /// Run the gateway of a node's pods
+    Node(node::Args),
+    /// Run the gateway of the pod that it is in
+    Sidecar(sidecar::Args),
+    /// Make a pod ready for its workload, as its first init container
+    #[command(subcommand)]
+    Prepare(prepare::Args),
     /// Print the definitions of EgressGrant and EgressCeiling
     Crds,
 }
 
-pub(crate) fn main(args: &Args, _state: &StateArgs) -> ExitCode {
+pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
     let outcome = match &args.command {
+        Command::Controller(args) => serve(usize::MAX, controller::serve(args)),
+        Command::Node(args) => serve(usize::MAX, node::serve(args, state)),
+        Command::Sidecar(args) if args.check => sidecar::check(state),
+        Command::Sidecar(args) => serve(SIDECAR_WORKERS, sidecar::serve(args, state)),
+        Command::Prepare(args) => return prepare::main(args),
         Command::Crds => print_crds(),
     };
     outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Runs a part that holds keys.
+fn serve(most_workers: usize, part: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    tollkeep_sidecar::protect_process()?;
+    let runtime = setup::runtime(most_workers)?;
+    let outcome = runtime.block_on(part);
+    runtime.shutdown_background();
+    outcome
 }
 
 fn print_crds() -> Result<(), Failure> {

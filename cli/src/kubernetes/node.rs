@@ -55,7 +55,8 @@ pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure>
     pod::serve(&args.run_dir, Arc::new(Plugin { keeper: keeper.clone(), runtime: Handle::current() }))?;
     if let Some(address) = args.health {
         let listener = TcpListener::bind(address).await;
-        let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}. Choose another --health."))?;
+        let listener =
+            listener.map_err(|error| format!("cannot listen on {address}: {error}. Choose another --health."))?;
         let keeper = keeper.clone();
         tokio::spawn(tollkeep_kubernetes::serve_health(listener, move || keeper.readiness()));
     }

@@ -21,7 +21,9 @@ pub(crate) fn chosen_mode(pod: &Value, namespace: &Labels, installed: &[Mode]) -
     let is_required = match namespace.get(ENROLMENT).map(String::as_str) {
         None | Some("optional") => false,
         Some("required") => true,
-        Some(other) => return Err(format!("The namespace's label {ENROLMENT} is {other:?}. Use required or optional.")),
+        Some(other) => {
+            return Err(format!("The namespace's label {ENROLMENT} is {other:?}. Use required or optional."));
+        }
     };
     match (entry(pod, "/metadata/labels", ENABLED), is_required) {
         (Some("true"), _) | (None, true) => {}

@@ -139,7 +139,9 @@ fn in_capabilities(container: &Value, pod: &Value, plan: &Plan<'_>, add: &mut im
                 "adds {name}, which reaches past the pod. \
                  Remove it, set `hostUsers: false`, or use one of node.isolatedRuntimeClasses."
             )),
-            (Mode::Sidecar, "SETUID") => add(format!("adds SETUID, and so can take the sidecar's user. {USE_NODE_MODE}")),
+            (Mode::Sidecar, "SETUID") => {
+                add(format!("adds SETUID, and so can take the sidecar's user. {USE_NODE_MODE}"))
+            }
             (Mode::Sidecar, _) => add(format!("adds {name}, which can undo a fence inside the pod. {USE_NODE_MODE}")),
         }
     }

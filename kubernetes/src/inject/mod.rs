@@ -80,7 +80,11 @@ pub(crate) fn inject(mut pod: Value, plan: &Plan<'_>) -> Result<(Value, Vec<Stri
 }
 
 /// Treats the ephemeral containers that `before` lacks as [`inject`] treated the others.
-pub(crate) fn inject_ephemeral(mut pod: Value, before: &Value, plan: &Plan<'_>) -> Result<(Value, Vec<String>), String> {
+pub(crate) fn inject_ephemeral(
+    mut pod: Value,
+    before: &Value,
+    plan: &Plan<'_>,
+) -> Result<(Value, Vec<String>), String> {
     let old: Vec<_> = items(before, "/spec/ephemeralContainers").map(name_of).collect();
     let mut warnings = Vec::new();
     for container in list_at(&mut pod, &["spec", "ephemeralContainers"]) {

@@ -91,7 +91,10 @@ fn sidecar(plan: &Plan<'_>, user: u32) -> Value {
     ]);
     set("volumeMounts", mounts);
     let exec = json!({"command": command(&["sidecar", "--check"])});
-    set("startupProbe", json!({"exec": exec, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": STARTUP_SECONDS}));
+    set(
+        "startupProbe",
+        json!({"exec": exec, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": STARTUP_SECONDS}),
+    );
     sidecar
 }
 
@@ -160,7 +163,8 @@ pub(super) fn damage(pod: &Value, plan: &Plan<'_>) -> Vec<String> {
             && (plan.mode == Mode::Node || items(found, "/volumeMounts").all(is_safe))
     };
     let mut found = items(pod, "/spec/initContainers");
-    let damaged = containers(plan, user).into_iter().filter(|wanted| !found.next().is_some_and(|it| is_intact(it, wanted)));
+    let damaged =
+        containers(plan, user).into_iter().filter(|wanted| !found.next().is_some_and(|it| is_intact(it, wanted)));
     let word = |wanted: Value| {
         format!("Another webhook has moved or changed the container {}. Keep it from this pod.", name_of(&wanted))
     };

@@ -108,7 +108,11 @@ fn hazards_are_refused_in_the_modes_that_they_defeat() {
         (json!({"hostUsers": false}), adds("NET_ADMIN"), ["", "adds NET_ADMIN"]),
         (json!({"runtimeClassName": "kata"}), adds("SYS_ADMIN"), ["", "adds SYS_ADMIN"]),
         (json!({"runtimeClassName": "crun"}), adds("SYS_ADMIN"), ["adds SYS_ADMIN"; 2]),
-        (json!({"initContainers": [{"name": "first", "securityContext": {"privileged": true}}]}), none(), ["first is"; 2]),
+        (
+            json!({"initContainers": [{"name": "first", "securityContext": {"privileged": true}}]}),
+            none(),
+            ["first is"; 2],
+        ),
         (volume(json!({"emptyDir": {}})), none(), ["", ""]),
         (volume(json!({"hostPath": {"path": "/run"}})), none(), ["hostPath"; 2]),
         (token("vault"), none(), ["", ""]),
@@ -255,7 +259,10 @@ fn an_ephemeral_container_is_treated_like_the_others() {
             Ok((pod, _)) => {
                 assert_eq!((expected, &pod["spec"]["containers"]), ("", &before["spec"]["containers"]));
                 let debug = &pod["spec"]["ephemeralContainers"][0];
-                assert_eq!((names(debug, "/env")[0], names(debug, "/volumeMounts")), ("API_TOKEN", vec!["tollkeep-trust"]));
+                assert_eq!(
+                    (names(debug, "/env")[0], names(debug, "/volumeMounts")),
+                    ("API_TOKEN", vec!["tollkeep-trust"])
+                );
             }
             Err(refusal) => assert!(!expected.is_empty() && refusal.contains(expected), "{refusal}"),
         }

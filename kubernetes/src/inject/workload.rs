@@ -47,7 +47,8 @@ fn set_variables(container: &mut Value, plan: &Plan<'_>, warnings: &mut Vec<Stri
         match theirs {
             Some(theirs) if name == JAVA_OPTIONS && text(theirs, "/value") != value => {
                 if theirs.get("valueFrom").is_some() {
-                    warnings.push(format!("Add {value} to {name} of container {owner}, or Java will not trust Tollkeep."));
+                    warnings
+                        .push(format!("Add {value} to {name} of container {owner}, or Java will not trust Tollkeep."));
                 } else if !text(theirs, "/value").contains(value) {
                     *at(theirs, &["value"]) = json!(format!("{} {value}", text(theirs, "/value")));
                 }

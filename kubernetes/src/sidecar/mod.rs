@@ -93,7 +93,12 @@ pub fn certificates(pem: &str) -> Vec<Vec<u8>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().map(|der| der.to_vec()).collect()
 }
 
-async fn follow(link: Link, folder: PathBuf, configs: watch::Sender<()>, plans: watch::Sender<Option<Plan>>) -> Infallible {
+async fn follow(
+    link: Link,
+    folder: PathBuf,
+    configs: watch::Sender<()>,
+    plans: watch::Sender<Option<Plan>>,
+) -> Infallible {
     let (mut tag, mut backoff, mut failure) = (String::new(), FIRST_BACKOFF, None);
     loop {
         let taken = link.news(&tag).await.and_then(|news| {

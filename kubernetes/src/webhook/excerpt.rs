@@ -71,7 +71,8 @@ impl Operator {
             files.insert(name.to_owned(), text.to_owned());
             json!(name)
         };
-        let mut ceiling_of = |section: &Value, name| Some(copy(name, self.ceilings.get(section.get("ceiling")?.as_str()?)?));
+        let mut ceiling_of =
+            |section: &Value, name| Some(copy(name, self.ceilings.get(section.get("ceiling")?.as_str()?)?));
         let own = |section: &Value| {
             let mut section = section.clone();
             section.get_mut("tenants").into_iter().for_each(|tenants| *tenants = json!([namespace]));
@@ -82,7 +83,8 @@ impl Operator {
         config.extend(self.config.get("limits").map(|limits| ("limits".into(), limits.clone())));
         config.extend(ceiling_of(&self.config, "ceiling.yaml").map(|name| ("ceiling".into(), name)));
         if let Some(tenants) = self.config.get("tenants") {
-            let unlisted = || format!("The namespace {namespace} is not among the `tenants` of Tollkeep's configuration.");
+            let unlisted =
+                || format!("The namespace {namespace} is not among the `tenants` of Tollkeep's configuration.");
             let tenant = tenants.get(namespace).or_else(|| tenants.get("*")).ok_or_else(unlisted)?;
             let tenant = Map::from_iter(ceiling_of(tenant, "tenant.yaml").map(|name| ("ceiling".into(), name)));
             config.insert("tenants".into(), json!({namespace: tenant}));

@@ -81,11 +81,13 @@ async fn news(controller: &Controller, pod: &PodId, head: &Parts) -> Result<Repl
 async fn caller(controller: &Controller, head: &Parts) -> Result<PodId, Refusal> {
     let unknown = || (StatusCode::UNAUTHORIZED, format!("Send a pod's token for the audience {AUDIENCE}."));
     let token = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.ok_or_else(unknown)?.into()) };
+    let spec =
+        TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.ok_or_else(unknown)?.into()) };
     let review = TokenReview { spec, ..TokenReview::default() };
     let (reviews, params) = (Api::all(controller.client.clone()), PostParams::default());
     let failed = |cause: String| (StatusCode::BAD_GATEWAY, format!("The controller cannot check the token: {cause}"));
-    let review = timeout(API_DEADLINE, reviews.create(&params, &review)).await.map_err(|late| failed(late.to_string()))?;
+    let review =
+        timeout(API_DEADLINE, reviews.create(&params, &review)).await.map_err(|late| failed(late.to_string()))?;
     pod_of(review.map_err(|error| failed(error.to_string()))?).ok_or_else(unknown)
 }
 
@@ -98,4 +100,3 @@ fn pod_of(review: TokenReview) -> Option<PodId> {
     let mut fact = |name: &str| extra.remove(&format!("authentication.kubernetes.io/pod-{name}"))?.pop();
     Some(PodId { namespace, name: fact("name")?, uid: fact("uid")? })
 }
-

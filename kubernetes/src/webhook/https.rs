@@ -1,6 +1,12 @@
 //! The controller's HTTPS listeners.
 
-use std::{convert::Infallible, io, net::{Ipv4Addr, Ipv6Addr}, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};

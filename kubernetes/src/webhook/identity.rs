@@ -87,7 +87,8 @@ impl Current {
 
     pub(super) fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor, rustls::Error> {
         let config = ServerConfig::builder_with_provider(default_provider().into());
-        Ok(Arc::new(config.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(self)).into())
+        Ok(Arc::new(config.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(self))
+            .into())
     }
 }
 
@@ -106,7 +107,8 @@ async fn settle(
     let mut secret = secrets.get(name).await.map_err(|error| format!("cannot read the Secret {name}: {error}"))?;
     let data = secret.data.iter().flatten().map(|(key, value)| (key.clone(), String::from_utf8_lossy(&value.0).into()));
     let data = data.collect();
-    let remedy = |error| format!("the Secret {name} is damaged: {error}. Restore it, or remove its data to get new keys");
+    let remedy =
+        |error| format!("the Secret {name} is damaged: {error}. Restore it, or remove its data to get new keys");
     let Some(data) = change(&data).map_err(remedy)? else { return Ok(data) };
     secret.data = Some(data.iter().map(|(key, value)| (key.clone(), ByteString(value.clone().into()))).collect());
     let stored = secrets.replace(name, &PostParams::default(), &secret).await;
@@ -119,7 +121,7 @@ fn new_root(data: &Data) -> Result<Option<Data>, Failure> {
         return field(data, KEY).and(field(data, CERTIFICATE)).map(|_| None);
     }
     let (certificate, key) = tollkeep_gateway::new_ca()?;
-    Ok(Some([(CERTIFICATE.into(), certificate), (KEY.into(), key)].into()))
+    Ok(Some([(CERTIFICATE.into(), certificate), (KEY.into(), key.to_string())].into()))
 }
 
 fn renewed(data: &Data, now: OffsetDateTime) -> Result<Option<Data>, Failure> {
@@ -171,7 +173,8 @@ where
     let (found, bundle) = (json!(configurations.get(NAME).await.map_err(explain)?), json!(STANDARD.encode(ca)));
     let webhooks = found.get("webhooks").and_then(Value::as_array).into_iter().flatten();
     let stale = webhooks.filter(|webhook| webhook.pointer("/clientConfig/caBundle") != Some(&bundle));
-    let changes: Vec<_> = stale.map(|it| json!({"name": it.get("name"), "clientConfig": {"caBundle": bundle}})).collect();
+    let changes: Vec<_> =
+        stale.map(|it| json!({"name": it.get("name"), "clientConfig": {"caBundle": bundle}})).collect();
     if !changes.is_empty() {
         let patch = Patch::Strategic(json!({"webhooks": changes}));
         configurations.patch(NAME, &PatchParams::default(), &patch).await.map_err(explain)?;

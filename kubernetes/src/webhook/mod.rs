@@ -27,8 +27,8 @@ use self::{
 };
 pub(crate) use self::{
     excerpt::{CONFIG_FILE, Files},
-    identity::CONTROLLER_NAME,
     feed::{NEWS_PATH, NOTICES_PATH, News, WAIT},
+    identity::CONTROLLER_NAME,
 };
 use crate::{Directory, Error, connect, inject::Settings, say};
 
@@ -80,8 +80,16 @@ async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, St
     let identity = Arc::new(Current(Arc::new(persist(|| Identity::refresh(&client)).await).into()));
     let address = persist(|| own_address(&client)).await;
     let tls = identity.clone().acceptor()?;
-    let controller =
-        Arc::new(Controller { client, config: config.into(), directory, operator, settings, trust_variables, identity, address });
+    let controller = Arc::new(Controller {
+        client,
+        config: config.into(),
+        directory,
+        operator,
+        settings,
+        trust_variables,
+        identity,
+        address,
+    });
     let (admitting, feeding) = (controller.clone(), controller.clone());
     let (webhook, sidecars) = (https::bind(WEBHOOK_PORT).await?, https::bind(SIDECARS_PORT).await?);
     say("ready");

@@ -81,7 +81,9 @@ pub(super) async fn answer(controller: Arc<Controller>, request: Request<Incomin
             json!({"uid": uid, "allowed": false, "status": {"code": 403, "message": abridged(&why, MAX_MESSAGE_BYTES)}})
         }
     };
-    https::json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string())
+    https::json(
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string(),
+    )
 }
 
 async fn inject(controller: &Controller, question: Question) -> Result<Admitted, String> {
@@ -103,7 +105,10 @@ fn verify(controller: &Controller, question: &Question) -> Result<Admitted, Stri
     check(&question.object, &plan_of_admitted(controller, question)?).map(|()| Admitted::default())
 }
 
-async fn judge_grant(controller: Arc<Controller>, Question { namespace, object, .. }: Question) -> Result<Admitted, String> {
+async fn judge_grant(
+    controller: Arc<Controller>,
+    Question { namespace, object, .. }: Question,
+) -> Result<Admitted, String> {
     let turn = COMPILING.acquire().await;
     let judged = spawn_blocking(move || {
         let _turn = turn;
@@ -126,7 +131,8 @@ async fn namespace_labels(controller: &Controller, name: &str) -> Result<Labels,
 }
 
 fn plan_of_admitted<'a>(controller: &'a Controller, question: &Question) -> Result<Plan<'a>, String> {
-    let unmarked = "The pod has Tollkeep's label, but was not injected. Set the label where the pod is made, and replace it.";
+    let unmarked =
+        "The pod has Tollkeep's label, but was not injected. Set the label where the pod is made, and replace it.";
     plan(controller, &question.namespace, inject::admitted_mode(&question.object).ok_or(unmarked)?)
 }
 
