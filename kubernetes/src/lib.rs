@@ -17,6 +17,7 @@ mod plan;
 mod resource;
 mod secrets;
 mod sidecar;
+mod startup;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub use plan::Plan;
 pub use resource::{EgressCeiling, EgressGrant, crds, validate_ceiling, validate_grant};
 pub use secrets::enable_secret_source;
 pub use sidecar::{Sidecar, certificates};
+pub use startup::is_uninstalled;
 pub use webhook::run_controller;
 
 /// The annotation by which admission marks an enrolled pod. Its value is `node` or `sidecar`.

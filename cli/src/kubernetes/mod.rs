@@ -2,6 +2,7 @@
 
 mod controller;
 mod fences;
+mod install;
 mod node;
 mod prepare;
 mod sidecar;
@@ -35,6 +36,8 @@ enum Command {
     Prepare(prepare::Args),
     /// Print the definitions of EgressGrant and EgressCeiling
     Crds,
+    /// Keep the CNI plugin on a node
+    InstallCni(install::Args),
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
@@ -45,6 +48,7 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
         Command::Sidecar(args) => serve(SIDECAR_WORKERS, sidecar::serve(args, state)),
         Command::Prepare(args) => return prepare::main(args),
         Command::Crds => print_crds(),
+        Command::InstallCni(args) => install::main(args),
     };
     outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
