@@ -52,6 +52,10 @@ spec:
                 description: A request needs one of these rules, or one of another grant.
                 items:
                   properties:
+                    after:
+                      description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -89,11 +93,15 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     id:
-                      description: Names the rule in denials and audit records.
+                      description: Names the rule in denials, audit records and other rules.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     jsonrpc:
                       description: JSON-RPC methods and their parameters.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    limit:
+                      description: How much may be done under this rule, which needs an id.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     mcp:
@@ -134,6 +142,10 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     tunnel:
                       description: Relay the connection unread, with no secret.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    until:
+                      description: Holds only until another rule has been used.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     websocket:
@@ -152,6 +164,10 @@ spec:
                 description: Any one of these rules refuses a request, whichever grant allows it.
                 items:
                   properties:
+                    after:
+                      description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -189,11 +205,15 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     id:
-                      description: Names the rule in denials and audit records.
+                      description: Names the rule in denials, audit records and other rules.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     jsonrpc:
                       description: JSON-RPC methods and their parameters.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    limit:
+                      description: How much may be done under this rule, which needs an id.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     mcp:
@@ -234,6 +254,10 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     tunnel:
                       description: Relay the connection unread, with no secret.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    until:
+                      description: Holds only until another rule has been used.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     websocket:
@@ -480,6 +504,10 @@ spec:
                   too.
                 items:
                   properties:
+                    after:
+                      description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -517,11 +545,15 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     id:
-                      description: Names the rule in denials and audit records.
+                      description: Names the rule in denials, audit records and other rules.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     jsonrpc:
                       description: JSON-RPC methods and their parameters.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    limit:
+                      description: How much may be done under this rule, which needs an id.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     mcp:
@@ -562,6 +594,10 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     tunnel:
                       description: Relay the connection unread, with no secret.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    until:
+                      description: Holds only until another rule has been used.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     websocket:
@@ -580,6 +616,10 @@ spec:
                 description: Any one of these rules refuses a request.
                 items:
                   properties:
+                    after:
+                      description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -617,11 +657,15 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     id:
-                      description: Names the rule in denials and audit records.
+                      description: Names the rule in denials, audit records and other rules.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     jsonrpc:
                       description: JSON-RPC methods and their parameters.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    limit:
+                      description: How much may be done under this rule, which needs an id.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     mcp:
@@ -662,6 +706,10 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     tunnel:
                       description: Relay the connection unread, with no secret.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    until:
+                      description: Holds only until another rule has been used.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     websocket:
