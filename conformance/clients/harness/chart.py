@@ -34,6 +34,7 @@ class Chart:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._values: Object | None = None
+        self._failed: list[Object] = []
         cluster.apply(
             *({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in [NAMESPACE, *TEAMS]),
             _secret("team-a", "api", TOKEN),
@@ -47,11 +48,13 @@ class Chart:
         values = merged(usual, changes or {})
         if values == self._values:
             return
+        assert values not in self._failed, "these values have failed to install, in an earlier test"
         self._values = None
+        self._failed.append(values)
         upgrade = ["upgrade", "--install", "tollkeep", str(CHART), "--values=-"]
         self.cluster.helm(*upgrade, *_HELM_FLAGS, stdin=json.dumps(values))
         self.await_webhook()
-        self._values = values
+        self._values = self._failed.pop()
 
     def uninstall(self) -> None:
         self._values = None
