@@ -1,4 +1,5 @@
-//! `tollkeep kubernetes install-cni`: keeps the CNI plugin on a node for as long as Tollkeep is installed.
+//! `tollkeep kubernetes install-cni`: keeps the CNI plugin on a node for as long as Tollkeep is installed, and makes the
+//! gateway's listeners in the fences that the plugin builds.
 
 use std::{env, io, path::PathBuf, time::Duration};
 
@@ -6,7 +7,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
-use tollkeep_sidecar::pod::{Installer, RUN_FOLDER, Removal};
+use tollkeep_sidecar::pod::{self, Installer, RUN_FOLDER, Removal};
 
 use crate::setup::{self, Failure, say};
 
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     /// The node's folder of CNI configurations, under the node's own path
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
     conf_dir: PathBuf,
+    /// The folder that is shared with the plugin and the gateway
+    #[arg(long, value_name = "DIR", default_value = RUN_FOLDER)]
+    run_dir: PathBuf,
     /// When stopped, remove the plugin if this DaemonSet has been deleted
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced)]
     daemon_set: Option<(String, String)>,
@@ -45,7 +49,7 @@ pub(super) fn main(args: &Args) -> Result<(), Failure> {
 
 async fn serve(args: &Args) -> Result<(), Failure> {
     let (bin_folder, conf_folder) = (std::path::absolute(&args.bin_dir)?, std::path::absolute(&args.conf_dir)?);
-    let installer = Installer { bin_folder, conf_folder, run_folder: RUN_FOLDER.into() };
+    let installer = Installer { bin_folder, conf_folder, run_folder: std::path::absolute(&args.run_dir)? };
     if args.check {
         return Ok(installer.check()?);
     }
@@ -53,6 +57,7 @@ async fn serve(args: &Args) -> Result<(), Failure> {
         return remove(&installer).await;
     }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    pod::lend_listeners(&installer.run_folder)?;
     copy(&installer)?;
     tokio::select! {
         () = keep(&installer) => {}

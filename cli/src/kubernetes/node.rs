@@ -47,7 +47,7 @@ pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure>
     tollkeep_kubernetes::enable_secret_source();
     let client = tollkeep_kubernetes::connect().await?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
-    let server = Server::start(gateway, &config, Arc::new(Fences), Vec::new()).await?;
+    let server = Server::start(gateway, &config, Arc::new(Fences::in_folder(&args.run_dir).await?), Vec::new()).await?;
     let keeper = Arc::new(Keeper::for_node(&server, client, &args.node).await?);
     // The plugin could not say so while the gateway was down.
     let has_fence = |attach: &Attach| !matches!(attach, Attach::Netns(path) if !path.exists());

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tollkeep_sidecar::original_destination;
-use tollkeep_sidecar::pod::{Mode, Node as _, await_fence};
+use tollkeep_sidecar::pod::{LentFence, Mode, Node as _, await_fence};
 
 use crate::frames::{self, ACK, ICMP, SYN, TCP, Tap, UDP, holds, ip, ipv4};
 use crate::node::{
@@ -354,5 +354,22 @@ fn i5_the_wait_ends_only_behind_a_fence_whose_gateway_answers() {
         node.kill_gateway();
         let error = pod.within(|| await_fence(Mode::Node, Duration::ZERO)).unwrap_err();
         assert!(error.to_string().contains("gateway running"), "{error}");
+    });
+}
+
+#[test]
+fn listeners_are_lent_in_fences_alone_and_to_one_gateway() {
+    on_a_node(|node| {
+        let (pod, run) = (node.fenced("pod", 2, Primary::Bridge), node.run_folder());
+        let borrow = |path: &str| LentFence::open(&run, path.as_ref()).and_then(LentFence::listen);
+        std::os::unix::fs::symlink(pod.netns(), run.join("netns/link")).unwrap();
+        for (path, text) in
+            [(&*pod.netns(), "is gone"), ("..", "no fence shows"), ("link", "not a fence"), ("pod", "is in use")]
+        {
+            let error = borrow(path).unwrap_err();
+            assert!(error.to_string().contains(text), "{path}: {error}");
+        }
+        node.kill_gateway();
+        assert_eq!(borrow("pod").unwrap().captured.len(), 2);
     });
 }

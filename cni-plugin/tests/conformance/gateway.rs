@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use tollkeep_sidecar::pod::{Node, Pod};
-use tollkeep_sidecar::{Netns, Sockets};
+use tollkeep_sidecar::Sockets;
+use tollkeep_sidecar::pod::{LentFence, Node, Pod};
 
 /// A pod of this name is refused.
 pub(crate) const UNWANTED: &str = "unwanted";
@@ -27,7 +27,8 @@ impl Node for Gateway {
         if pod.name == UNWANTED {
             return Err("no room".into());
         }
-        let sockets = Netns::open(&pod.fence).and_then(Netns::listen_at_fence).map_err(|error| error.to_string())?;
+        let fence = LentFence::open(pod.fence.ancestors().nth(2).unwrap(), &pod.fence);
+        let sockets = fence.and_then(LentFence::listen).map_err(|error| error.to_string())?;
         self.pods.lock().unwrap().insert(pod.container.clone(), (pod.clone(), sockets));
         Ok(())
     }

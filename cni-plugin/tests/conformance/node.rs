@@ -67,6 +67,7 @@ impl Node {
             ip link add cni0 up address 02:00:00:00:00:01 type bridge
             ip address add 10.244.0.1/24 dev cni0; ip address add fd00::1/64 dev cni0 nodad");
         let node = Node { folder, gateway: Arc::default() };
+        pod::lend_listeners(&node.run_folder()).unwrap();
         node.start_gateway();
         node
     }

@@ -73,7 +73,7 @@ impl Netns {
     }
 
     /// Listens in a pod's fence, which the CNI plugin has built, and changes nothing in it.
-    pub fn listen_at_fence(self) -> io::Result<Sockets> {
+    pub(crate) fn listen_at_fence(self) -> io::Result<Sockets> {
         let mut sockets = Sockets::default();
         bind(self.site.ipv4, FENCE_V4.into(), &mut sockets).map_err(|error| match error.kind() {
             ErrorKind::AddrNotAvailable => refusal("it is not a fence that tollkeep-cni built."),

@@ -4,8 +4,10 @@
 mod capture;
 mod fence;
 mod install;
+mod lender;
 mod probe;
 mod protocol;
+mod service;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -19,6 +21,7 @@ use nix::sched::{CloneFlags, setns};
 pub use capture::{capture, is_captured};
 pub use fence::{Origin, PodFence};
 pub use install::{CNI_VERSIONS, Installer, Removal};
+pub use lender::{LentFence, lend_listeners};
 pub use probe::await_fence;
 pub use protocol::{Call, Gateway, Node, Pod, serve};
 

@@ -1,19 +1,15 @@
 //! What the CNI plugin asks of its node's gateway: one line of JSON each way, on a socket that only root can open.
 
-use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::error::Step;
+use super::service;
 
 /// The plugin and the gateway are upgraded moments apart, so a gateway must go on serving earlier versions.
 const VERSION: u32 = 1;
@@ -24,8 +20,6 @@ const MAX_LINE_BYTES: u64 = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Calls served at once. Each may wait for the API server; further ones wait their turn.
 const WORKERS: usize = 16;
-/// Keeps a lack of descriptors from becoming a busy loop.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// A pod that is being started in node mode.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,8 +32,7 @@ pub struct Pod {
     pub uid: String,
     /// The runtime's id of the pod's sandbox. A pod whose sandbox is made again keeps its UID and gets a new id.
     pub container: String,
-    /// The namespace to listen in, through [`Netns::listen_at_fence`](crate::Netns::listen_at_fence). The file's name
-    /// is `container`.
+    /// The namespace to listen in, through a [`LentFence`](super::LentFence). The file's name is `container`.
     pub fence: PathBuf,
 }
 
@@ -92,35 +85,10 @@ struct Reply {
 
 /// Answers the plugin on the socket in `run_folder`, from threads that last as long as the process.
 pub fn serve(run_folder: &Path, node: Arc<dyn Node>) -> io::Result<()> {
-    let (path, fresh) = (run_folder.join(SOCKET), run_folder.join("cni.new"));
-    let bind = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(run_folder)?;
-        fs::remove_file(&fresh).ok();
-        // Nobody can connect before `listen`, and by then only root may.
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.bind(&SockAddr::unix(&fresh)?)?;
-        fs::set_permissions(&fresh, Permissions::from_mode(0o600))?;
-        socket.listen(crate::net::BACKLOG)?;
-        fs::rename(&fresh, &path).map(|()| UnixListener::from(socket))
-    };
-    let listener = Arc::new(bind().step(format_args!("listening on {}", path.display()))?);
-    for _ in 0..WORKERS {
-        let (listener, node) = (listener.clone(), node.clone());
-        thread::Builder::new().name("cni".into()).spawn(move || {
-            loop {
-                match listener.accept() {
-                    // A plugin that went away has failed by itself.
-                    Ok((stream, _)) => drop(answer(&stream, &*node)),
-                    Err(_) => thread::sleep(ACCEPT_PAUSE),
-                }
-            }
-        })?;
-    }
-    Ok(())
+    service::serve(run_folder, SOCKET, WORKERS, REQUEST_TIMEOUT, move |stream| answer(&stream, &*node))
 }
 
 fn answer(stream: &UnixStream, node: &dyn Node) -> io::Result<()> {
-    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     let Request::<serde_json::Value> { version, call } = receive(stream)?;
     let outcome = match (version, serde_json::from_value(call)) {
         (VERSION, Ok(Call::Add(pod))) => node.add(&pod),
@@ -140,13 +108,7 @@ pub struct Gateway(UnixStream);
 impl Gateway {
     /// Connects to the gateway that serves `run_folder`. No later step waits longer than `patience`.
     pub fn connect(run_folder: &Path, patience: Duration) -> io::Result<Gateway> {
-        let path = run_folder.join(SOCKET);
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        // This bounds `connect` too.
-        socket.set_write_timeout(Some(patience))?;
-        socket.set_read_timeout(Some(patience))?;
-        SockAddr::unix(&path).and_then(|address| socket.connect(&address)).step(path.display())?;
-        Ok(Gateway(socket.into()))
+        service::connect(run_folder, SOCKET, patience).map(Gateway)
     }
 
     /// Makes the call.
