@@ -40,7 +40,7 @@ spec:
       imagePullSecrets: {{ include "tollkeep.pullSecrets" . }}
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
       nodeSelector: {{ mergeOverwrite (dict "kubernetes.io/os" "linux") .Values.controller.nodeSelector | toJson }}
-      tolerations: {{ toJson .Values.controller.tolerations }}
+      tolerations: {{ append .Values.controller.tolerations (dict "key" "tollkeep.io/not-ready" "operator" "Exists") | toJson }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -27,8 +27,7 @@ spec:
       tolerations: {{ toJson $node.tolerations }}
       containers:
         - name: gateway
-          {{- /* SYS_ADMIN makes sockets in the pods' fences. */}}
-          {{- include "tollkeep.container" (list . 0 "SYS_ADMIN") | nindent 10 }}
+          {{- include "tollkeep.container" (list . 0) | nindent 10 }}
           command: [tollkeep, kubernetes, node]
           args:
             - --config=/etc/tollkeep/config.yaml
@@ -58,12 +57,13 @@ spec:
             - {name: config, mountPath: /etc/tollkeep, readOnly: true}
             - {name: root, mountPath: /etc/tollkeep-root, readOnly: true}
             - {name: state, mountPath: /var/lib/tollkeep}
-            - {name: run, mountPath: /run/tollkeep, mountPropagation: HostToContainer}
+            - {name: run, mountPath: /run/tollkeep}
             {{- range $node.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
         - name: installer
-          {{- include "tollkeep.container" (list . 0) | nindent 10 }}
+          {{- /* SYS_ADMIN makes the gateway's sockets in the pods' fences. */}}
+          {{- include "tollkeep.container" (list . 0 "SYS_ADMIN") | nindent 10 }}
           command: {{ toJson $installer }}
           args: ["--daemon-set={{ .Release.Namespace }}/tollkeep-node"]
           startupProbe:
@@ -79,7 +79,7 @@ spec:
           volumeMounts:
             - {name: cni-bin, mountPath: {{ quote $node.cniBinDir }}}
             - {name: cni-conf, mountPath: {{ quote $node.cniConfDir }}}
-            - {name: run, mountPath: /run/tollkeep, readOnly: true, mountPropagation: HostToContainer}
+            - {name: run, mountPath: /run/tollkeep, mountPropagation: HostToContainer}
       volumes:
         - {name: config, configMap: {name: tollkeep}}
         # Naming the keys makes the pod wait until the controller has made them.

@@ -30,6 +30,11 @@ subjects: [{kind: ServiceAccount, namespace: {{ quote $.root.Release.Namespace }
   {{- include "tollkeep.followerRules" . }}
   - {apiGroups: [tollkeep.io], resources: [egressgrants/status, egressceilings/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  {{- if .Values.node.enabled }}
+  {{- /* On a new node, it lifts the taint, and evicts the pods that came before the plugin. */}}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

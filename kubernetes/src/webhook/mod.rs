@@ -30,7 +30,7 @@ pub(crate) use self::{
     feed::{NEWS_PATH, NOTICES_PATH, News, WAIT},
     identity::CONTROLLER_NAME,
 };
-use crate::{Directory, Error, connect, inject::Settings, say};
+use crate::{Directory, Error, connect, inject::Settings, say, startup};
 
 /// Of the Service, and of both webhook configurations.
 const NAME: &str = "tollkeep";
@@ -96,6 +96,7 @@ async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, St
     tokio::select! {
         never = https::serve(webhook, tls.clone(), move |request| review::answer(admitting.clone(), request)) => Ok(never),
         never = https::serve(sidecars, tls, move |request| feed::answer(feeding.clone(), request)) => Ok(never),
+        never = startup::see_to_new_nodes(&controller.client) => Ok(never),
         never = keep_identity(&controller) => Ok(never),
         () = controller.directory.report_status(controller.config.clone()) => {
             Err("the status of grants is no longer being kept".into())
