@@ -13,7 +13,10 @@ use tollkeep_sidecar::pod::CNI_VERSIONS;
 use crate::failure::{Code, Failure};
 use crate::input::{Attachment, Config};
 
-const NEWEST: &str = CNI_VERSIONS[CNI_VERSIONS.len() - 1];
+const NEWEST: &str = {
+    let [.., newest] = CNI_VERSIONS;
+    newest
+};
 
 fn main() -> ExitCode {
     let command = input::variable("CNI_COMMAND");

@@ -73,7 +73,7 @@ pub(crate) fn ipv4(
 ) -> Vec<u8> {
     let (size, length) = (20 + options.len(), (20 + options.len() + payload.len()) as u16);
     let start =
-        [[0x40 | size as u8 / 4, 0], length.to_be_bytes(), [0, 9], fragment.to_be_bytes(), [64, protocol], [0; 2]];
+        [[0x40 | (size as u8 / 4), 0], length.to_be_bytes(), [0, 9], fragment.to_be_bytes(), [64, protocol], [0; 2]];
     let header = summed([start.as_flattened(), &octets(from), &octets(to), options].concat(), 10, &[]);
     [&[8, 0], &header[..], payload].concat()
 }
