@@ -109,7 +109,7 @@ class Cluster:
             command, env=self._env, input=stdin, capture_output=True, errors="replace", timeout=PATIENCE * 2
         )
         if done.returncode != 0:
-            raise RefusedError(done.stdout + done.stderr)
+            raise RefusedError(done.stdout[-4000:] + done.stderr)
         return done.stdout
 
     def _write_credentials(self) -> None:

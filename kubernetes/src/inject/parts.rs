@@ -33,11 +33,8 @@ const IMAGE_USER: u32 = 65_532;
 /// How long a sidecar may wait for its first grant before the kubelet starts it again.
 const STARTUP_SECONDS: u32 = 300;
 
-/// The user that our containers run as. A sidecar's is one that no other container names.
+/// The user for a sidecar: one that no other container names.
 pub(super) fn user(pod: &Value, plan: &Plan<'_>) -> u32 {
-    if plan.mode == Mode::Node {
-        return IMAGE_USER;
-    }
     let users = if flag(pod, "/spec/hostUsers") == Some(false) { FEW_USERS } else { USERS };
     let named = workload_of(pod).chain(pod.get("spec")).filter_map(|it| it.pointer("/securityContext/runAsUser"));
     let taken: Vec<_> = named.filter_map(Value::as_u64).collect();
@@ -46,7 +43,8 @@ pub(super) fn user(pod: &Value, plan: &Plan<'_>) -> u32 {
 }
 
 pub(super) fn containers(plan: &Plan<'_>, user: u32) -> Vec<Value> {
-    let mut init = container(INIT, plan, user, &plan.settings.init_resources);
+    // Never as the sidecar's user, who would see no fence.
+    let mut init = container(INIT, plan, IMAGE_USER, &plan.settings.init_resources);
     let mut set = |key, value| *at(&mut init, &[key]) = value;
     if plan.mode == Mode::Node {
         set("command", command(&["prepare", "node"]));
@@ -144,10 +142,7 @@ pub(super) fn volumes(plan: &Plan<'_>) -> Vec<Value> {
 
 /// What another webhook has done to our containers that matters. It may change their images, or add tokens.
 pub(super) fn damage(pod: &Value, plan: &Plan<'_>) -> Vec<String> {
-    let user = match plan.mode {
-        Mode::Node => IMAGE_USER,
-        Mode::Sidecar => sidecar_user(pod).and_then(|user| user.try_into().ok()).unwrap_or_default(),
-    };
+    let user = sidecar_user(pod).and_then(|user| user.try_into().ok()).unwrap_or_default();
     let is_read_only = |volume: &Value| {
         ["projected", "secret", "configMap", "downwardAPI"].iter().any(|kind| volume.get(kind).is_some())
     };

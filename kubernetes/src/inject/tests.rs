@@ -165,7 +165,7 @@ fn our_containers_come_first_and_the_workload_shares_only_trust_files() {
 
 #[test]
 fn only_capture_by_the_init_container_takes_a_capability() {
-    for (capture, added, user) in [("cni", Value::Null, 2_000_000_007), ("init", json!(["NET_ADMIN"]), 0)] {
+    for (capture, added, user) in [("cni", Value::Null, 65_532), ("init", json!(["NET_ADMIN"]), 0)] {
         let (pod, _) = inject(pod(&json!({}), &json!({})), &plan(&settings(capture), Mode::Sidecar)).unwrap();
         let [init, sidecar] = [0, 1].map(|index| &pod["spec"]["initContainers"][index]["securityContext"]);
         assert_eq!((&init["capabilities"]["add"], &init["runAsUser"]), (&added, &json!(user)));
