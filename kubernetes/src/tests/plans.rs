@@ -55,8 +55,8 @@ fn grants_add_up_and_any_deny_rule_wins() {
 
 #[test]
 fn ids_and_what_refers_to_them_stay_within_their_grant() {
-    let rules = "[{id: first, host: a.example}, {preset: npm, limit: {total: 5}, after: {rule: first}}]";
-    let spec = format!("{{podSelector: {{}}, allow: {rules}}}");
+    let npm = "{preset: npm, with: {registry: 'https://npm.example'}, limit: {total: 5}, after: {rule: first}}";
+    let spec = format!("{{podSelector: {{}}, allow: [{{id: first, host: a.example}}, {npm}]}}");
     let both = plan(&[grant("a", &spec), grant("b", &spec)], &[]);
     let combined = both.at(&started(&both), second(0)).unwrap().recipe.compile().unwrap().grant;
     let waiting =
