@@ -108,7 +108,10 @@ impl Client {
             return Ok(reply);
         }
         let problem = read(reply).await.unwrap_or_default();
-        let detail = problem.get("detail").and_then(Value::as_str).map_or_else(|| status.to_string(), Into::into);
+        let mut detail = problem.get("detail").and_then(Value::as_str).map_or_else(|| status.to_string(), Into::into);
+        if status == StatusCode::UNAUTHORIZED {
+            detail = format!("{detail} This command sends the one in {TOKEN_VARIABLE}.");
+        }
         Err(Refused { status, detail }.into())
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct Policy {
     secrets: Vec<Arc<Brokered>>,
     /// By name, what was last minted or leased for it and is no longer used. Its revocation may lag, or fail.
     released: BTreeMap<String, Screen>,
+    /// Those that the grant names, but that have since been removed, or closed to its tenant.
+    pub(crate) withdrawn: Vec<String>,
     pub(crate) bindings: Bindings,
     pub(crate) captures: Captures,
     pub(crate) subject: Arc<Subject>,
@@ -59,7 +61,8 @@ impl Policy {
         let is_over = time_left(&grant, since, &bounds).is_some_and(|left| left.is_zero());
         // What is minted or leased for a sandbox goes as soon as no policy of its can use it.
         let is_used = |secret: &Brokered| {
-            !is_over && settings.is_open(secret) && grant.secrets().any(|name| secret.config.rule_names() == [name])
+            let names_it = |grant: &Grant| grant.secrets().any(|name| secret.config.rule_names() == [name]);
+            !is_over && settings.is_open(secret) && names_it(&grant) && bounds.iter().all(|it| names_it(&it.grant))
         };
         let owner = format!("{}.{}", who.name, who.id.as_deref().unwrap_or_default());
         let earlier = before.map_or(&[][..], |before| &before.secrets);
@@ -75,7 +78,9 @@ impl Policy {
         let open: Vec<_> = secrets.iter().filter(|secret| settings.is_open(secret)).cloned().collect();
         let named: Vec<_> = bounds.iter().flat_map(|bound| bound.grant.secrets()).collect();
         let is_named = |secret: &&Arc<Brokered>| named.iter().any(|&name| secret.config.rule_names() == [name]);
+        let is_usable = |name: &str| open.iter().any(|secret| secret.config.rule_names() == [name]);
         Self {
+            withdrawn: grant.secrets().filter(|name| !is_usable(name)).map(Into::into).collect(),
             guards: settings.secrets.iter().filter(is_named).cloned().collect(),
             noted: Noted::new(&grant, &bounds),
             bindings: Bindings::new(&open, placeholders, &grant),

@@ -304,6 +304,8 @@ pub enum SecretMisuse {
     OutsideSlot(String),
     #[error("its owner has not consented to `{0}` in a tenant's rule")]
     NoConsent(&'static str),
+    #[error("the operator has withdrawn it")]
+    Withdrawn,
     #[error("the request is plain HTTP")]
     PlainHttp,
     #[error("TRACE would echo it")]
@@ -326,6 +328,7 @@ impl SecretMisuse {
             Self::Issuer(_) => "Use `capture`, in AWS only for STS. A literal path or action hands over the real ones.",
             Self::NoAwsRule => "Give the rule an `aws` key that names the service and its actions.",
             Self::PresignedUrlExpired => "Presign it again, for at most seven days.",
+            Self::Withdrawn => "Take it out of the rule, or ask the operator to restore it.",
             Self::NoConsent(_) => "Take it out of the rule, or ask the operator to list it in `tenants_may`.",
             Self::Trace => "Use another method.",
         }

@@ -1,13 +1,13 @@
 //! The bodies of calls, and the checks on their text, which goes into every audit record.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
 use serde::{Deserialize, Deserializer, de::Error};
-use tollkeep_matchers::inert;
+use tollkeep_matchers::{document::MAX_BYTES, inert};
 use utoipa::ToSchema;
 
 use super::{Attachment, extract::invalid};
-use crate::registry::{Amendment, Labels, Order, Refusal};
+use crate::registry::{Amendment, Labels, Order, Refusal, is_id};
 
 /// As for a name in a configuration, and a label of a host name.
 const MAX_NAME_BYTES: usize = 63;
@@ -17,6 +17,7 @@ const MAX_LABELS: usize = 32;
 /// A new sandbox.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "job-42", "task": "fix-login", "attach": {"proxy": "127.0.0.1:3128"}})))]
 pub(super) struct Create {
     /// It makes the call safe to repeat: the same call again returns the same sandbox.
     #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$", example = "job-42")]
@@ -49,6 +50,7 @@ pub(super) struct Fork {
 /// What is left out stays as it is.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"grant": {"allow": [{"host": "example.com"}]}, "revision": 0})))]
 pub(super) struct Update {
     /// It replaces the old one whole, and its `ttl` starts now.
     grant: Option<GrantText>,
@@ -70,6 +72,11 @@ pub(super) struct Resume {
     pub(super) attach: Option<Attachment>,
 }
 
+/// For a call that takes no body. A `revision` that was ignored would pass for one that was checked.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
 /// A grant as an object, or the text of one in YAML or JSON.
 #[derive(ToSchema)]
 #[schema(as = Grant)]
@@ -78,13 +85,30 @@ pub(super) struct GrantText(String);
 /// An object is copied as it was written, so that the grant's own reader sees a repeated key and refuses it.
 impl<'de> Deserialize<'de> for GrantText {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut text = Vec::new();
-        serde_transcode::transcode(from, &mut serde_json::Serializer::pretty(&mut text)).map_err(D::Error::custom)?;
+        let mut layout = serde_json::Serializer::pretty(Bounded(Vec::new()));
+        serde_transcode::transcode(from, &mut layout).map_err(D::Error::custom)?;
+        let Bounded(text) = layout.into_inner();
         match text.first() {
             Some(b'{') => String::from_utf8(text).map(Self).map_err(D::Error::custom),
             Some(b'"') => serde_json::from_slice(&text).map(Self).map_err(D::Error::custom),
             _ => Err(D::Error::custom("expected an object, or a string of YAML")),
         }
+    }
+}
+
+/// Indenting can make a small object a hundred times larger.
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_BYTES {
+            return Err(io::Error::other("it is over 16 MiB once it is indented, so send it as text"));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -133,6 +157,9 @@ fn check_identity(tenant: Option<&str>, task: Option<&str>, labels: Option<&Labe
 }
 
 pub(crate) fn check_name(field: &str, name: &str) -> Result<(), Refusal> {
+    if is_id(name) {
+        return Err(invalid(field, "it could be taken for an id, so choose another"));
+    }
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
     if starts_well && name.len() <= MAX_NAME_BYTES && name.bytes().all(is_in_name) {
         return Ok(());

@@ -16,14 +16,19 @@ use crate::{
 };
 
 pub(super) fn stream(feed: Feed, session: Session, registry: Arc<Registry>) -> Response {
-    let lines = unfold((feed, session, registry), async |(mut feed, session, registry)| {
-        let item = registry.gateway.draining.run_until_cancelled(feed.recv()).await.flatten();
+    let reloads = registry.reloads.subscribe();
+    let lines = unfold((feed, reloads, session, registry), async |(mut feed, mut reloads, session, registry)| {
+        let item = tokio::select! {
+            item = feed.recv() => item,
+            _ = reloads.wait_for(|()| !session.is_valid(&registry)) => None,
+            () = registry.gateway.draining.cancelled() => None,
+        };
         let lines = match item.filter(|_| session.is_valid(&registry)) {
             Some(Item::Lines(lines)) => Ok(lines),
             Some(Item::End) => return None,
             None => Err(io::Error::from(io::ErrorKind::ConnectionAborted)),
         };
-        Some((lines, (feed, session, registry)))
+        Some((lines, (feed, reloads, session, registry)))
     });
     ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }

@@ -43,8 +43,13 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let mut json = serde_json::Deserializer::from_slice(text);
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
             let (path, message) = (error.path().to_string(), error.inner().to_string());
-            let missing = message.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
-            let field = missing.unwrap_or(if matches!(&*path, "." | "?") { "body" } else { &path });
+            let rest = ["missing field `", "duplicate field `"].iter().find_map(|start| message.strip_prefix(start));
+            let named = rest.and_then(|rest| rest.split('`').next()).filter(|_| path == ".");
+            let field = named.unwrap_or(match path.split(['.', '[']).next() {
+                Some("" | "?") => "body",
+                Some("grant") => "grant",
+                _ => &path,
+            });
             invalid(field, &message)
         })?;
         json.end().map(|()| Self(value)).map_err(|error| invalid("body", &error.to_string()))
@@ -86,7 +91,7 @@ impl Parameters {
 
     /// A misspelt filter must not list everything.
     pub(super) fn finish(self) -> Result<(), Refusal> {
-        self.0.first().map_or(Ok(()), |(name, _)| Err(invalid(name, "there is no such parameter")))
+        self.0.first().map_or(Ok(()), |(name, _)| Err(invalid(name, "this call has no such parameter")))
     }
 }
 

@@ -21,6 +21,10 @@ pub fn admin_openapi() -> Value {
     });
     set(&mut document, "/components/schemas", "Grant", grant);
 
+    let ways = ["proxy", "transparent", "netns", "vsock_uds", "vsock_cid"];
+    let given = |way: &str| json!({"required": [way], "properties": {way: {"not": {"type": "null"}}}});
+    set(&mut document, "/components/schemas/Attach", "oneOf", ways.map(given).into());
+
     let paths = document.get_mut("paths").and_then(Value::as_object_mut);
     for (path, operations) in paths.into_iter().flatten() {
         for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {

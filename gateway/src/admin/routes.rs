@@ -13,7 +13,7 @@ use serde::{Deserialize, de::IntoDeserializer};
 
 use super::{
     admin_openapi,
-    calls::{Create, Fork, Resume, Update},
+    calls::{Create, Fork, Nothing, Resume, Update},
     events,
     extract::{Body, Parameters, invalid},
     problem::json,
@@ -51,7 +51,8 @@ pub(super) fn router() -> Router<Arc<Registry>> {
     (status = 201, body = Report, description = "It is stored and attached."),
     (status = 200, body = Report, description = "The same call made it before."),
 ))]
-async fn create(registry: Sandboxes, who: Who, Body(call): Body<Create>) -> Answer {
+async fn create(registry: Sandboxes, who: Who, query: Parameters, Body(call): Body<Create>) -> Answer {
+    query.finish()?;
     registry.create(&who.caller, None, call.try_into()?).await.map(made)
 }
 
@@ -122,7 +123,7 @@ async fn update(registry: Sandboxes, who: Who, sandbox: Handle, Body(call): Body
 ///
 /// A repeat gets 404.
 #[utoipa::path(delete, path = "/v1/sandboxes/{sandbox}", responses((status = 204, description = "It is gone for good.")))]
-async fn revoke(registry: Sandboxes, who: Who, sandbox: Handle) -> Answer {
+async fn revoke(registry: Sandboxes, who: Who, sandbox: Handle, _: Body<Nothing>) -> Answer {
     registry.revoke(&who.caller, &sandbox).await.map(|()| StatusCode::NO_CONTENT.into_response())
 }
 
@@ -132,7 +133,7 @@ async fn revoke(registry: Sandboxes, who: Who, sandbox: Handle) -> Answer {
 #[utoipa::path(post, path = "/v1/sandboxes/{sandbox}/pause", responses(
     (status = 200, body = Report, description = "It is paused."),
 ))]
-async fn pause(registry: Sandboxes, who: Who, sandbox: Handle) -> Answer {
+async fn pause(registry: Sandboxes, who: Who, sandbox: Handle, _: Body<Nothing>) -> Answer {
     registry.pause(&who.caller, &sandbox).await.map(ok)
 }
 

@@ -6,7 +6,7 @@ use std::{
     net::{IpAddr, Ipv4Addr},
     ops::{Deref, DerefMut},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant, SystemTime},
@@ -16,11 +16,11 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
 use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme};
 
-use super::{Audit, Step, allowance::Folded, change::Change};
+use super::{Audit, Step, Story, allowance::Folded, change::Change};
 use crate::{broker::Brokered, transport::Progress};
 
 /// A sandbox, as every record names it. Its text was checked when it was given.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Who {
     /// `None` for a connection that belongs to no sandbox.
     pub(crate) id: Option<String>,
@@ -30,6 +30,7 @@ pub(crate) struct Who {
     pub(crate) labels: BTreeMap<String, String>,
     /// The id of the sandbox that it was forked from.
     pub(crate) parent: Option<String>,
+    pub(crate) story: Weak<Story>,
 }
 
 /// A sandbox under one revision of its grant: what every event of that time has in common.
@@ -168,12 +169,19 @@ pub(crate) struct Record {
     event: Event,
     began: Instant,
     progress: Option<Arc<Progress>>,
+    _story: Option<Arc<Story>>,
 }
 
 impl Record {
     pub(crate) fn new(subject: &Arc<Subject>, activity: Activity) -> Self {
         let event = Event { serial: subject.count.fetch_add(1, Relaxed), activity, ..Event::default() };
-        Self { subject: Some(subject.clone()), event, began: Instant::now(), progress: None }
+        Self {
+            subject: Some(subject.clone()),
+            event,
+            began: Instant::now(),
+            progress: None,
+            _story: subject.who.story.upgrade(),
+        }
     }
 
     pub(crate) fn id(&self) -> String {

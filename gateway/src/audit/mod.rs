@@ -40,7 +40,7 @@ pub(crate) use self::{
     event::{Activity, Exchange, Lookup, Record, Subject, Who},
     file::LogFile,
     ocsf::MAX_TEXT_BYTES,
-    watch::{Feed, Interest, Item},
+    watch::{Feed, Interest, Item, Story},
 };
 use crate::{Error, config::Limits};
 
@@ -76,8 +76,10 @@ enum Message {
     Event(Arc<Subject>, Box<Event>),
     Change(Arc<Subject>, Change),
     Watch(Watcher),
-    /// It has begun to count denials.
-    Folding(Arc<Subject>),
+    /// It has begun to count denials. The count is a part of its story.
+    Folding(Arc<Subject>, Option<Arc<Story>>),
+    /// The sandbox with this id has gone, and its last record has come.
+    End(String),
     Switch(LogFile),
     Close(oneshot::Sender<Summary>),
 }
@@ -146,7 +148,7 @@ impl Audit {
     fn submit(&self, subject: Arc<Subject>, event: Box<Event>) {
         let backlog = self.health.backlog.load(Relaxed);
         match self.allowance.judge(&event, backlog) {
-            Fate::FirstFolded => self.send(Message::Folding(subject)),
+            Fate::FirstFolded => self.send(Message::Folding(subject.clone(), subject.who.story.upgrade())),
             Fate::Folded => {}
             Fate::Written if backlog >= MAX_BACKLOG && !event.has_left() => {
                 self.health.lost.fetch_add(1, Relaxed);
@@ -186,7 +188,7 @@ struct Writer {
     file: LogFile,
     health: Arc<Health>,
     /// Whose denials are being counted, and since when.
-    folding: VecDeque<(Instant, Arc<Subject>)>,
+    folding: VecDeque<(Instant, Arc<Subject>, Option<Arc<Story>>)>,
     /// Lines not yet written, and how many events they stand for.
     lines: Vec<u8>,
     events: usize,
@@ -211,13 +213,9 @@ impl Writer {
                         subject.audit.allowance.backlog.fetch_sub(1, Relaxed);
                         self.add_event(&subject, &event);
                     }
-                    Message::Folding(subject) => self.folding.push_back((Instant::now(), subject)),
-                    Message::Change(subject, change) => {
-                        self.add(&subject, |lines| change.write(&subject, lines));
-                        if change.step == Step::Revoke {
-                            self.watchers.end(&subject.who);
-                        }
-                    }
+                    Message::Folding(subject, story) => self.folding.push_back((Instant::now(), subject, story)),
+                    Message::Change(subject, change) => self.add(&subject, |lines| change.write(&subject, lines)),
+                    Message::End(id) => self.watchers.end(&id),
                     Message::Watch(watcher) => self.watchers.add(watcher),
                     Message::Switch(file) => {
                         self.flush();
@@ -236,7 +234,7 @@ impl Writer {
 
     /// Adds an event for each sandbox whose denials have been counted for `age`.
     fn add_counts(&mut self, age: Duration) {
-        while let Some((since, subject)) = self.folding.pop_front_if(|(since, _)| since.elapsed() >= age) {
+        while let Some((since, subject, _story)) = self.folding.pop_front_if(|(since, ..)| since.elapsed() >= age) {
             self.health.backlog.fetch_add(1, Relaxed);
             self.add_event(&subject, &Event::counting(&subject, subject.audit.allowance.take_folded(), since));
         }

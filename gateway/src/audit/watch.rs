@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::Who;
+use super::{Audit, Message, Who};
 
 /// The events that a reader may fall behind by.
 const MAX_BEHIND: usize = 4096;
@@ -22,6 +22,25 @@ pub(crate) type Feed = mpsc::Receiver<Item>;
 pub(crate) enum Item {
     Lines(Bytes),
     End,
+}
+
+/// Held by a sandbox until it is revoked, and by each of its records until that is written. Its feeds end with it, and
+/// so tell of the streams that the revocation cut.
+pub(crate) struct Story {
+    id: String,
+    audit: Audit,
+}
+
+impl Story {
+    pub(crate) fn new(id: &str, audit: &Audit) -> Self {
+        Self { id: id.into(), audit: audit.clone() }
+    }
+}
+
+impl Drop for Story {
+    fn drop(&mut self) {
+        self.audit.send(Message::End(std::mem::take(&mut self.id)));
+    }
 }
 
 pub(super) struct Watcher {
@@ -69,8 +88,8 @@ impl Watchers {
     }
 
     /// Ends the feeds of a sandbox that is gone.
-    pub(super) fn end(&mut self, who: &Who) {
-        for watcher in who.id.as_ref().and_then(|id| self.0.remove(id)).unwrap_or_default() {
+    pub(super) fn end(&mut self, id: &str) {
+        for watcher in self.0.remove(id).unwrap_or_default() {
             watcher.feed.try_send(Item::End).ok();
         }
     }
@@ -87,7 +106,7 @@ mod tests {
         let (watcher, mut feed) = Watcher::new(Interest { tenant: None, sandbox: who.id.clone() });
         watchers.add(watcher);
         (0..=MAX_BEHIND).for_each(|_| watchers.offer(&who, b"{}\n"));
-        watchers.end(&who);
+        watchers.end("sb_1");
         let items: Vec<_> = std::iter::from_fn(|| feed.blocking_recv()).collect();
         assert_eq!(items.len(), MAX_BEHIND);
         assert!(items.iter().all(|item| matches!(item, Item::Lines(_))));

@@ -265,6 +265,28 @@ fn a_pasted_secret_is_never_shown() {
     }
 }
 
+#[test]
+fn a_fault_in_the_terms_of_tenants_is_explained() {
+    let hash = "0123456789abcdef".repeat(4);
+    let token = "a-token-in-place-of-its-hash";
+    for (config, wanted) in [
+        (format!("tenants: {{a: {{token_sha256: {token}}}}}"), "not a SHA-256 hash"),
+        (format!("admin: {{token: {token}}}"), "token_sha256"),
+        (format!("tenants: {{a: {{token_sha256: {hash}}}}}\nadmin: {{token_sha256: {hash}}}"), "given twice"),
+        (format!("tenants: {{'*': {{token_sha256: {hash}}}}}"), "belongs to one tenant"),
+        ("tenants: {a: {attach: {netns: /run/netns/a}}}".into(), "ends in its only `*`"),
+        ("tenants: {a: {attach: {vsock_cid: 9-3}}}".into(), "range"),
+        ("admin: {listen: '127.0.0.1:7443'}".into(), "certificate"),
+        ("ceiling: missing.yaml".into(), "missing.yaml"),
+        ("secrets: {a: {from: 'env:A', hosts: a.test, tenants_may: all}}".into(), "new_credentials"),
+    ] {
+        let message = load(&config, "").unwrap_err();
+        assert!(message.contains(wanted) && !message.contains(token), "{config}: {message}");
+    }
+    let valid = format!("tenants: {{a: {{token_sha256: [{hash}], ceiling: grant.yaml, attach: {{vsock_cid: 3-9}}}}}}");
+    assert_eq!(load(&valid, "allow: []").unwrap().tenancy.tokens.len(), 1);
+}
+
 /// The loader lists a mapping's keys when it meets one like none of them.
 #[test]
 fn the_schemas_have_the_loaders_keys() {
@@ -289,6 +311,14 @@ fn the_schemas_have_the_loaders_keys() {
         (&config, "/properties/audit", "audit: {zzz: 1}"),
         (&config, "/properties/limits", "limits: {zzz: 1}"),
         (&config, "/properties/sandboxes/additionalProperties", "sandboxes: {a: {zzz: 1}}"),
+        (&config, "/properties/admin", "admin: {zzz: 1}"),
+        (&config, "/properties/tenants/additionalProperties", "tenants: {a: {zzz: 1}}"),
+        (&config, "/properties/tenants/additionalProperties/properties/attach", "tenants: {a: {attach: {zzz: 1}}}"),
+        (
+            &config,
+            "/properties/network/properties/private/additionalProperties/anyOf/1",
+            "network: {private: {a.test: {zzz: 1}}}",
+        ),
     ] {
         let message =
             if *schema == grant { run(Some(text), None, &[], &[]).unwrap_err() } else { load(text, "").unwrap_err() };

@@ -150,7 +150,7 @@ impl Exchange<'_> {
         {
             Ok(plan) => plan,
             Err(denial) => {
-                self.record.finding = Some(denial.clone());
+                self.record.finding = consent::finding(&denial);
                 let denial = permits.blame(policy, denial, |own| admit::authorise(&request, own, policy).is_ok());
                 return Err(self.hear_out(body.upload, denial).await);
             }

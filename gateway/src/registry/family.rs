@@ -10,7 +10,7 @@ use super::{Caller, Handle, Registry, grants::Source, row::Row};
 use crate::{
     Sandbox,
     attach::Door,
-    audit::Step,
+    audit::{Step, Story},
     bound::{Bound, BoundKind, Since},
     dns::Addresses,
     history::History,
@@ -36,6 +36,7 @@ pub(super) struct Member {
     pub(super) policy: Arc<Policy>,
     pub(super) addresses: Arc<Mutex<Addresses>>,
     pub(super) presence: Presence,
+    story: Arc<Story>,
     expiry: Option<AbortOnDropHandle<()>>,
 }
 
@@ -103,18 +104,18 @@ impl Member {
 impl Registry {
     /// Adds a member that is not attached yet, and returns its position.
     pub(super) fn join(&self, family: &mut Family, row: Row, source: Option<Arc<Source>>, known: Addresses) -> usize {
-        let since = row.since();
-        let policy = self.policy(family, (&row, source.as_deref(), since), None);
+        let (since, story) = (row.since(), Arc::new(Story::new(&row.id, &self.gateway.audit)));
+        let policy = self.policy(family, (&row, source.as_deref(), since, &story), None);
         let (addresses, presence) = (Arc::new(known.into()), Presence::Detached(None));
         let expiry = self.await_expiry(&row, &policy);
-        family.members.push(Member { row, source, since, policy, addresses, presence, expiry });
+        family.members.push(Member { row, source, since, policy, addresses, presence, story, expiry });
         family.members.len() - 1
     }
 
     /// Puts a member's row into force.
     pub(super) fn refresh(&self, family: &mut Family, at: usize) {
-        let Some(member) = family.members.get(at) else { return };
-        let policy = self.policy(family, (&member.row, member.source.as_deref(), member.since), Some(&member.policy));
+        let Some(Member { row, source, since, story, policy, .. }) = family.members.get(at) else { return };
+        let policy = self.policy(family, (row, source.as_deref(), *since, story), Some(policy));
         let Some(member) = family.members.get_mut(at) else { return };
         if let Presence::Attached { sandbox, .. } = &member.presence {
             sandbox.0.update(policy.clone());
@@ -133,7 +134,7 @@ impl Registry {
     fn policy(
         &self,
         family: &Family,
-        (row, source, since): (&Row, Option<&Source>, Since),
+        (row, source, since, story): (&Row, Option<&Source>, Since, &Arc<Story>),
         before: Option<&Policy>,
     ) -> Arc<Policy> {
         let settings = self.settings_for(row.tenant.as_deref());
@@ -149,7 +150,7 @@ impl Registry {
             None => settings.ceilings().map(|grant| Bound { grant, since, kind: BoundKind::Ceiling }).collect(),
         };
         let terms = Terms {
-            who: row.who(),
+            who: row.who(story),
             generation: row.generation,
             grant: source.map(|source| source.grant.clone()).unwrap_or_default(),
             revision: row.revision,

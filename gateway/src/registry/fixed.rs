@@ -49,12 +49,16 @@ impl Registry {
         let mut prepared = Vec::new();
         for wanted in &config.sandboxes {
             let one = self.prepare(wanted, &settings, &vacated).await?;
-            changes.extend(Change::put(&one.row, None));
+            // A reload that needs no write works on a full disk, and may be what withdraws a token.
+            if self.hold_id(&one.row.id).await.is_none_or(|held| held.member().row != one.row) {
+                changes.extend(Change::put(&one.row, None));
+            }
             prepared.push(one);
         }
         self.store.write(changes).await?;
 
         self.gateway.set_settings(settings);
+        self.reloads.send_replace(());
         self.views.lock().clear();
         self.grants.forget();
         for id in leaving {

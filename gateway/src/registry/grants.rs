@@ -48,7 +48,7 @@ impl Source {
         Self { grant, digest, text: None, warnings: Vec::new() }.into()
     }
 
-    /// One that was admitted before. A secret that it names may since have gone, and is then not attached.
+    /// One that was admitted before. A secret that it names may since have gone, which closes the rules that name it.
     pub(super) fn stored(digest: String, text: String) -> Result<Arc<Self>, String> {
         let grant = Grant::parse("grant", text.as_bytes()).map_err(|error| error.to_string())?.into();
         Ok(Self { grant, digest, text: Some(text), warnings: Vec::new() }.into())

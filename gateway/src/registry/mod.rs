@@ -24,14 +24,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
+use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard, watch};
 
 pub use self::environment::Environment;
 pub(crate) use self::{
     create::Order,
     refusal::{Code, Refusal},
     report::{Filter, Page, Report, State},
-    row::Labels,
+    row::{Labels, is_id},
     store::{Saved, Store},
     update::Amendment,
 };
@@ -44,6 +44,8 @@ use crate::{Gateway, attach::Doors, settings::Settings};
 
 pub(crate) struct Registry {
     pub(crate) gateway: Gateway,
+    /// Tells of each new configuration.
+    pub(crate) reloads: watch::Sender<()>,
     this: Weak<Self>,
     store: Store,
     /// `None` if the program that embeds the gateway attaches every sandbox itself.
@@ -91,6 +93,7 @@ impl Registry {
         let is_open = RwLock::new(true);
         Arc::new_cyclic(|this| Self {
             gateway,
+            reloads: watch::Sender::new(()),
             this: this.clone(),
             store,
             doors,

@@ -1,6 +1,6 @@
 //! Whether a sandbox is attached: pause, resume and revoke.
 
-use std::io;
+use std::{io, net::SocketAddr};
 
 use tokio::task::spawn_blocking;
 
@@ -44,19 +44,23 @@ impl Registry {
         let mut held = self.hold(caller, handle).await?;
         let mut row = held.member().row.clone();
         let old = row.own_attach()?.clone();
-        if to.is_some() {
+        let is_named = to.is_some();
+        if is_named {
             row.check_changeable()?;
-            // The caller vouches for whatever is there now.
-            row.identity = None;
         }
         let attach = self.check_attach(caller, to.unwrap_or(old.clone()), Some(&old)).await?;
-        if attach != old {
-            (row.attach, row.address) = (Some(attach), None);
+        let is_there =
+            held.member().is_attached() && (attach == old || Some(&attach) == bound(&old, row.address).as_ref());
+        if is_there && row.address.is_some() {
+            return Ok(held.member().report());
         }
+        if attach != old {
+            (row.attach, row.address, row.identity) = (Some(attach), None, None);
+        }
+        // Only opening a path tells where it leads now.
         let door = match self.open_door(&row).await {
-            Err(DoorError::Taken(_)) if held.member().is_attached() && row.attach == Some(old) => {
-                return Ok(held.member().report());
-            }
+            Err(DoorError::Taken(_)) if is_there => return Ok(held.member().report()),
+            Err(DoorError::Replaced(_)) if is_named => self.open_door(&Row { identity: None, ..row.clone() }).await?,
             door => door?,
         };
         row.enter(&door);
@@ -96,7 +100,7 @@ impl Registry {
         }
     }
 
-    /// `attach`, if the caller may use it, with a password if it is a proxy. `old` passes on its own.
+    /// `attach`, if the caller may use it, with a password if it is a proxy. `old` passes its password on.
     pub(super) async fn check_attach(
         &self,
         caller: &Caller,
@@ -138,20 +142,23 @@ impl Registry {
 fn open_again(
     doors: &Doors,
     attach: &Attach,
-    last: Option<std::net::SocketAddr>,
+    last: Option<SocketAddr>,
     identity: Option<&str>,
 ) -> Result<Door, DoorError> {
-    let mut again = attach.clone();
-    if let (Attach::Proxy { address, .. } | Attach::Transparent(address), Some(last)) = (&mut again, last)
-        && address.port() == 0
-    {
-        *address = last;
-        match doors.open(&again, identity) {
-            Err(DoorError::Listen { .. }) => {}
-            outcome => return outcome,
-        }
+    match bound(attach, last).map(|again| doors.open(&again, identity)) {
+        None | Some(Err(DoorError::Listen { .. } | DoorError::Taken(_))) => doors.open(attach, identity),
+        Some(outcome) => outcome,
     }
-    doors.open(attach, identity)
+}
+
+/// `attach` at `address`, if it left the choice of port to us.
+fn bound(attach: &Attach, address: Option<SocketAddr>) -> Option<Attach> {
+    let mut attach = attach.clone();
+    match &mut attach {
+        Attach::Proxy { address: asked, .. } | Attach::Transparent(asked) if asked.port() == 0 => *asked = address?,
+        _ => return None,
+    }
+    Some(attach)
 }
 
 impl Row {

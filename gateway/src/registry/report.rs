@@ -86,7 +86,7 @@ pub(crate) struct Page {
 pub(crate) struct Filter {
     pub(crate) tenant: Option<String>,
     pub(crate) task: Option<String>,
-    pub(crate) labels: Labels,
+    pub(crate) labels: Vec<(String, String)>,
     pub(crate) state: Option<State>,
 }
 

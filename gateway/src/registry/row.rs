@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -12,14 +13,24 @@ use super::grants::Source;
 use crate::{
     Error,
     attach::{Attach, Door},
-    audit::Who,
+    audit::{Story, Who},
     bound::Since,
     broker::{Bindings, Placeholders},
     random,
     settings::Settings,
 };
 
+const ID_PREFIX: &str = "sb_";
+const STAMP_DIGITS: usize = 14;
+const RANDOM_CHARACTERS: usize = 10;
+
 pub(crate) type Labels = BTreeMap<String, String>;
+
+/// No call may give such a name. A repeated revocation by id would find it.
+pub(crate) fn is_id(text: &str) -> bool {
+    let parts = text.strip_prefix(ID_PREFIX).and_then(|rest| rest.split_at_checked(STAMP_DIGITS));
+    parts.is_some_and(|(stamp, rest)| stamp.bytes().all(|b| b.is_ascii_hexdigit()) && rest.len() == RANDOM_CHARACTERS)
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Row {
@@ -72,8 +83,10 @@ pub(super) struct Time(u64);
 impl Row {
     /// Warm, and not yet attached.
     pub(super) fn new(name: String, maker: Maker) -> Result<Self, Error> {
-        let created = Time::of(SystemTime::now());
-        let id = format!("sb_{:011x}{}", created.0, random::text(12)?);
+        let now = SystemTime::now();
+        // Microseconds, since one caller can make several sandboxes in a millisecond.
+        let (created, stamp) = (Time::of(now), now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros());
+        let id = format!("{ID_PREFIX}{stamp:0STAMP_DIGITS$x}{}", random::text(RANDOM_CHARACTERS)?);
         let (tenant, task, labels, parent, grant, attach, address, identity, placeholders) = Default::default();
         Ok(Self {
             id,
@@ -95,10 +108,18 @@ impl Row {
         })
     }
 
-    pub(super) fn who(&self) -> Who {
+    pub(super) fn who(&self, story: &Arc<Story>) -> Who {
         let Self { id, name, tenant, task, labels, parent, .. } = self;
         let (tenant, task, parent) = (tenant.clone(), task.clone(), parent.clone());
-        Who { id: Some(id.clone()), name: name.clone(), tenant, task, labels: labels.clone(), parent }
+        Who {
+            id: Some(id.clone()),
+            name: name.clone(),
+            tenant,
+            task,
+            labels: labels.clone(),
+            parent,
+            story: Arc::downgrade(story),
+        }
     }
 
     pub(super) fn has_grant(&self, source: &Source) -> bool {

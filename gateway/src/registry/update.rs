@@ -27,14 +27,16 @@ pub(crate) struct Amendment {
 impl Registry {
     pub(crate) async fn update(&self, caller: &Caller, handle: &Handle, new: Amendment) -> Result<Report, Refusal> {
         let _entered = self.enter().await?;
-        let owner = self.hold(caller, handle).await?.member().row.tenant.clone();
+        let Row { id, tenant: owner, .. } = self.hold(caller, handle).await?.member().row.clone();
         let tenant = caller.speaks_for(new.tenant.clone())?.or(owner);
         // The family is not held meanwhile, so a large grant delays no revocation.
         let source = match new.grant.clone() {
             Some(text) => Some(self.grants.admit(text, self.settings_for(tenant.as_deref())).await?),
             None => None,
         };
-        self.amend(self.hold(caller, handle).await?, caller, Amendment { tenant, ..new }, source).await
+        // By now the name may be another's.
+        let held = self.hold(caller, &Handle { key: id, tenant: None }).await?;
+        self.amend(held, caller, Amendment { tenant, ..new }, source).await
     }
 
     /// For the program that embeds the gateway, whose grants have no text to store.

@@ -36,7 +36,8 @@ impl Exchange<'_> {
         facts: &mut Facts,
     ) -> Result<(), Denial> {
         // A request that misuses a credential must cause no traffic at all.
-        authorise(request, permit, self.policy).inspect_err(|denial| self.record.finding = Some(denial.clone()))?;
+        authorise(request, permit, self.policy)
+            .inspect_err(|denial| self.record.finding = super::consent::finding(denial))?;
 
         let memory = &self.link.sandbox.facts;
         let mut open: Vec<_> = questions.into_iter().map(|question| (Key::new(request, &question), question)).collect();
