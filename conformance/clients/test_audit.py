@@ -113,6 +113,24 @@ def test_a_finding(tollkeep, upstream, curl, kind):
     assert upstream.requests == []
 
 
+def test_each_step_of_a_life(tollkeep):
+    tollkeep.write("brief.yaml", "ttl: 1s\nallow: []")
+    with tollkeep.serve("version: 1"):
+        tollkeep.shell("""
+tollkeep sandbox create job --tenant team --task fix --label repo=app --proxy 127.0.0.1:0
+tollkeep sandbox fork job child --proxy 127.0.0.1:0
+tollkeep sandbox revoke child
+tollkeep sandbox pause job
+tollkeep sandbox resume job
+tollkeep sandbox update job --grant brief.yaml
+until grep -q '"change":"expire"' ~/.local/state/tollkeep/audit.jsonl; do sleep 0.1; done
+""")
+    events = tollkeep.events(ocsf.LIFECYCLE)
+    steps = {"create": 1, "fork": 1, "revoke": 4, "pause": 12, "resume": 13, "update": 3, "expire": 11}
+    assert [(event["unmapped"]["change"], event["activity_id"]) for event in events] == list(steps.items())
+    assert all(event["entity"]["uid"] == event["unmapped"]["sandbox_id"] for event in events)
+
+
 def test_the_validator_refuses_a_spoilt_event(tollkeep):
     tollkeep.run(BROKERED, FETCH["curl"])
     [event] = tollkeep.events(ocsf.HTTP)

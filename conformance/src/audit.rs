@@ -55,7 +55,7 @@ impl Drop for ShowOnPanic<'_> {
 }
 
 impl Event {
-    fn parse(line: &str) -> Self {
+    pub(crate) fn parse(line: &str) -> Self {
         let event = Self(serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in the audit line {line}")));
         let number = |key: &str| event.0[key].as_u64().unwrap_or_else(|| panic!("no number {key} in {line}"));
         assert_eq!(number("type_uid"), number("class_uid") * 100 + number("activity_id"), "{line}");

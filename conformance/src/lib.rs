@@ -15,6 +15,7 @@
     reason = "a harness reports by panicking"
 )]
 
+mod admin;
 mod audit;
 mod client;
 mod container;
@@ -36,6 +37,7 @@ mod wait;
 mod wire;
 mod world;
 
+pub use admin::{Admin, Events};
 pub use audit::{Audit, Event};
 pub use client::{Call, Connection, Reply};
 pub use container::Container;

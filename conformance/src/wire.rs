@@ -51,6 +51,13 @@ impl Wire {
         Self(Arc::new(Mutex::new(State { io, unread: BytesMut::new(), watch, broken: false })))
     }
 
+    pub(crate) fn unix(socket: std::os::unix::net::UnixStream) -> Self {
+        let _runtime = RUNTIME.enter();
+        socket.set_nonblocking(true).unwrap();
+        let io = Box::new(tokio::net::UnixStream::from_std(socket).unwrap());
+        Self(Arc::new(Mutex::new(State { io, unread: BytesMut::new(), watch: Some(Watch::default()), broken: false })))
+    }
+
     /// Sends `bytes`, and says whether the peer was still there to take them.
     pub fn send(&self, bytes: impl AsRef<[u8]>) -> bool {
         let io = &mut self.state().io;

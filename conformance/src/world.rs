@@ -118,13 +118,15 @@ impl World {
 
     /// Writes the grant and the configuration, which ends with `more`.
     pub(crate) fn write_setup(&self, setup: &Setup, more: &str) {
-        let Setup { grant, secrets, network, limits, .. } = setup;
+        let Setup { grant, secrets, network, limits, sections, .. } = setup;
         let resolver = resolver::ADDRESS;
         self.write("etc/grant.yaml", format!("version: 1\nname: task\n{grant}\n"));
         let network = format!("ca_files: [upstream-ca.pem], resolvers: ['{resolver}'], {network}");
         self.write(
             "etc/config.yaml",
-            format!("version: 1\nsecrets: {{{secrets}}}\nnetwork: {{{network}}}\nlimits: {{{limits}}}\n{more}\n"),
+            format!(
+                "version: 1\nsecrets: {{{secrets}}}\nnetwork: {{{network}}}\nlimits: {{{limits}}}\n{sections}\n{more}\n"
+            ),
         );
     }
 }
@@ -136,6 +138,7 @@ pub struct Setup {
     secrets: String,
     network: String,
     limits: String,
+    sections: String,
     pub(crate) sandboxes: Option<String>,
     /// Those beside the usual ones.
     pub(crate) more_sandboxes: String,
@@ -154,6 +157,7 @@ pub fn grant(keys: &str) -> Setup {
         secrets: String::new(),
         network: String::new(),
         limits: String::new(),
+        sections: String::new(),
         sandboxes: None,
         more_sandboxes: String::new(),
         env: Vec::new(),
@@ -187,6 +191,11 @@ impl Setup {
     /// Sets the keys of `limits`.
     pub fn limits(self, keys: &str) -> Self {
         Self { limits: one_line(keys), ..self }
+    }
+
+    /// Sets the configuration's other sections, such as `ceiling: all.yaml`, one to a line.
+    pub fn more(self, sections: &str) -> Self {
+        Self { sections: sections.into(), ..self }
     }
 
     /// Replaces the sandboxes of `serve`.

@@ -9,7 +9,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema  # type: ig
 Event = dict[str, Any]
 
 VERSION = "1.8.0"
-NETWORK, HTTP, DNS, FINDING = 4001, 4002, 4003, 2004
+NETWORK, HTTP, DNS, FINDING, LIFECYCLE = 4001, 4002, 4003, 2004, 3004
 ALLOWED, DENIED = 1, 2
 
 

@@ -14,7 +14,7 @@ use tollkeep_conformance::{
 
 const SERVICE: &str = "https://127.0.0.1";
 const MINT: &str = "/app/installations/7/access_tokens";
-const REVOKE: &str = "/installation/token";
+pub(crate) const REVOKE: &str = "/installation/token";
 
 /// The harness fails a test in which one of these reaches a client, a log or the state directory.
 fn token(kind: &str, number: usize) -> String {
@@ -43,7 +43,7 @@ fn calls(world: &World, target: &str) -> Vec<Seen> {
     world.upstream.requests().into_iter().filter(|seen| seen.target == target).collect()
 }
 
-fn bearers(world: &World, target: &str) -> Vec<String> {
+pub(crate) fn bearers(world: &World, target: &str) -> Vec<String> {
     let bearer = |seen: Seen| seen.headers.get("authorization").unwrap().strip_prefix("Bearer ").unwrap().into();
     calls(world, target).into_iter().map(bearer).collect()
 }
@@ -195,12 +195,12 @@ fn s4_a_token_is_not_used_until_its_successor_is_stored() {
 }
 
 /// A token of GitHub's long form.
-fn installation_token(number: usize) -> String {
+pub(crate) fn installation_token(number: usize) -> String {
     format!("{}.{}-_", token("ghs", number), "eyJ0".repeat(130))
 }
 
 /// An app whose tokens come with `granted`, whatever is asked for.
-fn github_app(world: &World, granted: Value) -> Setup {
+pub(crate) fn github_app(world: &World, granted: Value) -> Setup {
     world.write("secrets/app.pem", rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap().serialize_pem());
     answer_with(world, "/repos/acme/app/installation", 200, json!({"id": 7}));
     world.upstream.on(REVOKE, |exchange| exchange.reply(204, &[], ""));
