@@ -10,10 +10,7 @@ use std::{
 use clap::value_parser;
 use tollkeep_sidecar::{Guest, GuestPlan, Host};
 
-use crate::{
-    run::FAILED,
-    setup::{Failure, say},
-};
+use crate::setup::{FAILED, Failure, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

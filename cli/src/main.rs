@@ -1,25 +1,33 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "shared modules have parts for `run` and `guest`"))]
 
 mod admin;
 mod check;
 mod demo;
 mod doctor;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod explain;
 mod git;
+#[cfg(target_os = "linux")]
 mod guest;
 mod hook;
 mod platform;
 mod presets;
+#[cfg(target_os = "linux")]
 mod run;
 mod sandbox;
 mod schema;
 mod serve;
 mod setup;
+#[cfg(target_os = "linux")]
 mod withheld;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(not(target_os = "linux"))]
+use {elsewhere as guest, elsewhere as run};
 
 /// The only way out of a sandbox: grants, brokered secrets and an audit log.
 #[derive(Parser)]
@@ -63,16 +71,20 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && runs_a_command() => {
             error.print().ok();
-            return ExitCode::from(run::FAILED);
+            return ExitCode::from(setup::FAILED);
         }
         Err(error) => error.exit(),
     };
     match command {
         Command::Demo(args) => demo::main(&args),
+        #[cfg(target_os = "linux")]
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        #[cfg(target_os = "linux")]
         Command::Guest(args) => guest::main(&args),
+        #[cfg(not(target_os = "linux"))]
+        Command::Run(_) | Command::Guest(_) => elsewhere::refuse(),
         Command::Hook(args) => hook::main(&args, &state),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),

@@ -1,30 +1,38 @@
 //! Joins the gateway's attachments to the sidecar's capture.
 
-use std::{io, net::SocketAddr, os::fd::BorrowedFd, path::Path};
+pub(crate) struct Native;
 
-use tollkeep_gateway::attach::{Captured, Namespace, Platform};
-use tollkeep_sidecar::Netns;
+#[cfg(not(target_os = "linux"))]
+impl tollkeep_gateway::attach::Platform for Native {}
 
-pub(crate) struct Linux;
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::{io, net::SocketAddr, os::fd::BorrowedFd, path::Path};
 
-impl Platform for Linux {
-    fn original_destination(&self, socket: BorrowedFd<'_>) -> io::Result<Option<SocketAddr>> {
-        tollkeep_sidecar::original_destination(socket)
+    use tollkeep_gateway::attach::{Captured, Namespace, Platform};
+    use tollkeep_sidecar::Netns;
+
+    use super::Native;
+
+    impl Platform for Native {
+        fn original_destination(&self, socket: BorrowedFd<'_>) -> io::Result<Option<SocketAddr>> {
+            tollkeep_sidecar::original_destination(socket)
+        }
+
+        fn namespace(&self, path: &Path) -> io::Result<Box<dyn Namespace>> {
+            Ok(Box::new(Opened(Netns::open(path)?)))
+        }
     }
 
-    fn namespace(&self, path: &Path) -> io::Result<Box<dyn Namespace>> {
-        Ok(Box::new(Opened(Netns::open(path)?)))
-    }
-}
+    struct Opened(Netns);
 
-struct Opened(Netns);
+    impl Namespace for Opened {
+        fn identity(&self) -> String {
+            self.0.identity().into()
+        }
 
-impl Namespace for Opened {
-    fn identity(&self) -> String {
-        self.0.identity().into()
-    }
-
-    fn capture(self: Box<Self>) -> io::Result<Captured> {
-        self.0.capture().map(|sockets| Captured { listeners: sockets.captured, dns: sockets.dns })
+        fn capture(self: Box<Self>) -> io::Result<Captured> {
+            self.0.capture().map(|sockets| Captured { listeners: sockets.captured, dns: sockets.dns })
+        }
     }
 }

@@ -19,12 +19,10 @@ use tollkeep_gateway::{
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
 
 use crate::{
-    setup::{self, Failure, StateArgs, say},
+    setup::{self, FAILED, Failure, StateArgs, say},
     withheld::Withheld,
 };
 
-/// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
-pub(crate) const FAILED: u8 = 125;
 /// One command does not keep more cores busy than this, and each worker costs memory.
 const MAX_WORKERS: usize = 4;
 /// How long the bytes that the command wrote just before its end have to get out.

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tollkeep_gateway::{Gateway, Server, StateDir, config::Config};
 
 use crate::{
-    platform::Linux,
+    platform::Native,
     setup::{self, Failure, StateArgs, say},
 };
 
@@ -34,7 +34,7 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let state = state.open()?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
     let trust = setup::write_trust(&gateway, &state)?;
-    let server = Server::start(gateway, &config, Arc::new(Linux), trust).await?;
+    let server = Server::start(gateway, &config, Arc::new(Native), trust).await?;
     server.admin_address().iter().for_each(|address| say(format!("the admin API is at https://{address}")));
     announce(&server, &config, "ready").await;
     loop {

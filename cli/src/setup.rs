@@ -12,6 +12,9 @@ use tokio::runtime::{Builder, Runtime};
 use tollkeep_gateway::{Gateway, StateDir};
 use tollkeep_sidecar::Trust;
 
+/// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
+pub(crate) const FAILED: u8 = 125;
+
 /// Any failure of a command, worded for its user.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 

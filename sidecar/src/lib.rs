@@ -9,22 +9,42 @@
 //! - the **command**, init's child.
 //!
 //! [`Guest`] captures the network of a microVM from inside, and relays it to a gateway on the host.
-#![expect(unsafe_code, reason = "namespaces, capabilities and signals have no safe interface")]
+#![cfg_attr(
+    target_os = "linux",
+    expect(unsafe_code, reason = "namespaces, capabilities and signals have no safe interface")
+)]
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "what is portable has parts for the fence"))]
 
+#[cfg(target_os = "linux")]
 mod channel;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod error;
+#[cfg(target_os = "linux")]
 mod fence;
+#[cfg(target_os = "linux")]
 mod guest;
+#[cfg(target_os = "linux")]
 mod init;
+#[cfg(target_os = "linux")]
 mod net;
 mod process;
 mod trust;
+#[cfg(target_os = "linux")]
 mod view;
 
+#[cfg(not(target_os = "linux"))]
+pub use elsewhere::{init_if_requested, probe};
 pub use error::{Error, Need};
+#[cfg(target_os = "linux")]
 pub use fence::{Fence, Loopback, Plan, Sockets, probe};
+#[cfg(target_os = "linux")]
 pub use guest::{Guest, GuestPlan, Host};
+#[cfg(target_os = "linux")]
 pub use init::init_if_requested;
+#[cfg(target_os = "linux")]
 pub use net::{Netns, original_destination};
-pub use process::{exit_like, protect_process};
+#[cfg(target_os = "linux")]
+pub use process::exit_like;
+pub use process::protect_process;
 pub use trust::Trust;

@@ -1,13 +1,11 @@
 //! The gateway's own process: closing it to others, and ending it as its command ended.
 
-use std::io::{self, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::io;
 use std::sync::OnceLock;
 
+#[cfg(target_os = "linux")]
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::SigSet;
 use serde::{Deserialize, Serialize};
 
 /// The soft and hard limits that [`protect_process`] changed, as they were before.
@@ -17,29 +15,38 @@ pub(crate) struct Limits {
     core: (libc::rlim_t, libc::rlim_t),
 }
 
+/// What macOS allows a process whose hard limit is "unlimited".
+const OPEN_MAX: libc::rlim_t = 10_240;
+
 static ORIGINAL_LIMITS: OnceLock<Limits> = OnceLock::new();
 
 /// Makes this process fit to hold secrets and many connections: it cannot be traced, its memory and environment cannot
 /// be read through `/proc`, it leaves no core file, and it may open as many descriptors as its hard limit allows.
-/// A fenced command still gets the original limits.
+/// A fenced command still gets the original limits. Outside Linux, only the last two hold.
 pub fn protect_process() -> io::Result<()> {
-    let Limits { descriptors: (_, descriptors), core: (_, core) } = Limits::original()?;
+    let Limits { descriptors: (soft, descriptors), core: (_, core) } = Limits::original()?;
+    #[cfg(target_os = "linux")]
     prctl::set_dumpable(false)?;
     setrlimit(Resource::RLIMIT_CORE, 0, core)?;
-    // This fails only when the hard limit is above fs.nr_open, and then the soft limit has to do.
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors);
+    // The hard limit may be above what the kernel gives a process. If the second try fails too, the soft limit has to do.
+    let raise = |soft| setrlimit(Resource::RLIMIT_NOFILE, soft, descriptors);
+    let _ = raise(descriptors).or_else(|_| raise(soft.max(OPEN_MAX)));
     Ok(())
 }
 
 /// Ends this process as a command ended: with the same exit code, or by the same signal, so that a shell which waits
 /// for it reacts as it would to the command.
-pub fn exit_like(status: ExitStatus) -> ! {
+#[cfg(target_os = "linux")]
+pub fn exit_like(status: std::process::ExitStatus) -> ! {
+    use std::io::Write;
+    use std::os::unix::process::ExitStatusExt;
+
     let _ = io::stdout().flush();
     let Some(signal) = status.signal() else { std::process::exit(status.code().unwrap_or(1)) };
     let _ = prctl::set_dumpable(false);
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
-    let _ = SigSet::all().thread_unblock();
+    let _ = nix::sys::signal::SigSet::all().thread_unblock();
     // SAFETY: raise takes no pointer.
     unsafe { libc::raise(signal) };
     // Process 1 of a container survives its own signals.

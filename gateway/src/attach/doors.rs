@@ -99,6 +99,9 @@ impl Doors {
     }
 
     fn transparent(&self, address: SocketAddr) -> Result<Kind, DoorError> {
+        if cfg!(not(target_os = "linux")) {
+            return Err(DoorError::Failed(io::Error::other("only Linux has transparent attachments. Use a proxy.")));
+        }
         let with_dns = |address| {
             let (listener, address) = listen(address)?;
             Ok(((listener, own_udp(UdpSocket::bind(address)?)?), address))
