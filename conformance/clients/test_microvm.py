@@ -150,6 +150,16 @@ def test_only_the_sockets_owner_can_connect(tollkeep):
     assert [event["status_code"] for event in tollkeep.events(ocsf.NETWORK)] == ["unknown_protocol"]
 
 
+def test_the_relay_warns_of_a_network_card(tollkeep):
+    tollkeep.write("vm.yaml", GRANT)
+    relay = "tollkeep guest --unix v.sock --dir files --no-system-trust -- true"
+    with tollkeep.serve(CONFIG % "v.sock"):
+        without = tollkeep.shell(f"unshare --net {relay}")
+        with_card = tollkeep.shell(f"unshare --net sh -ec 'ip link add eth0 type veth peer name eth1; {relay}'")
+    assert without.stderr == ""
+    assert "Start the VM with no network card" in with_card.stderr
+
+
 def test_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
     """A second gateway runs in the guest, where vsock loopback is CID 1. Its way out is a tunnel through the first."""
     grant = "{version: 1, allow: [{host: pinned.example.com, secret: inner}]}"
