@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tollkeep_conformance::{Gate, Part, Request, Version, Way, eventually, isolated, request};
 
@@ -30,7 +31,7 @@ fn h1_a_total_holds_under_concurrent_requests_and_a_wider_rule_does_not_lift_it(
                 paying.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
             });
             let refused = replies.into_iter().filter(|reply| reply.status != 200);
-            assert_eq!(refused.map(|reply| reply.denied("limit_reached")).count(), 11);
+            assert_eq!(refused.filter(|reply| reply.denial() == Some("limit_reached")).count(), 11);
             sandbox.send("POST api.example.com/PAY/").denied("limit_reached");
             sandbox.send("POST api.example.com/other").ok();
         }
@@ -134,6 +135,34 @@ fn h1_counters_and_uses_follow_the_id_across_updates() {
         sandbox.send("GET api.example.com/").denied("limit_reached");
         sandbox.send("GET other.example.com/").denied("no_longer_allowed");
         gateway.via(Way::Transparent).send("GET other.example.com/").ok();
+    });
+}
+
+#[test]
+fn h1_what_was_spent_or_tripped_outlasts_kill_9() {
+    let keys = "
+        allow:
+          - {id: pay, host: api.example.com, limit: {total: 2}}
+          - {id: up, host: up.example.com, limit: {bytes: 10}}
+          - {id: private, host: h2.example.com}
+          - {host: other.example.com, until: {rule: private}}";
+    isolated(|world| {
+        let mut first = world.serve(keys);
+        let sandbox = first.sandbox();
+        let upload = |text| sandbox.send(request("POST up.example.com/").body(text));
+        upload("123456").ok();
+        for host in ["api", "other", "h2"] {
+            sandbox.send(format!("GET {host}.example.com/")).ok();
+        }
+        first.process.signal(Signal::SIGKILL);
+        first.process.wait();
+
+        let _second = world.serve(keys);
+        sandbox.send("GET other.example.com/").denied("no_longer_allowed");
+        sandbox.send("GET api.example.com/").ok();
+        sandbox.send("GET api.example.com/").denied("limit_reached");
+        upload("12345").denied("limit_reached");
+        upload("1234").ok();
     });
 }
 

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use tollkeep_conformance::{Call, Gate, Part, Version, World, grant, isolated, request, settled};
+use tollkeep_conformance::{Call, Gate, Part, Version, Way, World, grant, isolated, request, settled};
 
 use crate::common::each_version_pair;
 
@@ -239,5 +239,45 @@ fn i4_a_tunnel_is_reset_when_its_rule_goes_or_narrows_to_tls() {
         }
         assert!(kept.send("b") && kept.read(1).is_some());
         gateway.audit.find(&[("dst_endpoint.hostname", "gone.example.com"), ("status_code", "no_rule")]);
+    });
+}
+
+#[test]
+fn i4_a_new_ceiling_cuts_streams_and_tunnels_and_says_that_it_refused() {
+    let keys = format!(
+        "allow: [{{{HOSTS}}}, {{host: [a.db.example.com, b.db.example.com], port: 5432, tunnel: tcp}},
+                 {{host: pinned.example.com, tunnel: tls}}]"
+    );
+    isolated(|world| {
+        let aborted = echo(world, &["/gone", "/kept"]);
+        world.upstream.on_port(5432, |wire| while wire.read(1).is_some_and(|byte| wire.send(byte)) {});
+        let mut gateway = world.serve(&*keys);
+        let sandbox = gateway.sandbox().speaking(Version::Http2);
+        let [mut gone, mut kept] = ["gone", "kept"].map(|path| {
+            let mut call = sandbox.start(request(&format!("POST h2.example.com/{path}")).streamed());
+            assert_eq!(call.head().0, 200);
+            call
+        });
+        let [open, closed] = ["a", "b"].map(|name| sandbox.dial(&format!("{name}.db.example.com"), 5432));
+        assert!([&open, &closed].iter().all(|wire| wire.send("a") && wire.read(1).is_some()));
+
+        let ceiling = "allow: [{host: h2.example.com, path: /kept}, {host: a.db.example.com, port: 5432, tunnel: tcp}]";
+        world.write("etc/ceiling.yaml", ceiling);
+        let config = std::fs::read_to_string(world.path("etc/config.yaml")).unwrap();
+        world.write("etc/config.yaml", config + "ceiling: ceiling.yaml\n");
+        assert!(gateway.hang_up());
+        aborted.pass();
+        assert_eq!(gone.part(), Part::Abort);
+        assert!(closed.read_to_end().is_empty() && closed.is_broken());
+        assert_echoes(&mut kept);
+        assert!(open.send("b") && open.read(1).is_some());
+
+        for url in ["h2.example.com/gone", "pinned.example.com/"] {
+            let detail = sandbox.send(format!("GET {url}")).denied("no_rule").json()["detail"].to_string();
+            assert!(detail.contains("Under the operator's ceiling: No rule"), "{detail}");
+        }
+        let direct = gateway.via(Way::Transparent);
+        assert_eq!(direct.resolve("b.db.example.com"), direct.resolve("ungranted.example.org"));
+        assert_ne!(direct.resolve("a.db.example.com"), direct.resolve("ungranted.example.org"));
     });
 }
