@@ -12,7 +12,7 @@ mod git;
 #[cfg(target_os = "linux")]
 mod guest;
 mod hook;
-#[cfg(feature = "kubernetes")]
+#[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
 mod platform;
 mod presets;
@@ -28,6 +28,8 @@ mod withheld;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+use elsewhere as kubernetes;
 #[cfg(not(target_os = "linux"))]
 use {elsewhere as guest, elsewhere as run};
 
@@ -96,8 +98,10 @@ fn main() -> ExitCode {
         #[cfg(not(target_os = "linux"))]
         Command::Run(_) | Command::Guest(_) => elsewhere::refuse(),
         Command::Hook(args) => hook::main(&args, &state),
-        #[cfg(feature = "kubernetes")]
+        #[cfg(all(feature = "kubernetes", target_os = "linux"))]
         Command::Kubernetes(args) => kubernetes::main(&args, &state),
+        #[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+        Command::Kubernetes(_) => elsewhere::refuse(),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

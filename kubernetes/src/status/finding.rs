@@ -17,7 +17,7 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 pub(super) enum Validity {
     /// With its warnings.
     Valid(Vec<String>),
-    /// Its rules hold, but no gateway will attach some secret that they name.
+    /// Its rules hold, except those that name a secret which it may not.
     SecretClosed(String),
     Invalid(String),
 }
