@@ -16,6 +16,7 @@ URL = f"https://{HOST}"
 WITH_TOKEN = '-H "Authorization: Bearer $API_TOKEN"'
 READ = {"host": HOST, "methods": ["GET"], "path": "/issues/**", "secret": "api"}
 CALL = ["sh", "-ec", f"curl -fsS -m 30 {WITH_TOKEN} {URL}/issues/1"]
+WITHOUT_PLUGIN = {"node": {"enabled": False}}
 EACH_MODE = pytest.mark.parametrize("mode", MODES)
 
 
@@ -255,7 +256,7 @@ def test_the_webhooks_outage_blocks_new_enrolled_pods_only(team, chart, upstream
         for pod in pods:
             assert_brokered(pod, upstream)
     finally:
-        team.cluster.kubectl(*scale, "--replicas=1")
+        team.cluster.kubectl(*scale, "--replicas=2")
         chart.await_webhook()
     assert_edits_apply(pods[1], upstream)
 
@@ -317,16 +318,26 @@ def test_the_chart_refuses_values_that_cannot_work(cluster):
         assert reason in refusal(cluster.helm, *template, *flags)
 
 
-@pytest.mark.values({})
-def test_an_upgrade_keeps_the_keys_and_a_sidecar_needs_no_plugin(team, chart, upstream):
-    upstream.serve(HOST)
-    keys = [webhook_secret(team.cluster, name) for name in ("tollkeep-root", "tollkeep-webhook")]
-    chart.install({"node": {"enabled": False}})
-    assert [webhook_secret(team.cluster, name) for name in ("tollkeep-root", "tollkeep-webhook")] == keys
-    assert "tollkeep" not in team.cluster.on_node("cat /etc/cni/net.d/*")
-    assert "without node mode" in refusal(team.admit, team.manifest("agent", "node"))
+@pytest.mark.values(WITHOUT_PLUGIN)
+def test_a_sidecar_needs_no_plugin_and_follows_an_upgrade_that_keeps_the_keys(team, chart, upstream):
+    def keys():
+        return [webhook_secret(team.cluster, name) for name in ("tollkeep-root", "tollkeep-webhook")]
 
+    def sends_the_secret():
+        before = len(upstream.requests)
+        assert pod.curl(f"{URL}/issues/1", WITH_TOKEN).status
+        return TOKEN in upstream.credentials()[before:]
+
+    upstream.serve(HOST)
+    eventually(lambda: "tollkeep" not in team.cluster.on_node("cat /etc/cni/net.d/*"))
+    assert "without node mode" in refusal(team.admit, team.manifest("agent", "node"))
     team.grant("agent", [READ])
     pod = team.start("agent", "sidecar")
     assert_brokered(pod, upstream)
     assert_edits_apply(pod, upstream)
+
+    before = keys()
+    assert sends_the_secret()
+    chart.install(WITHOUT_PLUGIN | {"config": {"secrets": {"api": {"tenants": ["team-b"]}}}})
+    assert keys() == before
+    eventually(lambda: not sends_the_secret())

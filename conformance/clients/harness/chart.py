@@ -44,7 +44,7 @@ class Chart:
     def install(self, changes: Object | None = None) -> None:
         """Installs or upgrades to the suite's values with `changes`, unless those are in place already."""
         repository, tag = images.TOLLKEEP.split(":")
-        usual = {"image": {"repository": repository, "tag": tag}, "controller": {"replicas": 1}, "config": CONFIG}
+        usual = {"image": {"repository": repository, "tag": tag}, "config": CONFIG}
         values = merged(usual, changes or {})
         if values == self._values:
             return

@@ -25,7 +25,8 @@ def client(folder: Path) -> Path:
     """busybox, curl and the system's roots. It runs as root, and knows of no proxy."""
     root = _busybox(folder / "client")
     _add_programs(root, [Path(host("command -v curl"))])
-    return _pack(root, CLIENT, {"Cmd": ["sleep", "infinity"]})
+    # As process 1, `sleep` would ignore SIGTERM, and every deletion would wait.
+    return _pack(root, CLIENT, {"Cmd": ["sh", "-c", "trap exit TERM; sleep infinity & wait"]})
 
 
 def tollkeep(folder: Path) -> Path:
