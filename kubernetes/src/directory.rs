@@ -11,7 +11,7 @@ use tollkeep_gateway::config::Config;
 use crate::{
     Error, Notice, Plan, PodId,
     cluster::Cluster,
-    events::{Allowance, Poster},
+    events::{Allowance, Poster, Reason},
     status,
 };
 
@@ -19,8 +19,8 @@ use crate::{
 pub struct Directory {
     cluster: Cluster,
     poster: Poster,
-    /// By the pod's UID.
-    allowances: Mutex<HashMap<String, Allowance>>,
+    /// By the pod's UID and the reason, since a shut pod's denials would crowd out the one notice of why it is shut.
+    allowances: Mutex<HashMap<(String, Reason), Allowance>>,
     _posting: AbortOnDropHandle<()>,
 }
 
@@ -48,7 +48,7 @@ impl Directory {
         if allowances.len() == allowances.capacity() {
             allowances.retain(|_, allowance| !allowance.is_rested(now));
         }
-        let allowed = allowances.entry(pod.uid.clone()).or_default().spend(notice, now);
+        let allowed = allowances.entry((pod.uid.clone(), notice.reason)).or_default().spend(notice, now);
         allowed.iter().for_each(|notice| self.poster.post(pod, notice));
     }
 

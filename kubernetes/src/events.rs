@@ -30,12 +30,12 @@ const COMPONENT: &str = "tollkeep";
 /// What an Event on a pod is to say.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
-    reason: Reason,
+    pub(crate) reason: Reason,
     message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Reason {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Reason {
     EgressDenied,
     EgressShut,
 }
