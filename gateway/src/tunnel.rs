@@ -92,7 +92,9 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
         let standing = Standing::open(sandbox, (&policy, &permits), Box::new(opening.clone()), None).await?;
         let dialling = within(limits.connect, to, async {
             let pinned = match opening.basis {
-                Basis::Grant(_) => Pinned::resolve(&permits.joint, &policy.settings).await?,
+                Basis::Grant(_) => {
+                    sandbox.quota.resolving(|| Pinned::resolve(&permits.joint, &policy.settings)).await?
+                }
                 Basis::HostPort => Pinned::host_port(&permits.joint),
             };
             let held = sandbox.quota.upstream(&limits, || policy.pool.close_idle()).await?;

@@ -21,7 +21,7 @@ _HYBRID = "/sys/fs/cgroup/unified"
 def podman(folder: Path) -> Iterator[str]:
     """Gives the path of the command."""
     command = _configure(folder)
-    covered = _MACHINE_WIDE + [_HYBRID] * os.path.isdir(_HYBRID)
+    covered = _MACHINE_WIDE + [_HYBRID] * Path(_HYBRID).is_dir()
     for path in covered:
         host(f"mount -t tmpfs tmpfs {path}")
     try:

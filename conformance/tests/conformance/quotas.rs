@@ -183,3 +183,53 @@ fn l5_names_beyond_the_quota_share_an_address_that_still_serves_them() {
         busy.send("GET c.example.com/").ok();
     });
 }
+
+#[test]
+fn l5_streams_are_counted_across_a_sandboxs_connections() {
+    isolated(|world| {
+        let gate = Gate::default();
+        let held = gate.clone();
+        world.upstream.on("/held", move |exchange| {
+            held.pass_whenever();
+            exchange.reply(200, &[], "ok");
+        });
+        let gateway = world.serve(grant(OPEN).limits("streams: 2"));
+        let [busy, calm] = [Way::Connect, Way::Transparent].map(|way| gateway.via(way).speaking(Version::Http2));
+        let calls = [(); 2].map(|()| busy.start("GET h2.example.com/held"));
+        eventually("both to arrive", || (world.upstream.requests().len() == 2).then_some(()));
+        busy.send("GET h2.example.com/third").denied("quota_reached");
+        calm.send("GET h2.example.com/calm").ok();
+        assert_eq!(world.upstream.targets(), ["/held", "/held", "/calm"]);
+        calls.iter().for_each(|_| gate.open());
+        calls.into_iter().for_each(|call| drop(call.reply().ok()));
+        busy.send("GET h2.example.com/later").ok();
+    });
+}
+
+#[test]
+fn l5_only_a_few_connections_may_send_far_ahead() {
+    isolated(|world| {
+        let gateway = world.serve(OPEN);
+        let http2 = |way| gateway.via(way).speaking(Version::Http2);
+        // A connection's window is the protocol's first, and what the server's first WINDOW_UPDATE adds.
+        let window = |sandbox: &Sandbox| {
+            let wire = sandbox.wire("api.example.com");
+            wire.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+            loop {
+                let head = wire.read(9).unwrap();
+                let payload = wire.read(head[2].into()).unwrap();
+                if head[3] == 8 {
+                    return (65_535 + u32::from_be_bytes(payload[..].try_into().unwrap()), wire);
+                }
+            }
+        };
+        let open: Vec<_> = (0..20).map(|_| window(&http2(Way::Connect))).collect();
+        let sizes: Vec<_> = open.iter().map(|(size, _)| *size).collect();
+        assert_eq!(sizes, [[16 << 20].repeat(16), [256 << 10].repeat(4)].concat());
+        assert_eq!(window(&http2(Way::Transparent)).0, 16 << 20);
+
+        let body = "x".repeat(1 << 20);
+        http2(Way::Connect).send(request("POST api.example.com/").body(&body)).ok();
+        assert_eq!(world.upstream.last().body.len(), body.len());
+    });
+}

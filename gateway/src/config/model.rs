@@ -111,6 +111,8 @@ pub(crate) struct Limits {
     pub(crate) buffer_bytes: usize,
     /// One sandbox's open connections to upstreams.
     pub(crate) upstream_connections: usize,
+    /// One sandbox's HTTP/2 requests in flight.
+    pub(crate) streams: usize,
     /// One sandbox's requests, tunnels and WebSocket messages in a second.
     pub(crate) requests: usize,
     /// One sandbox's denials in a second that get an event each.
@@ -149,6 +151,7 @@ impl Default for Limits {
             body_bytes: 40 << 20,
             buffer_bytes: 160 << 20,
             upstream_connections: 4096,
+            streams: 4096,
             requests: 100_000,
             denials: 200,
             lookups: 2000,

@@ -103,6 +103,7 @@ fn limits() -> Value {
         ("denials", "One sandbox's denials in a second that get an event each.", within(Limits::RATE)),
         ("lookups", "One sandbox's DNS queries in a second.", within(Limits::RATE)),
         ("certificates", "Certificates minted for one sandbox in a second.", within(Limits::RATE)),
+        ("streams", "One sandbox's HTTP/2 requests in flight.", within(Limits::CONNECTIONS)),
         ("names", "One sandbox's names that get an address of their own.", within(Limits::NAMES)),
         ("header_bytes", "The size of one request's head.", within(Limits::HEADER_BYTES)),
         ("body_bytes", "The size of one body or message that a rule must read.", within(Limits::BODY_BYTES)),

@@ -54,7 +54,7 @@ pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: impl Datagrams) {
     while let Some(received) = sandbox.draining.run_until_cancelled(poll_fn(receive)).await {
         // An error concerns one datagram, not the socket.
         let Ok((peer, query)) = received else { continue };
-        answer(&sandbox, &query).await.inspect(|reply| socket.reply(reply, peer));
+        Box::pin(answer(&sandbox, &query)).await.inspect(|reply| socket.reply(reply, peer));
         sandbox.draining.run_until_cancelled(pace(&sandbox)).await;
     }
 }

@@ -31,6 +31,8 @@ use crate::{
 
 /// Requests in flight on one connection. A client queues any more.
 const MAX_STREAMS: u32 = 256;
+/// Those of a stream and of its connection, once a sandbox has many connections.
+const NARROW_WINDOWS: (u32, u32) = (64 << 10, 256 << 10);
 /// How long a GOAWAY may take to write.
 const FAREWELL: Duration = Duration::from_secs(1);
 /// What RFC 9113 adds to each field's size.
@@ -49,10 +51,12 @@ pub(super) async fn serve(stream: Stream, link: Link) {
     let limits = link.sandbox.policy().settings.limits;
     let session = Arc::new(Session { link, limits, begun: AtomicU64::new(0), ended: AtomicU64::new(0) });
     let refuse = |denial| session.link.record(&session.link.sandbox.policy(), None).deny(denial);
+    let wide = session.link.sandbox.quota.wide_window();
+    let windows = if wide.is_some() { (STREAM_WINDOW, CONNECTION_WINDOW) } else { NARROW_WINDOWS };
     let mut builder = Builder::new();
     builder
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_window_size(windows.0)
+        .initial_connection_window_size(windows.1)
         .max_concurrent_streams(MAX_STREAMS)
         // Above our own limit, so that most oversized requests get our denial and not the library's.
         .max_header_list_size((limits.header_bytes * 4).try_into().unwrap_or(u32::MAX))
@@ -109,6 +113,8 @@ impl Session {
     /// If this returns early, dropping the stream resets it.
     async fn exchange(&self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
         let fault = (head_bytes(&request) > self.limits.header_bytes).then_some(Denial::HeadersTooLarge);
+        let room = self.link.sandbox.quota.stream();
+        let fault = fault.or_else(|| room.as_ref().err().cloned());
         let respond = Mutex::new(respond);
         let on_interim = |interim: Response<()>| drop(respond.lock().send_informational(interim));
         let reply = tokio::select! {

@@ -68,7 +68,7 @@ pub(crate) async fn accept<L: Listener, Serving: Future<Output = ()> + Send + 's
         });
     };
     while let Some(connection) = sandbox.draining.run_until_cancelled(listener.next()).await {
-        let place = sandbox.draining.run_until_cancelled(sandbox.quota.place()).await;
+        let place = sandbox.draining.run_until_cancelled(Box::pin(sandbox.quota.place())).await;
         start(connection, place);
     }
     // A command may connect and exit at once. That attempt belongs in the log too.

@@ -263,11 +263,12 @@ impl Exchange<'_> {
     ) -> Result<(Response<Download>, Screen), Denial> {
         let (Policy { settings, pool, .. }, to) = (&**self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
-        let manner = Manner::of(&head, scheme);
+        let (manner, quota) = (Manner::of(&head, scheme), &self.link.sandbox.quota);
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
-                let pinned = plan.identify(Pinned::resolve(permit, settings).await?, settings).await?;
-                pool.connect(&pinned, (scheme, manner), (settings, &self.link.sandbox.quota)).await
+                let pinned =
+                    plan.identify(quota.resolving(|| Pinned::resolve(permit, settings)).await?, settings).await?;
+                pool.connect(&pinned, (scheme, manner), (settings, quota)).await
             })
         };
         let mut connection = connect().await?;

@@ -57,7 +57,7 @@ pub(super) enum Side {
 /// One connection's descriptor, until this is dropped.
 pub(crate) struct Held(Arc<Account>, Side);
 
-/// Descriptors that an attachment has for as long as it is open.
+/// Descriptors that are no one connection's, until this is dropped.
 pub(crate) struct Reserved(usize);
 
 impl Open {
@@ -106,6 +106,11 @@ impl Reserved {
     pub(crate) fn new(count: usize) -> Self {
         PROCESS.used.fetch_add(count, Relaxed);
         Self(count)
+    }
+
+    /// One that could be done without. `None` unless there are plenty.
+    pub(crate) fn spare() -> Option<Self> {
+        PROCESS.take(FEW, 1).then(|| Self(1))
     }
 }
 

@@ -6,7 +6,7 @@ mod pace;
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::{Instant, sleep},
 };
 use tollkeep_matchers::Denial;
@@ -22,8 +22,15 @@ use crate::config::Limits;
 const RECHECK: Duration = Duration::from_millis(20);
 /// How long a request waits for one of its sandbox's other upstream connections to close.
 const UPSTREAM_WAIT: Duration = Duration::from_secs(1);
+/// Names that the gateway looks up at once for a sandbox. Each takes a few descriptors meanwhile.
+const RESOLUTIONS: usize = 32;
+/// A sandbox's HTTP/2 connections that may send far ahead of their upstreams, which the gateway has to hold.
+const WIDE_WINDOWS: usize = 16;
 
 pub(crate) struct Quota {
+    streams: Arc<Semaphore>,
+    resolutions: Semaphore,
+    wide_windows: Semaphore,
     connections: Arc<Semaphore>,
     account: Arc<Account>,
     pub(crate) lookups: Pace,
@@ -39,6 +46,9 @@ impl Quota {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self {
             connections: Semaphore::new(limits.connections).into(),
+            streams: Semaphore::new(limits.streams).into(),
+            resolutions: Semaphore::new(RESOLUTIONS),
+            wide_windows: Semaphore::new(WIDE_WINDOWS),
             account: Arc::default(),
             lookups: Pace::default(),
         }
@@ -53,6 +63,22 @@ impl Quota {
                 None => Box::pin(sleep(RECHECK)).await,
             }
         }
+    }
+
+    /// Room for one HTTP/2 request in flight.
+    pub(crate) fn stream(&self) -> Result<OwnedSemaphorePermit, Denial> {
+        self.streams.clone().try_acquire_owned().map_err(|_| Denial::Quota { setting: "streams" })
+    }
+
+    /// Leave for one HTTP/2 connection to have the full windows.
+    pub(crate) fn wide_window(&self) -> Option<SemaphorePermit<'_>> {
+        self.wide_windows.try_acquire().ok()
+    }
+
+    /// Runs `resolve` in its turn.
+    pub(crate) async fn resolving<T, F: Future<Output = T>>(&self, resolve: impl FnOnce() -> F) -> T {
+        let _turn = self.resolutions.acquire().await;
+        resolve().await
     }
 
     /// Room for a connection to an upstream. `make_room` closes those that are idle.

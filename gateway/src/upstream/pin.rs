@@ -16,7 +16,7 @@ use tokio::{
 use tollkeep_matchers::{Denial, Endpoint, Host, Permit};
 
 use super::{Identity, Parent, failed, vet::vet};
-use crate::{settings::Settings, transport::Stream};
+use crate::{quota::Reserved, settings::Settings, transport::Stream};
 
 /// The addresses of one name that are tried.
 const MAX_ADDRESSES: usize = 16;
@@ -113,8 +113,14 @@ impl<'p> Pinned<'p> {
         let (mut attempts, mut untried) = (JoinSet::new(), self.addresses.iter().copied());
         let mut failure = None;
         loop {
-            if let Some(address) = untried.next() {
-                attempts.spawn(attempt(address, to.clone(), self.parent.clone()));
+            // The sandbox's quota covers one attempt at a time.
+            let room = if attempts.is_empty() { Some(None) } else { Reserved::spare().map(Some) };
+            if let Some((spare, address)) = room.and_then(|spare| Some((spare, untried.next()?))) {
+                let attempt = attempt(address, to.clone(), self.parent.clone());
+                attempts.spawn(async move {
+                    let _spare = spare;
+                    attempt.await
+                });
             }
             match timeout(HEAD_START, attempts.join_next()).await {
                 Ok(Some(Ok(Ok(connected)))) => return Ok(connected),
