@@ -73,6 +73,13 @@ fn i3_a_connection_without_a_sandboxs_password_is_challenged() {
                 (407, Some("Basic realm=\"Tollkeep\""))
             );
         }
+        // A head that cannot be read as far as its password is not told that the password is wrong.
+        let long = format!("x-long: {}", "a".repeat(200_000));
+        for (field, code) in [("bad name: 1", "ambiguous_request"), (&long, "request_too_large")] {
+            let wire = Wire::connect(SHARED);
+            wire.send(format!("{GET}{field}\r\n{right}\r\n\r\n"));
+            wire.reply().denied(code);
+        }
         let anonymous = Wire::connect(SHARED);
         anonymous.send([5, 1, 0]);
         assert_eq!(anonymous.read_to_end(), [5, 0xFF]);

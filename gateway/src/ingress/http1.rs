@@ -38,7 +38,7 @@ use crate::{
 const LINGER: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
 
 const FRAGMENT: Flaw = Flaw { cause: "its target has a fragment", remedy: "Leave out the `#`, or write it as %23." };
-const UNPARSED: Flaw = Flaw {
+pub(super) const UNPARSED: Flaw = Flaw {
     cause: "it is not valid HTTP/1.1",
     remedy: "Check the request line, each header's syntax, and that the body has one clear length.",
 };

@@ -21,7 +21,7 @@ pub(crate) struct Password([u8; 32]);
 /// How far a connection has got when its password is known.
 pub(crate) enum Login {
     /// Its first request is still unread.
-    Http(Option<Password>),
+    Http(Result<Password, Denial>),
     /// It waits for the verdict.
     Socks(Password),
     /// It has been told that it needs a password.
@@ -59,7 +59,7 @@ impl Login {
 
     pub(crate) fn password(&self) -> Option<&Password> {
         match self {
-            Self::Http(password) => password.as_ref(),
+            Self::Http(password) => password.as_ref().ok(),
             Self::Socks(password) => Some(password),
             Self::SocksWithout => None,
         }
@@ -67,8 +67,8 @@ impl Login {
 
     /// Asks the client for a password that is right.
     pub(crate) async fn refuse(self, mut stream: Stream, mut record: Record) {
-        if matches!(self, Self::Http(_)) {
-            return http1::refuse_and_close(stream, Denial::ProxyPassword, record).await;
+        if let Self::Http(password) = self {
+            return http1::refuse_and_close(stream, password.err().unwrap_or(Denial::ProxyPassword), record).await;
         }
         record.deny(Denial::ProxyPassword);
         if matches!(self, Self::Socks(_)) {
@@ -78,13 +78,13 @@ impl Login {
 }
 
 /// Leaves the head in `stream`. hyper reads it again, with the same parser.
-async fn in_first_head(stream: &mut Stream, limit: usize) -> Option<Password> {
-    let mut head = Vec::new();
+async fn in_first_head(stream: &mut Stream, limit: usize) -> Result<Password, Denial> {
+    let (mut head, unparsed) = (Vec::new(), || Denial::Ambiguous(http1::UNPARSED));
     // A head that is somewhat too large should get its sandbox's denial, which says so.
     while head.len() < 2 * limit {
         let seen = head.len();
         head.reserve(READ_BYTES);
-        stream.read_buf(&mut head).await.ok().filter(|&count| count > 0)?;
+        stream.read_buf(&mut head).await.ok().filter(|&count| count > 0).ok_or_else(unparsed)?;
         if seen > 0 && !head.split_at(seen).1.contains(&b'\n') {
             continue;
         }
@@ -95,8 +95,12 @@ async fn in_first_head(stream: &mut Stream, limit: usize) -> Option<Password> {
             let logins = fields.iter().filter(|field| PROXY_AUTHORIZATION == field.name);
             let password = Password::of_fields(logins.map(|field| field.value));
             stream.unread(&head);
-            return password;
+            return password.ok_or_else(|| match outcome {
+                Ok(_) => Denial::ProxyPassword,
+                Err(httparse::Error::TooManyHeaders) => Denial::HeadersTooLarge,
+                Err(_) => unparsed(),
+            });
         }
     }
-    None
+    Err(Denial::HeadersTooLarge)
 }
