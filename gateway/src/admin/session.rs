@@ -33,7 +33,11 @@ impl Session {
             _ => None,
         };
         let token = value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let token = token.ok_or_else(|| refused("Send one `Authorization: Bearer TOKEN`."))?;
+        let token = token.ok_or_else(|| {
+            refused(
+                "Send one `Authorization: Bearer TOKEN`. Only the socket's owner, outside any container, needs none.",
+            )
+        })?;
         if token.len() < MIN_TOKEN_BYTES {
             return Err(refused("A token has at least 20 characters. Make one with `openssl rand -hex 32`."));
         }

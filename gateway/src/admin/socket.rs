@@ -40,7 +40,9 @@ impl Socket {
             let listener = listener.clone();
             async move {
                 let (stream, _) = listener.accept().await?;
-                let is_owner = stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid()));
+                let is_owner = stream
+                    .peer_cred()
+                    .is_ok_and(|peer| [owner, 0].contains(&peer.uid()) && !peer.pid().is_some_and(is_confined));
                 Ok(admin.converse(stream, if is_owner { Peer::Owner } else { Peer::Stranger }, IDLE))
             }
         });
@@ -54,6 +56,16 @@ impl Drop for Socket {
         // That of a run whose log is elsewhere. Any other folder is not empty, and stays.
         self.0.parent().map(fs::remove_dir);
     }
+}
+
+/// Whether a process is in a PID namespace below ours, as a sandbox is. It may have our uid, and a way to the socket.
+fn is_confined(pid: i32) -> bool {
+    let depth = |process: &str| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        Some(status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().skip(1).count())
+    };
+    // Pid 0 is above us. Only a /proc of our own namespace knows the pid that we were told.
+    pid != 0 && depth("self") == Some(1) && depth(&pid.to_string()) != Some(1)
 }
 
 /// Connects to the admin socket at `path`, even if that is too long for a socket's address.

@@ -188,6 +188,9 @@ fn i8_a_command_under_run_reaches_no_admin_socket() {
             sandbox(world, &line).exits(0);
             world.run(A).shell(&format!("{binary} sandbox {line}")).exits(1).says("cannot reach a gateway");
         }
+        let shown = world.path("elsewhere/admin.sock").display().to_string();
+        let call = format!("{binary} sandbox list --admin {shown}");
+        world.run(A).flags(&["--share", &shown]).shell(&call).exits(1).says("Bearer TOKEN");
         let own = format!("find {} -name '*.sock'", world.path("state").display());
         assert_eq!(world.run(A).shell(&own).exits(0).stdout, "");
     });
