@@ -116,7 +116,12 @@ impl Standing {
             state.ticket.renew(&policy, &permits);
         }
         state.policy = policy;
-        state.ticket.check()
+        state.ticket.check()?;
+        if state.has_left {
+            // It is now a use of rules that it did not leave under.
+            state.ticket.depart();
+        }
+        Ok(())
     }
 }
 

@@ -63,7 +63,7 @@ async fn run(args: &Args, state: &StateArgs) -> Result<(), Failure> {
         return Err("a hook needs the gateway on its own machine. Give --admin the path of a socket.".into());
     }
     match (text(&input, "/status"), text(&input, "/id"), input.get("pid").and_then(Value::as_u64)) {
-        (Some("stopped"), Some(container), _) => release(&client, container).await,
+        (Some("stopped"), Some(container), _) => release(&client, container, annotation(&input, PREPARED)).await,
         (Some("creating" | "created"), Some(container), Some(pid)) => {
             let attach = json!({"netns": format!("/proc/{pid}/ns/net")});
             match annotation(&input, PREPARED) {
@@ -102,9 +102,7 @@ async fn prepare(client: &Client, request: &Request, mut config: Value) -> Resul
 
 async fn resume(client: &Client, id: &str, container: &str, attach: Value) -> Result<(), Failure> {
     let sandbox = client.call(Method::GET, &target(&["sandboxes", id], []), None).await?;
-    // An image may have set the annotation, to get at another sandbox.
-    let is_pending = text(&sandbox, &format!("/labels/{CONTAINER}")).is_some_and(|label| label.starts_with(PENDING));
-    if !is_pending || text(&sandbox, "/id") != Some(id) {
+    if !is_pending(&sandbox, id) {
         return Err(format!("the annotation {PREPARED} is Tollkeep's own. Start the container without it.").into());
     }
     let resumed = async {
@@ -116,13 +114,26 @@ async fn resume(client: &Client, id: &str, container: &str, attach: Value) -> Re
     or_revoke(client, id, resumed.await).await
 }
 
-async fn release(client: &Client, container: &str) -> Result<(), Failure> {
+async fn release(client: &Client, container: &str, prepared: Option<&str>) -> Result<(), Failure> {
+    // The container may have failed before it had a namespace.
+    if let Some(id) = prepared
+        && let Ok(sandbox) = client.call(Method::GET, &target(&["sandboxes", id], []), None).await
+        && is_pending(&sandbox, id)
+    {
+        revoke(client, id).await?;
+    }
     let label = format!("{CONTAINER}={container}");
     let page = client.call(Method::GET, &target(&["sandboxes"], [("label", Some(label.as_str()))]), None).await?;
     for sandbox in page.get("sandboxes").and_then(Value::as_array).into_iter().flatten() {
         revoke(client, text(sandbox, "/id").ok_or("the gateway's answer has no id")?).await?;
     }
     Ok(())
+}
+
+/// An image may have set the annotation that gives `id`, to get at another sandbox.
+fn is_pending(sandbox: &Value, id: &str) -> bool {
+    let label = text(sandbox, &format!("/labels/{CONTAINER}"));
+    label.is_some_and(|label| label.starts_with(PENDING)) && text(sandbox, "/id") == Some(id)
 }
 
 async fn or_revoke<T>(client: &Client, id: &str, outcome: Result<T, Failure>) -> Result<T, Failure> {

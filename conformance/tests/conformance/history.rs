@@ -346,3 +346,33 @@ fn h4_a_protocols_upkeep_ends_with_its_last_rule() {
         assert_eq!([ping("other").denial(), ping("api").denial()], [Some("no_longer_allowed"), None]);
     });
 }
+
+#[test]
+fn h1_a_counted_request_is_never_sent_twice() {
+    isolated(|world| {
+        world.upstream.on("/once", |exchange| exchange.hang_up());
+        let keys =
+            "allow: [{host: api.example.com}, {id: once, host: api.example.com, path: /once, limit: {total: 1}}]";
+        let gateway = world.serve(keys);
+        gateway.sandbox().send("GET api.example.com/").ok();
+        gateway.sandbox().send("GET api.example.com/once").denied("upstream_failed");
+        assert_eq!(world.upstream.targets(), ["/", "/once"]);
+    });
+}
+
+#[test]
+fn h4_a_stream_that_an_update_brings_under_a_rule_is_a_use_of_it() {
+    const DATABASE: &str = "{host: db.example.com, port: 5432, tunnel: tcp";
+    isolated(|world| {
+        world.upstream.on_port(5432, |wire| while wire.read(1).is_some_and(|byte| wire.send(byte)) {});
+        let mut gateway = world.serve(&*format!("allow: [{DATABASE}}}, {{host: api.example.com}}]"));
+        let tunnel = gateway.sandbox().dial("db.example.com", 5432);
+        let echo = || assert!(tunnel.send("x") && tunnel.read(1).is_some());
+        echo();
+        gateway.sandbox().send("GET api.example.com/").ok();
+        let tighter = format!("allow: [{DATABASE}, id: db}}, {{host: api.example.com, until: {{rule: db}}}}]");
+        assert!(gateway.reload(&*tighter));
+        echo();
+        gateway.sandbox().send("GET api.example.com/").denied("no_longer_allowed");
+    });
+}

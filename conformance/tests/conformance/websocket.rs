@@ -627,3 +627,15 @@ fn h1_each_message_is_an_action_and_until_closes_the_socket() {
         gateway.audit.find(&[("http_response.code", "101"), ("status_code", "no_longer_allowed")]);
     });
 }
+
+#[test]
+fn h2_what_a_ping_carries_counts_as_bytes() {
+    isolated(|world| {
+        Heard::echo(world);
+        let gateway = world.serve("allow: [{id: live, host: api.example.com, websocket: allow, limit: {bytes: 100}}]");
+        let socket = Socket::open(&gateway.sandbox(), upgrade("api.example.com/live"));
+        assert_eq!(socket.ask("a"), "a");
+        socket.send(PING, [b'x'; 100]);
+        assert!(socket.closed(1008).contains("limit_reached"));
+    });
+}

@@ -19,6 +19,7 @@ use crate::{
     quota::Reserved,
     sandbox::Shared,
     transport::Stream,
+    upstream::Listening,
 };
 
 /// An attachment that is held for one sandbox. Dropping it frees the place at once, and resets the connections that
@@ -27,6 +28,7 @@ pub struct Door {
     kind: Kind,
     /// Ends the tasks that accept.
     serving: Option<DropGuard>,
+    listening: Option<Listening>,
     _descriptors: Reserved,
 }
 
@@ -65,7 +67,7 @@ impl Door {
             Kind::Capture(capture) => capture.listeners.len() + capture.dns.len(),
             _ => 1,
         };
-        Self { kind, serving: None, _descriptors: Reserved::new(sockets) }
+        Self { kind, serving: None, listening: None, _descriptors: Reserved::new(sockets) }
     }
 
     /// Where it listens on the gateway's network, if it does. The port is never 0.
@@ -92,9 +94,7 @@ impl Door {
     /// Gives `sandbox` whatever arrives from now on. If another was served before, what waited for that one is reset.
     pub fn serve(&mut self, sandbox: &Sandbox) {
         let sandbox = &sandbox.0;
-        if let Some(address) = self.address() {
-            sandbox.policy().settings.node.add_listener(address);
-        }
+        self.listening = self.address().map(|address| sandbox.policy().settings.node.hold_listener(address));
         let is_successor = self.serving.take().is_some();
         let mut tasks = Tasks { sandbox, stop: None, is_successor };
         match &self.kind {

@@ -41,6 +41,9 @@ pub(super) struct Term {
     pub(super) bound: Option<BoundKind>,
     /// What that grant's keys start with.
     pub(super) scope: String,
+    /// Which of the policy's grants it is, and whether that one counts any action under the key.
+    pub(super) layer: usize,
+    pub(super) acts: bool,
     /// Its place in [`Noted`].
     place: usize,
 }
@@ -69,11 +72,13 @@ impl Noted {
 impl Dues {
     pub(super) fn of(policy: &Policy, permits: &Permits) -> Self {
         let (mut dues, mut start) = (Self::default(), 0);
-        for (layer, permit) in permits.by_layer(policy) {
+        for (nth, (layer, permit)) in permits.by_layer(policy).enumerate() {
             let term = |account: &Arc<Account>| Term {
                 account: account.clone(),
                 bound: layer.bound,
                 scope: scope_of(layer),
+                layer: nth,
+                acts: false,
                 place: start + account.index,
             };
             for charge in permit.tally().charges() {
@@ -98,7 +103,7 @@ impl Dues {
     }
 
     fn add(&mut self, term: Term, actions: u64, vouches: bool) {
-        let key = key_of(&term.scope, &term.account.name);
+        let (key, term) = (key_of(&term.scope, &term.account.name), Term { acts: actions > 0, ..term });
         match self.0.iter_mut().find(|due| due.key == key) {
             Some(due) => {
                 (due.actions, due.vouches) = (due.actions.max(actions), due.vouches || vouches);

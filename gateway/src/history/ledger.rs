@@ -52,9 +52,11 @@ impl Ledger {
 
     /// Checks `until` and `after`. What `is_open` already outlives a `within`, and is not ended by its own doing.
     pub(super) fn check_order(&self, dues: &Dues, is_open: bool) -> Result<(), Denial> {
-        let is_own = |key: &str| is_open && dues.0.iter().any(|due| due.key == key && due.actions > 0);
         let terms = || dues.0.iter().flat_map(|due| due.terms.iter().map(move |term| (due, term)));
         for (_, term) in terms() {
+            // By the word of the same grant, or a fork could give the id to whatever it wants to keep open.
+            let is_own =
+                |key: &str| is_open && terms().any(|(due, own)| due.key == key && own.layer == term.layer && own.acts);
             let ends =
                 |by: &&RuleName| Some(key_of(&term.scope, by)).is_some_and(|key| self.is_used(&key) && !is_own(&key));
             if let Some(by) = term.account.provisos.until.iter().find(ends) {

@@ -115,6 +115,11 @@ impl Ticket {
         }
     }
 
+    /// Whether each sending of it must be paid for.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.dues.any(|provisos| provisos.total.is_some() || provisos.rate.is_some())
+    }
+
     /// Whether something that happens elsewhere could end it.
     pub(crate) fn can_end(&self) -> bool {
         self.dues.any(|provisos| !provisos.until.is_empty())

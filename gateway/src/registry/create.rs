@@ -40,7 +40,6 @@ impl Registry {
         parent: Option<&Handle>,
         order: Order,
     ) -> Result<(Report, bool), Refusal> {
-        let _entered = self.enter().await?;
         let parent = match parent {
             Some(parent) => Some(self.hold(caller, parent).await?.member().row.clone()),
             None => None,
@@ -49,18 +48,19 @@ impl Registry {
         if let Some(earlier) = self.made_before(&row).await {
             return Ok((earlier, false));
         }
-        let settings = self.settings_for(row.tenant.as_deref());
-        check_listed(&settings)?;
+        check_listed(&self.settings_for(row.tenant.as_deref()))?;
+        row.attach = Some(self.check_attach(caller, order.attach, None).await?);
+        // No lock is held meanwhile, so a large grant delays no reload or revocation.
         let source = match order.grant {
-            Some(text) => Some(self.grants.admit(text, settings.clone()).await?),
+            Some(text) => Some(self.grants.admit(caller, text, self.settings_for(row.tenant.as_deref())).await?),
             None => None,
         };
+        let _entered = self.enter().await?;
         if let Some(source) = &source {
             row.set_grant(source);
             row.revision = 1;
         }
-        row.issue_placeholders(&settings, source.as_deref())?;
-        row.attach = Some(self.check_attach(caller, order.attach, None).await?);
+        row.issue_placeholders(&self.settings_for(row.tenant.as_deref()), source.as_deref())?;
 
         let mut family = match &parent {
             Some(parent) => self.family_to_fork(parent).await?,

@@ -106,7 +106,7 @@ impl Registry {
     pub(super) fn join(&self, family: &mut Family, row: Row, source: Option<Arc<Source>>, known: Addresses) -> usize {
         let (since, story) = (row.since(), Arc::new(Story::new(&row.id, &self.gateway.audit)));
         let policy = self.policy(family, (&row, source.as_deref(), since, &story), None);
-        let (addresses, presence) = (Arc::new(known.into()), Presence::Detached(None));
+        let (addresses, presence) = (Arc::new(known.into()), Presence::Detached(row.lost.clone()));
         let expiry = self.await_expiry(&row, &policy);
         family.members.push(Member { row, source, since, policy, addresses, presence, story, expiry });
         family.members.len() - 1

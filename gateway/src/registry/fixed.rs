@@ -85,7 +85,11 @@ impl Registry {
             match way {
                 Way::Stays => {}
                 Way::Moves(door) => drop(self.attach(held.member_mut(), Some(door))),
-                Way::Succeeds => self.reattach(held).await?,
+                Way::Succeeds => {
+                    let row = held.member().row.clone();
+                    drop(held);
+                    self.reattach(vec![row]).await?;
+                }
             }
         }
         Ok(())

@@ -7,17 +7,17 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 use tollkeep_matchers::Grant;
 
-use super::{Code, Refusal};
+use super::{
+    Caller, Code, Refusal,
+    allowance::{Allowances, Charge},
+};
 use crate::{config::submitted_grant, settings::Settings};
 
-/// Compiling a large grant takes a core, which requests need more.
-const MAX_COMPILING: usize = 2;
-/// A tenant's distinct large grants, in all. Its count of sandboxes bounds the small ones.
-const MAX_TENANT_BYTES: usize = 64 << 20;
-const SMALL_BYTES: usize = 16 << 10;
+/// The text is kept, and what is compiled from its patterns takes a few times as much.
+const TEXT_FACTOR: usize = 8;
 
 /// A grant, and where it came from.
 pub(super) struct Source {
@@ -26,55 +26,47 @@ pub(super) struct Source {
     /// As it was sent. `None` if it was not sent, and so is not stored.
     pub(super) text: Option<String>,
     pub(super) warnings: Vec<String>,
+    charge: Option<Charge>,
 }
 
 /// A tenant and a digest. What a grant may name depends on whose it is.
 type Key = (Option<String>, String);
 
+#[derive(Default)]
 pub(super) struct Grants {
     admitted: Mutex<HashMap<Key, Weak<Source>>>,
-    compiling: Semaphore,
-}
-
-impl Default for Grants {
-    fn default() -> Self {
-        Self { admitted: Mutex::default(), compiling: Semaphore::new(MAX_COMPILING) }
-    }
+    allowances: Allowances,
 }
 
 impl Source {
     pub(super) fn given(grant: Arc<Grant>) -> Arc<Self> {
         let digest = format!("{:016x}", grant.fingerprint());
-        Self { grant, digest, text: None, warnings: Vec::new() }.into()
-    }
-
-    /// One that was admitted before. A secret that it names may since have gone, which closes the rules that name it.
-    pub(super) fn stored(digest: String, text: String) -> Result<Arc<Self>, String> {
-        let grant = Grant::parse("grant", text.as_bytes()).map_err(|error| error.to_string())?.into();
-        Ok(Self { grant, digest, text: Some(text), warnings: Vec::new() }.into())
+        Self { grant, digest, text: None, warnings: Vec::new(), charge: None }.into()
     }
 }
 
 impl Grants {
     /// Compiles `text` for the tenant whose view `settings` is.
-    pub(super) async fn admit(&self, text: String, settings: Arc<Settings>) -> Result<Arc<Source>, Refusal> {
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        text: String,
+        settings: Arc<Settings>,
+    ) -> Result<Arc<Source>, Refusal> {
         let key = (settings.tenant.as_ref().map(|view| view.name.clone()), hash(text.as_bytes()));
         let known = || self.admitted.lock().get(&key).and_then(Weak::upgrade);
         if let Some(source) = known() {
             return Ok(source);
         }
-        let _turn = self.compiling.acquire().await;
+        let _turn = self.allowances.turn(caller, text.len()).await?;
         if let Some(source) = known() {
             return Ok(source);
         }
-        self.check_room(key.0.as_deref(), text.len())?;
-        let digest = key.1.clone();
-        let compile = move || {
-            let (grant, warnings) = submitted_grant(&text, settings.usable().map(|secret| &secret.config))?;
-            Ok(Arc::new(Source { grant: grant.into(), digest, text: Some(text), warnings }))
-        };
+        let compile = move || Ok((submitted_grant(&text, settings.usable().map(|secret| &secret.config))?, text));
         let compiled = spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
-        let source = compiled.map_err(|report: String| Code::InvalidGrant.at("grant", report))?;
+        let ((grant, warnings), text) = compiled.map_err(|report: String| Code::InvalidGrant.at("grant", report))?;
+        let source = self.keep(key.0.as_deref(), key.1.clone(), (text, grant), warnings);
+        source.charge.iter().try_for_each(Charge::check)?;
         let mut admitted = self.admitted.lock();
         if admitted.len() == admitted.capacity() {
             admitted.retain(|_, source| source.strong_count() > 0);
@@ -83,18 +75,21 @@ impl Grants {
         Ok(source)
     }
 
-    fn check_room(&self, tenant: Option<&str>, bytes: usize) -> Result<(), Refusal> {
-        if tenant.is_none() || bytes <= SMALL_BYTES {
-            return Ok(());
-        }
-        let admitted = self.admitted.lock();
-        let own = admitted.iter().filter(|((owner, _), _)| owner.as_deref() == tenant);
-        let sizes = own.filter_map(|(_, source)| Some(source.upgrade()?.text.as_ref()?.len()));
-        if bytes + sizes.filter(|&size| size > SMALL_BYTES).sum::<usize>() <= MAX_TENANT_BYTES {
-            return Ok(());
-        }
-        Err(Code::TooMany
-            .at("grant", "The tenant has 64 MiB of large grants. Give sandboxes the same one, or revoke some."))
+    /// One that was admitted before. A secret that it names may since have gone, which closes the rules that name it.
+    pub(super) fn restore(&self, tenant: Option<&str>, digest: String, text: String) -> Result<Arc<Source>, String> {
+        let grant = Grant::parse("grant", text.as_bytes()).map_err(|error| error.to_string())?;
+        Ok(self.keep(tenant, digest, (text, grant), Vec::new()))
+    }
+
+    fn keep(
+        &self,
+        tenant: Option<&str>,
+        digest: String,
+        (text, grant): (String, Grant),
+        warnings: Vec<String>,
+    ) -> Arc<Source> {
+        let charge = tenant.map(|tenant| self.allowances.charge(tenant, TEXT_FACTOR * text.len() + grant.weight()));
+        Source { grant: grant.into(), digest, text: Some(text), warnings, charge }.into()
     }
 
     /// For when the secrets that they were checked against have changed.

@@ -12,6 +12,8 @@ use super::{
 };
 use crate::settings::Settings;
 
+const SHARED_NAME: &str = "Several sandboxes have this name. Give the tenant, or the id.";
+
 /// A name, and the tenant among whose sandboxes it is unique.
 type Name = (String, Option<String>);
 
@@ -39,14 +41,24 @@ impl Index {
             return Ok(found);
         }
         // The operator need not repeat the tenant of a sandbox that it made. No tenant can put its own in the way.
-        let namesakes = self.ids.range((handle.key.clone(), None)..).take_while(|((name, _), _)| *name == handle.key);
-        let slots = namesakes.filter_map(|(_, id)| Some((id, self.slots.get(id)?)));
-        let mut made = slots.filter(|(_, slot)| tenant.is_none() && slot.by_operator);
+        let mut made = self.made_by_operator(&handle.key).filter(|_| tenant.is_none());
         match (made.next(), made.next()) {
             (Some((id, slot)), None) => Ok((id.clone(), slot.family.clone())),
-            (Some(_), Some(_)) => Err(Code::Invalid.at("tenant", "Several tenants have this name. Give the tenant.")),
+            (Some(_), Some(_)) => Err(Code::Invalid.at("tenant", SHARED_NAME)),
             (None, _) => Err(Refusal::not_found(handle)),
         }
+    }
+
+    /// Fails if `handle` would mean another sandbox as soon as the one that it means now has gone.
+    pub(super) fn check_lasting(&self, caller: &Caller, handle: &Handle) -> Result<(), Refusal> {
+        let is_loose = *caller == Caller::Operator && handle.tenant.is_none();
+        let is_shared = is_loose && self.made_by_operator(&handle.key).nth(1).is_some();
+        if is_shared { Err(Code::Invalid.at("tenant", SHARED_NAME)) } else { Ok(()) }
+    }
+
+    fn made_by_operator<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a String, &'a Slot)> {
+        let namesakes = self.ids.range((name.to_owned(), None)..).take_while(move |((other, _), _)| other == name);
+        namesakes.filter_map(|(_, id)| Some((id, self.slots.get(id)?))).filter(|(_, slot)| slot.by_operator)
     }
 
     pub(super) fn named(&self, name: &str, tenant: Option<&str>) -> Option<(String, SharedFamily)> {

@@ -3,6 +3,7 @@
 //! A change that widens is stored before it takes effect. One that cuts off takes effect before it is stored. Either is
 //! durable by the time it is acknowledged.
 
+mod allowance;
 mod create;
 mod environment;
 mod family;

@@ -75,6 +75,7 @@ impl Registry {
 
     /// Its forks go with it, since they can never exceed it.
     pub(crate) async fn revoke(&self, caller: &Caller, handle: &Handle) -> Result<(), Refusal> {
+        self.index.lock().check_lasting(caller, handle)?;
         let _entered = self.enter().await?;
         let mut held = self.hold(caller, handle).await?;
         held.member().row.check_changeable()?;

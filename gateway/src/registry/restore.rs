@@ -1,26 +1,20 @@
 //! Takes up the stored sandboxes after a restart. Until it is attached again, nothing listens for a sandbox.
 
-use std::collections::HashMap;
+use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
-    Held, Registry, Saved,
-    family::{Family, Member, SharedFamily},
-    grants::Source,
+    Registry, Saved,
+    family::{Family, SharedFamily},
     row::{Maker, Row},
     store::Change,
 };
-use crate::{Error, attach::Door, history::History, state::UPGRADE};
+use crate::{Error, history::History, state::UPGRADE};
 
 impl Registry {
     /// Attaches none. A fixed sandbox gets its grant from the configuration.
     pub(crate) async fn restore(&self, saved: Saved) -> Result<(), Error> {
         let Saved { rows, grants, mut addresses, mut history } = saved;
-        let compile = |(digest, text): (String, String)| Ok((digest.clone(), Source::stored(digest, text)?));
-        let grants: HashMap<_, _> =
-            grants.into_iter().map(compile).collect::<Result<_, String>>().map_err(|cause| {
-                let cause = format!("a stored grant cannot be read:\n{cause}\n");
-                Error::State { path: self.gateway.state.path().into(), cause, remedy: UPGRADE }
-            })?;
+        let (texts, mut sources): (HashMap<_, _>, _) = (grants.into_iter().collect(), HashMap::new());
         let mut families: HashMap<String, SharedFamily> = HashMap::new();
         for row in rows {
             let family = row.parent.as_ref().and_then(|parent| families.get(parent)).cloned().unwrap_or_else(|| {
@@ -28,7 +22,15 @@ impl Registry {
             });
             families.insert(row.id.clone(), family.clone());
             self.index.lock().add(&row, &family);
-            let source = row.grant.as_ref().and_then(|granted| grants.get(&granted.digest)).cloned();
+            let stored = row.grant.as_ref().and_then(|granted| texts.get_key_value(&granted.digest));
+            let source = stored.map(|(digest, text)| {
+                let compile = || self.grants.restore(row.tenant.as_deref(), digest.clone(), text.clone());
+                sources.entry((row.tenant.clone(), digest)).or_insert_with(compile).clone()
+            });
+            let source = source.transpose().map_err(|cause| {
+                let cause = format!("a stored grant cannot be read:\n{cause}\n");
+                Error::State { path: self.gateway.state.path().into(), cause, remedy: UPGRADE }
+            })?;
             let known = self.addresses(&row, addresses.remove(&row.id).unwrap_or_default());
             self.join(&mut *family.lock().await, row, source, known);
         }
@@ -39,39 +41,33 @@ impl Registry {
     pub(crate) async fn reattach_all(&self) -> Result<(), Error> {
         let _alone = self.is_open.write().await;
         let families = self.index.lock().families();
-        let mut doors = Vec::new();
+        let mut rows = Vec::new();
         for family in families {
-            let mut family = family.lock().await;
-            let waiting = family.members.iter_mut().filter(|member| !member.row.is_paused);
-            for member in waiting.filter(|member| matches!(member.row.maker, Maker::Call { .. })) {
-                doors.extend(self.open_for(member).await);
-            }
+            let waits = |row: &&Row| matches!(row.maker, Maker::Call { .. }) && !row.is_paused && row.lost.is_none();
+            rows.extend(family.lock().await.members.iter().map(|member| &member.row).filter(waits).cloned());
         }
-        self.admit(doors).await
+        rows.sort_by_key(|row| Reverse(row.entered));
+        self.reattach(rows).await
     }
 
-    pub(super) async fn reattach(&self, mut held: Held) -> Result<(), Error> {
-        let door = self.open_for(held.member_mut()).await;
-        drop(held);
-        self.admit(door.into_iter().collect()).await
-    }
-
-    /// The row of its next generation, and its door. One that cannot be attached says why, and waits for a resume.
-    async fn open_for(&self, member: &mut Member) -> Option<(Row, Door)> {
-        let opened = self.open_door(&member.row).await;
-        let door = opened.map_err(|error| member.detach(Some(error.to_string()))).ok()?;
-        let mut row = member.row.clone();
-        row.enter(&door);
-        Some((row, door))
-    }
-
-    async fn admit(&self, arrivals: Vec<(Row, Door)>) -> Result<(), Error> {
-        self.store.write(arrivals.iter().filter_map(|(row, _)| Change::put(row, None)).collect()).await?;
-        for (row, door) in arrivals {
+    /// Begins a generation of each. One that cannot be attached says why, and waits for a resume.
+    pub(super) async fn reattach(&self, mut rows: Vec<Row>) -> Result<(), Error> {
+        let mut doors = Vec::new();
+        for row in &mut rows {
+            let opened = self.open_door(row).await;
+            match &opened {
+                Ok(door) => row.enter(door),
+                Err(error) => row.lost = Some(error.to_string()),
+            }
+            doors.push(opened.ok());
+        }
+        self.store.write(rows.iter().filter_map(|row| Change::put(row, None)).collect()).await?;
+        for (row, door) in rows.into_iter().zip(doors) {
             let Some(mut held) = self.hold_id(&row.id).await else { continue };
+            held.member_mut().detach(row.lost.clone());
             held.member_mut().replace(row, None);
             self.refresh(&mut held.family, held.at);
-            self.attach(held.member_mut(), Some(door));
+            door.map(|door| self.attach(held.member_mut(), Some(door)));
         }
         Ok(())
     }

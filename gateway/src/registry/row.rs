@@ -53,6 +53,10 @@ pub(super) struct Row {
     /// What `attach` came to when it was last opened.
     pub(super) address: Option<SocketAddr>,
     pub(super) identity: Option<String>,
+    /// When that was. Of two that claim one place, the later has it.
+    pub(super) entered: Time,
+    /// Why it could not be attached after a restart. Its place may be another's since, so only a resume tries again.
+    pub(super) lost: Option<String>,
     /// One is kept even while no grant names its secret.
     pub(super) placeholders: Placeholders,
 }
@@ -77,7 +81,7 @@ pub(super) struct Granted {
 }
 
 /// Milliseconds since 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Time(u64);
 
 impl Row {
@@ -104,6 +108,8 @@ impl Row {
             attach,
             address,
             identity,
+            entered: created,
+            lost: None,
             placeholders,
         })
     }
@@ -138,6 +144,7 @@ impl Row {
     /// Begins a generation behind `door`.
     pub(super) fn enter(&mut self, door: &Door) {
         (self.address, self.identity, self.is_paused) = (door.address(), door.identity(), false);
+        (self.entered, self.lost) = (Time::of(SystemTime::now()), None);
         self.generation += 1;
     }
 

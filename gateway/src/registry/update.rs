@@ -26,14 +26,14 @@ pub(crate) struct Amendment {
 
 impl Registry {
     pub(crate) async fn update(&self, caller: &Caller, handle: &Handle, new: Amendment) -> Result<Report, Refusal> {
-        let _entered = self.enter().await?;
         let Row { id, tenant: owner, .. } = self.hold(caller, handle).await?.member().row.clone();
         let tenant = caller.speaks_for(new.tenant.clone())?.or(owner);
-        // The family is not held meanwhile, so a large grant delays no revocation.
+        // No lock is held meanwhile, so a large grant delays no reload or revocation.
         let source = match new.grant.clone() {
-            Some(text) => Some(self.grants.admit(text, self.settings_for(tenant.as_deref())).await?),
+            Some(text) => Some(self.grants.admit(caller, text, self.settings_for(tenant.as_deref())).await?),
             None => None,
         };
+        let _entered = self.enter().await?;
         // By now the name may be another's.
         let held = self.hold(caller, &Handle { key: id, tenant: None }).await?;
         self.amend(held, caller, Amendment { tenant, ..new }, source).await

@@ -10,7 +10,7 @@ use tollkeep_matchers::Denial;
 
 use super::Broken;
 use crate::{
-    history::Saving,
+    history::{Saving, Ticket},
     standing::{Standing, Watch},
 };
 
@@ -28,6 +28,11 @@ impl Gate {
 
     pub(crate) fn depart(&self) -> Result<(), Denial> {
         self.watch.standing.depart()
+    }
+
+    /// For sending the request once more, if that costs nothing.
+    pub(crate) fn again(&self) -> Option<Self> {
+        (!self.watch.standing.ticket(Ticket::is_counted)).then(|| Self::new(&self.watch.standing))
     }
 
     /// Ready once the last payment is durable.

@@ -31,7 +31,7 @@ pub(crate) use self::{
     send::{OnInterim, Unsent},
     switch::{Channel, Switched},
     upload::Upload,
-    vet::Node,
+    vet::{Listening, Node},
 };
 
 pub(crate) fn failed(to: &Endpoint, cause: impl Display) -> Denial {

@@ -61,14 +61,10 @@ impl Verified<'_> {
         let (mut reply, uploading) = match &mut sender {
             Sender::Http1(sender) => {
                 // A server may close an idle connection just as it is reused. Clients then ask again if that is harmless.
-                let again = (is_reused && head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+                let again = (is_reused && head.method.is_safe()).then(|| body.again()).flatten();
+                let again = again.map(|body| Box::new((head.clone(), body)));
                 match (send_http1(sender, head, body, on_interim).await, again) {
-                    (Err(Unsent::Failed(CLOSED)), Some(head)) => {
-                        return Err(Unsent::Untouched(Box::new((
-                            head,
-                            Upload::new(Inbound::Own(Bytes::new()), progress, false),
-                        ))));
-                    }
+                    (Err(Unsent::Failed(CLOSED)), Some(again)) => return Err(Unsent::Untouched(again)),
                     (outcome, _) => (outcome?, None),
                 }
             }

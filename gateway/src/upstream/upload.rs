@@ -82,6 +82,16 @@ impl Upload {
         Self { gate: Some(gate), ..self }
     }
 
+    /// Another like it, if it is empty, and no limit counts the request.
+    pub(crate) fn again(&self) -> Option<Self> {
+        let empty =
+            self.is_end_stream().then(|| Self::new(Inbound::Own(Bytes::new()), self.progress.clone(), false))?;
+        match &self.gate {
+            Some(gate) => gate.again().map(|gate| empty.through(gate)),
+            None => Some(empty),
+        }
+    }
+
     /// The last check before the request is sent.
     pub(crate) fn depart(&self) -> Result<(), Denial> {
         self.gate.as_ref().map_or(Ok(()), Gate::depart)

@@ -1,12 +1,14 @@
 //! Whether one address may be dialled for one host.
 
 use std::{
+    collections::HashMap,
     net::{IpAddr, SocketAddr, UdpSocket},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
 use tollkeep_matchers::{Denial, Host};
 
 use super::address::{Class, classify, unwrapped};
@@ -19,17 +21,39 @@ const INTERFACES_FRESH_FOR: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Node {
     listeners: ArcSwap<Vec<SocketAddr>>,
+    /// How many hold each of those.
+    holders: Mutex<HashMap<SocketAddr, usize>>,
     interfaces: ArcSwapOption<(Instant, Vec<IpAddr>)>,
+}
+
+pub(crate) struct Listening(Arc<Node>, SocketAddr);
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.0.count_listener(self.1, -1);
+    }
 }
 
 impl Node {
     /// Shuts `listener` to every sandbox for as long as the gateway runs.
     pub(crate) fn add_listener(&self, listener: SocketAddr) {
-        if self.listeners.load().contains(&listener) {
-            return;
+        self.count_listener(listener, 1);
+    }
+
+    /// The same, until the guard is dropped. The port may then become an upstream's.
+    pub(crate) fn hold_listener(self: &Arc<Self>, listener: SocketAddr) -> Listening {
+        self.add_listener(listener);
+        Listening(self.clone(), listener)
+    }
+
+    fn count_listener(&self, listener: SocketAddr, change: isize) {
+        let mut holders = self.holders.lock();
+        let before = holders.remove(&listener).unwrap_or(0);
+        let after = before.saturating_add_signed(change);
+        holders.extend((after > 0).then_some((listener, after)));
+        if before == 0 || after == 0 {
+            self.listeners.store(Arc::new(holders.keys().copied().collect()));
         }
-        self.listeners
-            .rcu(|known| known.iter().copied().filter(|&a| a != listener).chain([listener]).collect::<Vec<_>>());
     }
 
     fn listens_on(&self, address: SocketAddr) -> bool {
@@ -84,6 +108,16 @@ mod tests {
         node.interfaces.store(Some(Arc::new((fresh, vec!["93.184.216.9".parse().unwrap()]))));
         let address = SocketAddr::new(address.parse().unwrap(), 443);
         vet(&Host::parse("api.corp.example").unwrap(), address, &network, &node).is_ok()
+    }
+
+    #[test]
+    fn a_listener_is_shut_until_its_last_holder_has_gone() {
+        let (node, address) = (Arc::<Node>::default(), "127.0.0.1:3128".parse().unwrap());
+        let (first, second) = (node.hold_listener(address), node.hold_listener(address));
+        drop(first);
+        assert!(node.listens_on(address));
+        drop(second);
+        assert!(!node.listens_on(address));
     }
 
     #[test]

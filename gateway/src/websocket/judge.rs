@@ -162,20 +162,46 @@ impl Judge<'_> {
         let mut generation = Arc::downgrade(&self.link.sandbox.policy().settings);
         self.watch(&self.link.sandbox.policy());
         let check = |policy: &Arc<Policy>| {
-            let permits = match policy.decide(&self.upgrade, Body::Whole(&[]), &Facts::default()).ruling {
-                layers::Ruling::Allowed(permits) => permits,
-                layers::Ruling::Denied(denial) => return Err(denial),
-                _ => return Err(Denial::Upgrade { protocol: "websocket".into() }),
-            };
+            let permits = self.reopen(policy)?;
             self.check_given(&permits, policy)?;
             if generation.as_ptr() != Arc::as_ptr(&policy.settings) {
                 generation = Arc::downgrade(&policy.settings);
                 self.watch(policy);
             }
-            let ticket = Ticket::held(policy, &permits);
-            ticket.check().map(|()| ticket.can_end())
+            let mut ticket = Ticket::held(policy, &permits);
+            ticket.check()?;
+            // It may now be a use of rules that it was not opened under.
+            ticket.depart();
+            Ok(ticket.can_end())
         };
         watch(&self.link.sandbox, check).await
+    }
+
+    /// What a control frame carries counts against `limit.bytes`.
+    pub(super) async fn rule_on_control(&self, bytes: usize) -> Ruling {
+        let policy = self.link.sandbox.policy();
+        let pay = async {
+            let mut ticket = Ticket::held(&policy, &self.reopen(&policy)?);
+            match ticket.pay(bytes as u64)? {
+                Some(saving) => saving.await,
+                None => Ok(()),
+            }
+        };
+        match if bytes == 0 { Ok(()) } else { pay.await } {
+            Ok(()) => Ruling::Forward,
+            Err(denial) => {
+                self.record(&policy).deny(denial.clone());
+                Ruling::Close(denial)
+            }
+        }
+    }
+
+    fn reopen(&self, policy: &Policy) -> Result<Permits, Denial> {
+        match policy.decide(&self.upgrade, Body::Whole(&[]), &Facts::default()).ruling {
+            layers::Ruling::Allowed(permits) => Ok(permits),
+            layers::Ruling::Denied(denial) => Err(denial),
+            _ => Err(Denial::Upgrade { protocol: "websocket".into() }),
+        }
     }
 
     fn watch(&self, policy: &Policy) {

@@ -156,7 +156,9 @@ impl Relay<'_> {
                 }
             };
             let ruling = match message.opcode {
-                OpCode::Control(_) => Ruling::Forward,
+                // A bare status code is how every connection ends.
+                CLOSE if message.payload.len() <= size_of::<u16>() => Ruling::Forward,
+                OpCode::Control(_) => Box::pin(self.judge.rule_on_control(message.payload.len())).await,
                 OpCode::Data(_) if self.is_closing.load(Relaxed) => continue,
                 OpCode::Data(_) => self.judge.rule_on(&message.payload).await,
             };

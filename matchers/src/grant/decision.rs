@@ -158,6 +158,8 @@ impl Permit {
         both.unnamed_issuer = both.unnamed_issuer.or(bound.unnamed_issuer);
         both.is_only_to_upgrade |= bound.is_only_to_upgrade;
         both.protocols.extend(&bound.protocols);
+        // A plain rule sees one action where the bound sees a batch, each of which needs its answer.
+        both.tally.actions = both.tally.actions.max(bound.tally.actions);
         Ok(both)
     }
 

@@ -28,6 +28,7 @@ pub struct Draft {
     allow: Vec<Rule>,
     deny: Vec<Rule>,
     places: Places,
+    regex_bytes: usize,
     from_presets: Vec<RuleName>,
     /// Where each preset is used, by the id of that use.
     uses: Places,
@@ -76,7 +77,7 @@ impl Draft {
                 report.keep(rule.and_then(|rule| draft.add(rule, node)));
             }
         }
-        draft
+        Self { regex_bytes: budget.0, ..draft }
     }
 
     /// Finds the first error in the rules that a preset expands to.
@@ -177,7 +178,17 @@ impl Draft {
         let claims = Claims::of(&self.allow);
         let (allow, deny) = (RuleSet::new(self.allow), RuleSet::new(self.deny));
         let tracked = Tracked::of(&allow);
-        let grant = Grant { name: self.name, ttl: self.ttl, allow, deny, claims, captured, accounts, tracked };
+        let grant = Grant {
+            regex_bytes: self.regex_bytes,
+            name: self.name,
+            ttl: self.ttl,
+            allow,
+            deny,
+            claims,
+            captured,
+            accounts,
+            tracked,
+        };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {
             return None;

@@ -56,6 +56,7 @@ pub struct Grant {
     allow: RuleSet,
     deny: RuleSet,
     claims: Claims,
+    regex_bytes: usize,
     /// The rules with `capture`, read as deny rules are.
     captured: RuleSet,
     accounts: Vec<Arc<Account>>,
@@ -115,6 +116,12 @@ impl Grant {
         // FNV-1a. Serialising strings and numbers cannot fail.
         let content = serde_json::to_vec(&self.describe()).unwrap_or_default();
         content.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+
+    /// Roughly the bytes that its rules and regular expressions take.
+    pub fn weight(&self) -> usize {
+        // Each rule has its own, and its entries in the indexes.
+        self.regex_bytes + 2 * size_of::<Rule>() * (self.allow.rules().len() + self.deny.rules().len())
     }
 
     /// The distinct secrets that its rules name.

@@ -21,7 +21,7 @@ const MAX_REGEX_TEXT: usize = 8192;
 
 /// The memory that a grant's expressions have taken so far.
 #[derive(Debug, Default)]
-pub(crate) struct RegexBudget(usize);
+pub(crate) struct RegexBudget(pub(crate) usize);
 
 impl Condition {
     pub(crate) fn read(node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Self, Problem> {

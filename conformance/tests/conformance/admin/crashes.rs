@@ -119,6 +119,10 @@ fn i12_a_sandbox_that_cannot_be_attached_again_says_why_and_waits() {
         assert_eq!(reach(world, &boxed), "b");
         admin.call("POST /v1/sandboxes/blocked/resume", "").refused("422 attach_failed attach");
         drop(squatter);
+        // Its place was free meanwhile, so a restart must not take it back.
+        kill(&mut gateway);
+        let mut gateway = world.serve(host(""));
+        assert_eq!(admin.names("state=detached"), ["blocked", "gone"]);
         has(&admin.step("blocked", "resume"), json!({"state": "active", "problem": null}));
         assert_eq!(reach(world, &blocked), "a");
         admin.revoke("gone");

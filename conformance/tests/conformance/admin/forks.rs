@@ -3,10 +3,10 @@
 use std::thread;
 
 use serde_json::{Value, json};
-use tollkeep_conformance::{SECRET, isolated};
+use tollkeep_conformance::{SECRET, isolated, request};
 
 use super::{A, B, BOTH, Calls, Flows, STREAMS, direct, has, host, is_let_in, order, reach, serve_streams};
-use crate::common::get;
+use crate::{capture::JSON, common::get};
 
 #[test]
 fn i2_a_fork_has_its_parents_placeholders_and_addresses_but_no_grant() {
@@ -120,5 +120,44 @@ fn a_fork_has_at_most_64_ancestors() {
         (1..=64).for_each(|at| drop(fork(at).is(201)));
         fork(65).refused("429 too_many");
         assert_eq!(reach(world, &admin.enter("f64")), "a");
+    });
+}
+
+#[test]
+fn i10_a_fork_cannot_keep_an_ended_rule_open_by_borrowing_an_id() {
+    let parent =
+        "allow: [{id: crm, host: a.example.com}, {host: b.example.com, port: 7, tunnel: tcp, until: {rule: crm}}]";
+    let fork = "allow: [{host: a.example.com}, {id: crm, host: b.example.com, port: 7, tunnel: tcp}]";
+    isolated(|world| {
+        world.upstream.on_port(7, |wire| while wire.read(1).is_some_and(|byte| wire.send(byte)) {});
+        let (_gateway, admin) = (world.serve(host("")), world.admin());
+        admin.create("parent", parent);
+        let child = admin.fork("parent", "child", fork);
+        let tunnel = child.dial("b.example.com", 7);
+        child.send("GET a.example.com/").ok();
+        tunnel.send("private");
+        assert_eq!(tunnel.read(1), None);
+    });
+}
+
+#[test]
+fn h3_a_batch_meets_an_ancestors_after_only_if_each_call_is_answered() {
+    let parent = "allow: [{id: tests, host: a.example.com, jsonrpc: {method: test}}, \
+        {host: a.example.com, jsonrpc: {method: ping}}, {host: b.example.com, after: {rule: tests}}]";
+    isolated(|world| {
+        let (_gateway, admin) = (world.serve(host("")), world.admin());
+        admin.create("parent", parent);
+        let child = admin.fork("parent", "child", BOTH);
+        let batch =
+            json!([{"jsonrpc": "2.0", "id": 1, "method": "ping"}, {"jsonrpc": "2.0", "id": 2, "method": "test"}]);
+        for (answers, denial) in [(1, Some("not_yet_allowed")), (2, None)] {
+            world.upstream.on("/rpc", move |exchange| {
+                exchange.read_body();
+                let answers: Value = (1..=answers).map(|id| json!({"jsonrpc": "2.0", "id": id, "result": 1})).collect();
+                exchange.reply(200, &[JSON], answers.to_string());
+            });
+            child.send(request("POST a.example.com/rpc").header(JSON).body(&batch.to_string())).ok();
+            assert_eq!(child.send("GET b.example.com/").denial(), denial);
+        }
     });
 }

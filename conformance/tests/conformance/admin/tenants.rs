@@ -309,3 +309,15 @@ fn i8_no_sandbox_reaches_the_admin_port() {
         assert_eq!(gateway.audit.matching(&[("status_code", "address_blocked")]).len(), 4);
     });
 }
+
+#[test]
+fn a_repeated_revocation_cannot_reach_a_namesake() {
+    isolated(|world| {
+        let (_gateway, admin) = (world.serve(super::host("")), world.admin());
+        admin.create("job", super::A);
+        admin.create_with("job", super::A, json!({"tenant": "b"}));
+        admin.call("DELETE /v1/sandboxes/job", "").refused("400 invalid tenant");
+        admin.revoke("job?tenant=b");
+        admin.revoke("job");
+    });
+}

@@ -120,13 +120,14 @@ fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> rusqlite
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::registry::grants::Source;
+    use crate::registry::grants::Grants;
 
     const ROW: &str = r#"{"id": "sb_1", "name": "a", "tenant": "team", "task": null, "labels": {"k": "v"},
         "parent": null, "maker": {"call": {"digest": "d", "by_operator": true}}, "created": 1,
         "grant": {"digest": "g", "since": 2}, "revision": 3, "generation": 4, "is_paused": false,
         "attach": {"proxy": {"address": "127.0.0.1:0", "password": "0123456789abcdef"}},
-        "address": "127.0.0.1:3128", "identity": null, "placeholders": {"github": "ghp_tollkeep0"}}"#;
+        "address": "127.0.0.1:3128", "identity": null, "entered": 5, "lost": null,
+        "placeholders": {"github": "ghp_tollkeep0"}}"#;
 
     #[test]
     fn a_row_of_format_1_is_kept_and_takes_all_its_own_with_it() {
@@ -134,7 +135,10 @@ mod tests {
         let path = folder.path().join("state.db");
         let set =
             |table, value: &str| Change::Set { table, sandbox: "sb_1".into(), key: "k".into(), value: value.into() };
-        let put = Change::Put(serde_json::from_str(ROW).unwrap(), Source::stored("g".into(), "allow: []".into()).ok());
+        let put = Change::Put(
+            serde_json::from_str(ROW).unwrap(),
+            Grants::default().restore(None, "g".into(), "allow: []".into()).ok(),
+        );
         let changes = [put, set(Table::History, "1"), set(Table::History, "2"), set(Table::Addresses, "198.18.0.9")];
         Database::open(&path).unwrap().0.commit(changes.iter()).unwrap();
 
