@@ -12,6 +12,8 @@ mod git;
 #[cfg(target_os = "linux")]
 mod guest;
 mod hook;
+#[cfg(all(feature = "kubernetes", target_os = "linux"))]
+mod kubernetes;
 mod platform;
 mod presets;
 #[cfg(target_os = "linux")]
@@ -26,6 +28,8 @@ mod withheld;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+use elsewhere as kubernetes;
 #[cfg(not(target_os = "linux"))]
 use {elsewhere as guest, elsewhere as run};
 
@@ -53,6 +57,9 @@ enum Command {
     Guest(guest::Args),
     /// Give a container a sandbox while it runs, as an OCI hook
     Hook(hook::Args),
+    /// The parts that the Helm chart runs in a cluster
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(kubernetes::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -75,6 +82,11 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    // A sidecar reads them from its volume instead.
+    #[cfg(feature = "kubernetes")]
+    if !matches!(command, Command::Kubernetes(_)) {
+        tollkeep_kubernetes::enable_secret_source();
+    }
     match command {
         Command::Demo(args) => demo::main(&args),
         #[cfg(target_os = "linux")]
@@ -86,6 +98,10 @@ fn main() -> ExitCode {
         #[cfg(not(target_os = "linux"))]
         Command::Run(_) | Command::Guest(_) => elsewhere::refuse(),
         Command::Hook(args) => hook::main(&args, &state),
+        #[cfg(all(feature = "kubernetes", target_os = "linux"))]
+        Command::Kubernetes(args) => kubernetes::main(&args, &state),
+        #[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+        Command::Kubernetes(_) => elsewhere::refuse(),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

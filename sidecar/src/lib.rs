@@ -28,6 +28,7 @@ mod guest;
 mod init;
 #[cfg(target_os = "linux")]
 mod net;
+pub mod pod;
 mod process;
 mod trust;
 #[cfg(target_os = "linux")]

@@ -4,6 +4,7 @@
 
 mod allowance;
 mod change;
+mod denials;
 mod event;
 mod file;
 mod ocsf;
@@ -27,6 +28,7 @@ use tokio::{
 };
 use tollkeep_matchers::Denial;
 
+pub use self::denials::Denials;
 pub use self::summary::{Denied, Remedy, Summary};
 use self::{
     allowance::{Allowance, Fate},

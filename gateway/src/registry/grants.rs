@@ -26,6 +26,8 @@ pub(super) struct Source {
     /// As it was sent. `None` if it was not sent, and so is not stored.
     pub(super) text: Option<String>,
     pub(super) warnings: Vec<String>,
+    /// Those that a controller assigned with it.
+    pub(super) ceilings: Vec<Arc<Grant>>,
     charge: Option<Charge>,
 }
 
@@ -40,8 +42,13 @@ pub(super) struct Grants {
 
 impl Source {
     pub(super) fn given(grant: Arc<Grant>) -> Arc<Self> {
-        let digest = format!("{:016x}", grant.fingerprint());
-        Self { grant, digest, text: None, warnings: Vec::new(), charge: None }.into()
+        Self::bounded(grant, Vec::new())
+    }
+
+    pub(super) fn bounded(grant: Arc<Grant>, ceilings: Vec<Arc<Grant>>) -> Arc<Self> {
+        let prints: Vec<_> =
+            [&grant].into_iter().chain(&ceilings).map(|it| format!("{:016x}", it.fingerprint())).collect();
+        Self { grant, digest: prints.concat(), text: None, warnings: Vec::new(), ceilings, charge: None }.into()
     }
 }
 
@@ -89,7 +96,7 @@ impl Grants {
         warnings: Vec<String>,
     ) -> Arc<Source> {
         let charge = tenant.map(|tenant| self.allowances.charge(tenant, TEXT_FACTOR * text.len() + grant.weight()));
-        Source { grant: grant.into(), digest, text: Some(text), warnings, charge }.into()
+        Source { grant: grant.into(), digest, text: Some(text), warnings, ceilings: Vec::new(), charge }.into()
     }
 
     /// For when the secrets that they were checked against have changed.

@@ -4,6 +4,7 @@
 //! durable by the time it is acknowledged.
 
 mod allowance;
+mod assign;
 mod create;
 mod environment;
 mod family;
@@ -27,7 +28,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard, watch};
 
-pub use self::environment::Environment;
+pub use self::{
+    assign::{Assigned, Assigner, Assignment},
+    environment::Environment,
+};
 pub(crate) use self::{
     create::Order,
     refusal::{Code, Refusal},

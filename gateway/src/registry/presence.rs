@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr};
 use tokio::task::spawn_blocking;
 
 use super::{
-    Caller, Code, Handle, Refusal, Registry, Report,
+    Caller, Code, Handle, Held, Refusal, Registry, Report,
     family::Family,
     row::{Maker, Row},
     store::Change,
@@ -77,8 +77,12 @@ impl Registry {
     pub(crate) async fn revoke(&self, caller: &Caller, handle: &Handle) -> Result<(), Refusal> {
         self.index.lock().check_lasting(caller, handle)?;
         let _entered = self.enter().await?;
-        let mut held = self.hold(caller, handle).await?;
+        let held = self.hold(caller, handle).await?;
         held.member().row.check_changeable()?;
+        self.end(held, caller).await
+    }
+
+    pub(super) async fn end(&self, mut held: Held, caller: &Caller) -> Result<(), Refusal> {
         let mut removals = Vec::new();
         for at in held.family.line_of(held.at) {
             let Some(member) = held.family.members.get_mut(at) else { continue };

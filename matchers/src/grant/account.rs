@@ -41,6 +41,13 @@ impl Account {
         Arc::new(Self { name, index: 0, provisos, is_awaited: false, is_ending: false })
     }
 
+    /// With `rename` applied to its own name, and to those that it refers to.
+    pub(super) fn renamed(&self, rename: impl Fn(&RuleName) -> RuleName) -> Arc<Self> {
+        let mut provisos = self.provisos.clone();
+        provisos.after.iter_mut().chain(&mut provisos.until).for_each(|name| *name = rename(name));
+        Self::new(rename(&self.name), provisos)
+    }
+
     /// Whether any decision of this grant depends on it.
     pub fn is_tracked(&self) -> bool {
         self.is_awaited || self.is_ending || !self.provisos.is_empty()

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{
-    Account, Capture, Claims, Grant, Provisos, Tracked, account, flag,
+    Account, Capture, Claims, Grant, GrantPart, Provisos, Tracked, account, flag,
     index::RuleSet,
     lint, read,
     rule::{Effect, Rule},
@@ -78,6 +78,33 @@ impl Draft {
             }
         }
         Self { regex_bytes: budget.0, ..draft }
+    }
+
+    pub(super) fn lasting(ttl: Option<Duration>) -> Self {
+        Self { ttl, ..Self::default() }
+    }
+
+    /// Takes over the rules of `other`, which was read from `part`.
+    pub(super) fn absorb(&mut self, part: &GrantPart<'_>, mut other: Self) {
+        let scoped = |name: &RuleName| RuleName(format!("{}:{name}", part.name).into());
+        let name = other.name.as_deref().unwrap_or(part.name);
+        let names = self.name.take().map_or_else(|| name.into(), |earlier| format!("{earlier},{name}"));
+        self.name = Some(names.chars().take(MAX_NAME).collect());
+        other.allow.retain(|_| part.allows);
+        // The rules of one use of a preset share an account, and must go on doing so.
+        let mut renamed = HashMap::new();
+        for rule in other.allow.iter_mut().chain(&mut other.deny) {
+            rule.name = scoped(&rule.name);
+            for account in &mut rule.accounts {
+                let pair = || (account.clone(), account.renamed(scoped));
+                *account = renamed.entry(Arc::as_ptr(account)).or_insert_with(pair).1.clone();
+            }
+        }
+        self.allow.append(&mut other.allow);
+        self.deny.append(&mut other.deny);
+        self.places.extend(other.places.into_iter().map(|(name, node)| (scoped(&name), node)));
+        self.uses.extend(other.uses.into_iter().map(|(name, node)| (scoped(&name), node)));
+        self.from_presets.extend(other.from_presets.iter().map(scoped));
     }
 
     /// Finds the first error in the rules that a preset expands to.
