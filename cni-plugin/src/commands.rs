@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use serde_json::Value;
 use tollkeep_sidecar::pod::{self, Call, Gateway, Installer, Origin, Pod, PodFence, Removal};
@@ -52,8 +52,12 @@ fn add_fence(config: &Config, Attachment { container, link }: &Attachment) -> Re
     outcome
 }
 
-pub(crate) fn del(config: &Config, Attachment { container, .. }: &Attachment) -> Result<(), Failure> {
+pub(crate) fn del(config: &Config, Attachment { container, link }: &Attachment) -> Result<(), Failure> {
     let fence = PodFence::at(&config.run_dir, container);
+    // A second attachment was refused, and its DEL must spare the first.
+    if fence.origin().is_some_and(|origin| origin.link != *link || origin.network != config.name) {
+        return Ok(());
+    }
     // After a reboot or a failed ADD, only the gateway remembers the pod.
     if fence.exists() || matches!(config.enrolment(), Ok(Some(Enrolment::Node))) {
         fence.remove()?;
@@ -117,7 +121,13 @@ fn leave(config: &Config) {
     if PodFence::all(&config.run_dir).is_ok_and(|fences| fences.is_empty()) {
         let (bin_folder, conf_folder) = (leaving.bin_dir.clone(), leaving.conf_dir.clone());
         let installer = Installer { bin_folder, conf_folder, run_folder: config.run_dir.clone() };
-        let finish = |removal| if removal == Removal::Done { installer.delete_plugin() } else { Ok(()) };
+        let finish = |removal| match removal {
+            Removal::Done => {
+                thread::sleep(Installer::RELOAD);
+                installer.delete_plugin()
+            }
+            _ => Ok(()),
+        };
         installer.unchain().and_then(finish).unwrap_or_else(note);
     }
 }

@@ -13,8 +13,6 @@ use crate::setup::{self, Failure, say};
 
 /// For this long after the primary CNI has rewritten its configuration, a new pod can miss its fence, and so not start.
 const INTERVAL: Duration = Duration::from_millis(200);
-/// Lets the runtime load the configuration, and finish the calls that it began under the old one.
-const RELOAD: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -98,7 +96,7 @@ async fn keep(installer: &Installer) {
 async fn remove(installer: &Installer) -> Result<(), Failure> {
     match installer.unchain()? {
         Removal::Done => {
-            sleep(RELOAD).await;
+            sleep(Installer::RELOAD).await;
             installer.delete_plugin()?;
             say("removed the plugin");
         }

@@ -148,7 +148,7 @@ impl<T: PartialEq> Shared<T> {
         let (cause, is_refused) = match code_of(error) {
             Some(403) => ("it may not list and watch them. Give its service account that right".into(), true),
             Some(404) => ("the API server does not know them. Install their definition".into(), true),
-            _ => (error.to_string(), false),
+            code => (error.to_string(), matches!(code, Some(400 | 422))),
         };
         let cause = format!("Tollkeep cannot follow the {}: {cause}", self.what);
         if is_news {

@@ -1,6 +1,7 @@
 //! As much of the cluster as one process follows.
 
 mod mirror;
+mod object;
 mod pod;
 
 use std::{
@@ -10,12 +11,12 @@ use std::{
 
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta},
+    api::{ApiResource, GroupVersionKind},
 };
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use self::object::Object;
 pub(crate) use self::{
     mirror::{Mirror, Unlisted},
     pod::{Owner, Pod, Sandbox},
@@ -28,8 +29,12 @@ use crate::{
 
 /// Tried in turn. Their metadata is the same.
 const SANDBOX_VERSIONS: [&str; 3] = ["v1beta1", "v1alpha1", "v1"];
+/// Of any object.
+const MAX_NAME_BYTES: usize = 253;
 
-type Metadata = PartialObjectMeta<DynamicObject>;
+type Metadata = Object<true>;
+/// Resources are fetched untyped, since one that does not fit its type would fail the whole list.
+type Whole = Object<false>;
 /// A namespace and a name, unless all are followed.
 type SandboxKey = Option<(String, String)>;
 /// Keeps a Sandbox followed.
@@ -54,13 +59,10 @@ impl Cluster {
         let grants = (vec![api(&client, None, &ApiResource::erase::<EgressGrant>(&()))], None);
         let ceilings = (vec![api(&client, None, &ApiResource::erase::<EgressCeiling>(&()))], None);
         let pods = (vec![pods(&client)], node.map(|node| format!("spec.nodeName={node}")));
-        let (grant, ceiling): (fn(DynamicObject) -> Grant, fn(DynamicObject) -> Ceiling) = if is_whole {
-            (
-                |object| with_json(object, |it| Grant::read(it).with_status_of(it)),
-                |object| with_json(object, |it| Ceiling::read(it).with_status_of(it)),
-            )
+        let (grant, ceiling): (fn(Whole) -> Grant, fn(Whole) -> Ceiling) = if is_whole {
+            (|it| Grant::read(&it.json).with_status_of(&it.json), |it| Ceiling::read(&it.json).with_status_of(&it.json))
         } else {
-            (|object| with_json(object, Grant::read), |object| with_json(object, Ceiling::read))
+            (|it| Grant::read(&it.json), |it| Ceiling::read(&it.json))
         };
         Self {
             grants: Mirror::start("EgressGrants", grants, grant, &changed),
@@ -102,6 +104,13 @@ impl Cluster {
             *tie = None;
             return Ok(if pod.owner == Owner::WarmPool { Standing::Warm } else { Standing::Free(None) });
         };
+        // The pod's owner chose it, and it goes into a field selector.
+        if name.len() > MAX_NAME_BYTES
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
+        {
+            *tie = None;
+            return Ok(Standing::Unknowable("its Sandbox does not exist".into()));
+        }
         let key = (!self.is_whole).then(|| (pod.namespace.clone(), name.clone()));
         match tie.insert(self.follow_sandboxes(key)).get(&pod.namespace, uid) {
             Ok(Some(sandbox)) if sandbox.is_warm => Ok(Standing::Warm),
@@ -147,9 +156,4 @@ where
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, kind),
         None => Api::all_with(client.clone(), kind),
     }
-}
-
-/// Resources are fetched untyped, since one that does not fit its type would fail the whole list.
-fn with_json<T>(object: DynamicObject, read: impl FnOnce(&Value) -> T) -> T {
-    read(&json!(object))
 }

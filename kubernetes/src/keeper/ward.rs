@@ -168,7 +168,7 @@ impl Ward {
         assignment.memo = serde_json::to_string(&state.memo).map_err(|error| Error(error.to_string()))?;
         assignment.attach.clone_from(&state.attach);
         let mut shut = if let Ruling::Shut(why) = &state.memo.plan.0 { Some(why.clone()) } else { None };
-        state.outcome = stage.as_ref().map(|stage| shared.compiler.outcome(&stage.recipe));
+        state.outcome = stage.as_ref().map(|stage| shared.compiler.outcome(&self.pod.namespace, &stage.recipe));
         if let Some((stage, outcome)) = stage.as_ref().zip(state.outcome.as_ref()) {
             match outcome.of(&stage.recipe).await {
                 Ok(compiled) => {

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tollkeep_gateway::config::Config;
 use tollkeep_matchers::{Draft, document::Node};
 
@@ -114,6 +114,7 @@ fn rules<Spec: DeserializeOwned>(object: &Value) -> Result<Rules, String> {
         duration.map_err(|_| format!("the `ttl` {ttl} is not a duration from 1ms to 3650d. Write it like 1h30m."))
     });
     let allows = spec.get("allow").and_then(Value::as_array).is_some_and(|rules| !rules.is_empty());
-    let text = format!("{:#}", Value::Object(spec));
-    Ok(Rules { ttl: ttl.transpose()?, allows, digest: digest_of(&text), text: text.into() })
+    // A new name must not start the `ttl` again.
+    let digest = digest_of(&json!(["allow", "deny", "ttl"].map(|key| spec.get(key))).to_string());
+    Ok(Rules { ttl: ttl.transpose()?, allows, digest, text: format!("{:#}", Value::Object(spec)).into() })
 }

@@ -93,7 +93,7 @@ impl Surveyor {
             let mut plan = Plan::new(pod, &standing, &grants, ceilings);
             followed.starts.note(&plan, |term| recorded(term).filter(|_| is_inherited).unwrap_or(now));
             let stage = plan.at(&followed.starts, now);
-            followed.outcome = stage.as_ref().map(|stage| self.compiler.outcome(&stage.recipe));
+            followed.outcome = stage.as_ref().map(|stage| self.compiler.outcome(&pod.namespace, &stage.recipe));
             followed.is_inherited = false;
             if let Some((stage, outcome)) = stage.zip(followed.outcome.as_ref())
                 && let Err(why) = outcome.of(&stage.recipe).await

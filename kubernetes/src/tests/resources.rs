@@ -125,3 +125,13 @@ fn a_namespace_gets_the_same_shaped_placeholders_from_every_process() {
     assert!(!own.contains_key("OWN"));
     assert_eq!(other, [("ANTHROPIC_API_KEY".into(), own["ANTHROPIC_API_KEY"].clone())].into());
 }
+
+#[test]
+fn only_rules_and_ttl_make_a_grant_a_new_one() {
+    let digest = |keys: &str| {
+        let grant = super::grant("a", &format!("{{podSelector: {{}}, allow: [{{host: a.example.com}}], {keys}}}"));
+        grant.rules.as_ref().unwrap().digest.clone()
+    };
+    assert_eq!(digest("ttl: 1h"), digest("ttl: 1h, name: other, version: 1"));
+    assert_ne!(digest("ttl: 1h"), digest("ttl: 2h"));
+}

@@ -27,7 +27,8 @@ impl Grant {
         for part in parts {
             let root = report.keep(Node::parse(part.name, part.text.as_bytes()));
             if let Some(fields) = root.as_ref().and_then(|root| report.keep(root.fields("a grant", &Draft::KEYS))) {
-                whole.absorb(part, Draft::read(fields, &mut Preset::no_files, &mut report));
+                let draft = whole.read_beside(fields, &mut Preset::no_files, &mut report);
+                whole.absorb(part, draft);
             }
         }
         whole.finish(&mut report).ok_or_else(|| InvalidGrant(report.to_string()))

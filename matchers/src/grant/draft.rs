@@ -57,13 +57,18 @@ impl Draft {
 
     /// Reads a grant's keys, and reports the first error of each rule.
     pub fn read(fields: Fields<'_>, open: OpenPreset<'_>, report: &mut Report) -> Self {
+        Self::default().read_beside(fields, open, report)
+    }
+
+    /// For a draft that will join this one, and so shares its room for regular expressions.
+    pub(super) fn read_beside(&self, fields: Fields<'_>, open: OpenPreset<'_>, report: &mut Report) -> Self {
         report.keep(fields.check_version());
         let mut draft = Self {
             name: report.keep(fields.read("name", grant_name)).flatten(),
             ttl: report.keep(fields.read("ttl", Node::duration)).flatten(),
             ..Self::default()
         };
-        let (mut budget, mut presets) = (RegexBudget::default(), Uses::new(open));
+        let (mut budget, mut presets) = (RegexBudget(self.regex_bytes), Uses::new(open));
         for (key, effect) in [("allow", Effect::Allow), ("deny", Effect::Deny)] {
             for (index, node) in fields.get(key).map(Node::items).unwrap_or_default().iter().enumerate() {
                 if report.is_full() {
@@ -77,7 +82,7 @@ impl Draft {
                 report.keep(rule.and_then(|rule| draft.add(rule, node)));
             }
         }
-        Self { regex_bytes: budget.0, ..draft }
+        Self { regex_bytes: budget.0 - self.regex_bytes, ..draft }
     }
 
     pub(super) fn lasting(ttl: Option<Duration>) -> Self {
@@ -100,6 +105,7 @@ impl Draft {
                 *account = renamed.entry(Arc::as_ptr(account)).or_insert_with(pair).1.clone();
             }
         }
+        self.regex_bytes += other.regex_bytes;
         self.allow.append(&mut other.allow);
         self.deny.append(&mut other.deny);
         self.places.extend(other.places.into_iter().map(|(name, node)| (scoped(&name), node)));

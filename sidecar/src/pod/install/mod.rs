@@ -51,6 +51,9 @@ struct Edit {
 }
 
 impl Installer {
+    /// Lets the runtime load a new configuration, and finish the calls that it began under the old one.
+    pub const RELOAD: std::time::Duration = std::time::Duration::from_secs(2);
+
     /// Where the plugin goes.
     pub fn plugin(&self) -> PathBuf {
         self.bin_folder.join(PLUGIN)
