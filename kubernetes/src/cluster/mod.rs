@@ -29,6 +29,7 @@ use crate::{
 /// Tried in turn. Their metadata is the same.
 const SANDBOX_VERSIONS: [&str; 3] = ["v1beta1", "v1alpha1", "v1"];
 
+type Reader<T> = fn(DynamicObject) -> T;
 type Metadata = PartialObjectMeta<DynamicObject>;
 /// A namespace and a name, unless all are followed.
 type SandboxKey = Option<(String, String)>;
@@ -54,7 +55,7 @@ impl Cluster {
         let grants = (vec![api(&client, None, &ApiResource::erase::<EgressGrant>(&()))], None);
         let ceilings = (vec![api(&client, None, &ApiResource::erase::<EgressCeiling>(&()))], None);
         let pods = (vec![pods(&client)], node.map(|node| format!("spec.nodeName={node}")));
-        let (grant, ceiling): (fn(DynamicObject) -> Grant, fn(DynamicObject) -> Ceiling) = if is_whole {
+        let (grant, ceiling): (Reader<Grant>, Reader<Ceiling>) = if is_whole {
             (
                 |object| with_json(object, |it| Grant::read(it).with_status_of(it)),
                 |object| with_json(object, |it| Ceiling::read(it).with_status_of(it)),
