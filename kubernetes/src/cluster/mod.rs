@@ -34,7 +34,7 @@ const MAX_NAME_BYTES: usize = 253;
 
 type Metadata = Object<true>;
 /// Resources are fetched untyped, since one that does not fit its type would fail the whole list.
-type Whole = Object<false>;
+type Reader<T> = fn(Object<false>) -> T;
 /// A namespace and a name, unless all are followed.
 type SandboxKey = Option<(String, String)>;
 /// Keeps a Sandbox followed.
@@ -59,7 +59,7 @@ impl Cluster {
         let grants = (vec![api(&client, None, &ApiResource::erase::<EgressGrant>(&()))], None);
         let ceilings = (vec![api(&client, None, &ApiResource::erase::<EgressCeiling>(&()))], None);
         let pods = (vec![pods(&client)], node.map(|node| format!("spec.nodeName={node}")));
-        let (grant, ceiling): (fn(Whole) -> Grant, fn(Whole) -> Ceiling) = if is_whole {
+        let (grant, ceiling): (Reader<Grant>, Reader<Ceiling>) = if is_whole {
             (|it| Grant::read(&it.json).with_status_of(&it.json), |it| Ceiling::read(&it.json).with_status_of(&it.json))
         } else {
             (|it| Grant::read(&it.json), |it| Ceiling::read(&it.json))
