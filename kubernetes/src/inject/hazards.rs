@@ -32,6 +32,9 @@ const HARMLESS: [&str; 19] = [
 ];
 /// Each makes Multus give the pod a link that no fence covers.
 const NETWORK_ANNOTATIONS: [&str; 2] = ["k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network"];
+/// What the kubelet does on a container's behalf, from the node.
+const ERRANDS: [&str; 5] =
+    ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle/postStart", "lifecycle/preStop"];
 const USE_NODE_MODE: &str = "Remove it, or use node mode.";
 
 /// A reason and a remedy for each.
@@ -99,6 +102,11 @@ fn in_volume(volume: &Value, plan: &Plan<'_>, add: &mut impl FnMut(String)) {
 fn in_container(container: &Value, plan: &Plan<'_>, add: &mut impl FnMut(String)) {
     if flag(container, "/securityContext/privileged") == Some(true) {
         add("is privileged, which gives it the node. Remove that.".into());
+    }
+    for errand in ERRANDS {
+        if ["httpGet", "tcpSocket"].iter().any(|way| !text(container, &format!("/{errand}/{way}/host")).is_empty()) {
+            add(format!("has a host in its {errand}, which the node would call, past the fence. Remove the host."));
+        }
     }
     for mount in items(container, "/volumeMounts").chain(items(container, "/volumeDevices")) {
         let is_trust = name_of(mount) == TRUST && flag(mount, "/readOnly") == Some(true);

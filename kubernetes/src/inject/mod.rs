@@ -26,6 +26,8 @@ pub use parts::{NAMES_FOLDER, TRUST_FOLDER};
 const PREFIX: &str = "tollkeep-";
 /// Tells the CNI plugin whose traffic to leave alone.
 const USER_ANNOTATION: &str = "tollkeep.io/sidecar-uid";
+/// `keep` leaves the image's own bundle of roots in place, so that a package manager can replace it.
+const ROOTS_ANNOTATION: &str = "tollkeep.io/system-roots";
 
 /// What is to be given to one pod.
 pub(crate) struct Plan<'a> {
@@ -52,6 +54,9 @@ pub(crate) fn inject(mut pod: Value, plan: &Plan<'_>) -> Result<(Value, Vec<Stri
     if !pod.get("spec").is_some_and(Value::is_object) {
         return Err("This is not a pod.".into());
     }
+    let earlier: Vec<_> = items(&pod, "/spec/initContainers").filter(|it| is_ours(it)).cloned().collect();
+    let covers_roots =
+        pod.pointer("/metadata/annotations").and_then(|all| all.get(ROOTS_ANNOTATION)?.as_str()) != Some("keep");
     for list in ["initContainers", "volumes"] {
         list_at(&mut pod, &["spec", list]).retain(|item| !is_ours(item));
     }
@@ -59,7 +64,9 @@ pub(crate) fn inject(mut pod: Value, plan: &Plan<'_>) -> Result<(Value, Vec<Stri
     for list in ["initContainers", "containers"] {
         for container in list_at(&mut pod, &["spec", list]) {
             workload::equip(container, plan, &mut warnings);
-            workload::cover_system_roots(container);
+            if covers_roots {
+                workload::cover_system_roots(container);
+            }
         }
     }
     let user = parts::user(&pod, plan);
@@ -68,7 +75,8 @@ pub(crate) fn inject(mut pod: Value, plan: &Plan<'_>) -> Result<(Value, Vec<Stri
     if plan.mode == Mode::Sidecar {
         *at(&mut pod, &["metadata", "annotations", USER_ANNOTATION]) = json!(user.to_string());
     }
-    list_at(&mut pod, &["spec", "initContainers"]).splice(..0, parts::containers(plan, user));
+    let ours = parts::containers(plan, user).into_iter().map(|new| parts::with_defaults(new, &earlier));
+    list_at(&mut pod, &["spec", "initContainers"]).splice(..0, ours);
     list_at(&mut pod, &["spec", "volumes"]).extend(parts::volumes(plan));
     for secret in &plan.settings.image_pull_secrets {
         let secrets = list_at(&mut pod, &["spec", "imagePullSecrets"]);
@@ -85,6 +93,12 @@ pub(crate) fn inject_ephemeral(
     before: &Value,
     plan: &Plan<'_>,
 ) -> Result<(Value, Vec<String>), String> {
+    // The kubelet starts an ephemeral container without waiting for init containers.
+    if !parts::has_seen_fence(before) {
+        return Err(
+            "The pod's fence is not confirmed yet. Wait until its container tollkeep-init has succeeded.".into()
+        );
+    }
     let old: Vec<_> = items(before, "/spec/ephemeralContainers").map(name_of).collect();
     let mut warnings = Vec::new();
     for container in list_at(&mut pod, &["spec", "ephemeralContainers"]) {

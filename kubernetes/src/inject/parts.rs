@@ -63,6 +63,29 @@ pub(super) fn containers(plan: &Plan<'_>, user: u32) -> Vec<Value> {
     vec![init, sidecar(plan, user)]
 }
 
+/// Keeps what LimitRanger and AlwaysPullImages gave the container before the API server repeated the webhook.
+pub(super) fn with_defaults(mut new: Value, earlier: &[Value]) -> Value {
+    let Some(old) = earlier.iter().find(|old| name_of(old) == name_of(&new)) else { return new };
+    if text(old, "/imagePullPolicy") == "Always" {
+        *at(&mut new, &["imagePullPolicy"]) = json!("Always");
+    }
+    for kind in ["limits", "requests"] {
+        for (key, amount) in old.pointer(&format!("/resources/{kind}")).and_then(Value::as_object).into_iter().flatten()
+        {
+            let own = at(&mut new, &["resources", kind, key]);
+            if own.is_null() {
+                own.clone_from(amount);
+            }
+        }
+    }
+    new
+}
+
+pub(super) fn has_seen_fence(pod: &Value) -> bool {
+    let init = items(pod, "/status/initContainerStatuses").find(|status| name_of(status) == INIT);
+    init.and_then(|init| init.pointer("/state/terminated/exitCode")?.as_i64()) == Some(0)
+}
+
 fn sidecar(plan: &Plan<'_>, user: u32) -> Value {
     let state = "/run/tollkeep-state";
     let mut sidecar = container(SIDECAR, plan, user, &plan.settings.sidecar_resources);

@@ -99,6 +99,9 @@ fn hazards_are_refused_in_the_modes_that_they_defeat() {
         (json!({"runtimeClassName": "crun"}), none(), ["", ""]),
         (none(), json!({"securityContext": {"privileged": true}}), ["privileged"; 2]),
         (none(), json!({"securityContext": {"allowPrivilegeEscalation": true}}), ["", "allowPrivilegeEscalation"]),
+        (none(), json!({"livenessProbe": {"httpGet": {"port": 80}}}), ["", ""]),
+        (none(), json!({"livenessProbe": {"httpGet": {"host": "example.com"}}}), ["past the fence"; 2]),
+        (none(), json!({"lifecycle": {"preStop": {"tcpSocket": {"host": "10.0.0.1"}}}}), ["past the fence"; 2]),
         (none(), adds("NET_BIND_SERVICE"), ["", ""]),
         (none(), adds("NET_RAW"), ["", "adds NET_RAW"]),
         (none(), adds("SETUID"), ["", "take the sidecar's user"]),
@@ -244,7 +247,15 @@ fn what_other_webhooks_do_is_checked() {
 
 #[test]
 fn an_ephemeral_container_is_treated_like_the_others() {
-    let before = injected(Mode::Sidecar, pod(&json!({}), &json!({})));
+    let mut before = injected(Mode::Sidecar, pod(&json!({}), &json!({})));
+    for (code, is_admitted) in [(75, false), (0, true)] {
+        let init = json!({"name": "tollkeep-init", "state": {"terminated": {"exitCode": code}}});
+        before["status"] = json!({"initContainerStatuses": [init]});
+        assert_eq!(
+            inject_ephemeral(before.clone(), &before, &plan(&settings("cni"), Mode::Sidecar)).is_ok(),
+            is_admitted
+        );
+    }
     for (mut container, expected) in [
         (json!({"targetContainerName": "app"}), ""),
         (json!({"targetContainerName": "tollkeep-sidecar"}), "targets a container of Tollkeep's"),
@@ -267,4 +278,21 @@ fn an_ephemeral_container_is_treated_like_the_others() {
             Err(refusal) => assert!(!expected.is_empty() && refusal.contains(expected), "{refusal}"),
         }
     }
+}
+
+#[test]
+fn injecting_again_keeps_the_api_servers_defaults() {
+    let mut first = injected(Mode::Sidecar, pod(&json!({}), &json!({})));
+    first["spec"]["initContainers"][1]["resources"] = json!({"limits": {"cpu": "1"}});
+    first["spec"]["initContainers"][1]["imagePullPolicy"] = json!("Always");
+    assert_eq!(injected(Mode::Sidecar, first.clone()), first);
+}
+
+#[test]
+fn a_pod_can_keep_its_own_bundle_of_roots() {
+    let mut keeping = pod(&json!({}), &json!({}));
+    let mounts = |pod: &Value| items(&injected(Mode::Node, pod.clone()), "/spec/containers/0/volumeMounts").count();
+    assert_eq!(mounts(&keeping), 3);
+    keeping["metadata"]["annotations"] = json!({"tollkeep.io/system-roots": "keep"});
+    assert_eq!(mounts(&keeping), 1);
 }

@@ -47,7 +47,7 @@ pub(super) async fn answer(controller: Arc<Controller>, request: Request<Incomin
         match (&head.method, head.uri.path()) {
             (&Method::GET, NEWS_PATH) => news(&controller, &pod, &head).await,
             (&Method::POST, NOTICES_PATH) => {
-                let notice = https::read_json(body).await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+                let notice = https::read_json(&head, body).await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
                 controller.directory.report(&pod, notice);
                 Ok(https::plain(StatusCode::NO_CONTENT, ""))
             }

@@ -59,7 +59,7 @@ pub(super) async fn answer(controller: Arc<Controller>, request: Request<Incomin
         "/inject" | "/verify" | "/grant" => {}
         _ => return https::plain(StatusCode::NOT_FOUND, "There is no such webhook."),
     }
-    let question = match https::read_json::<Review>(body).await {
+    let question = match https::read_json::<Review>(&head, body).await {
         Ok(review) => review.request,
         Err(why) => return https::plain(StatusCode::BAD_REQUEST, why),
     };
