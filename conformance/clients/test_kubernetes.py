@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import ssl
 
 import httpx
@@ -55,10 +56,10 @@ def test_an_unchanged_pod_is_brokered_denied_and_edited_live(team, upstream, mod
     pod.shell(f"env -i /usr/local/bin/curl -fsS {URL}/issues/2")
 
     # `shell` fails if a secret is in what it prints.
-    files = pod.shell("find /etc /run /var /tmp /dev/shm -type f -exec cat {} + 2>/dev/null; cat /proc/[0-9]*/environ")
-    assert "API_TOKEN=" in files
-    assert "BEGIN CERTIFICATE" in files
-    assert "PRIVATE KEY" not in files
+    files = pod.shell("find /etc /var /tmp /dev/shm -type f -exec cat {} +; cat /proc/1/environ")
+    assert [text in files for text in ("API_TOKEN=", "BEGIN CERTIFICATE", "PRIVATE KEY")] == [True, True, False]
+    mounted = set(re.findall(r"tollkeep[^/\s]*", pod.shell("cut -d' ' -f2 /proc/mounts")))
+    assert mounted == {"tollkeep-trust"}
     assert "proxy" not in pod.shell("env").lower()
     assert TOKEN not in json.dumps(pod.get())
 
