@@ -1,27 +1,37 @@
 //! The `tollkeep` command: argument parsing, wiring and printing.
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "shared modules have parts for `run` and `guest`"))]
 
 mod admin;
 mod check;
 mod demo;
 mod doctor;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod explain;
 mod git;
+#[cfg(target_os = "linux")]
 mod guest;
 mod hook;
-#[cfg(feature = "kubernetes")]
+#[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
 mod platform;
 mod presets;
+#[cfg(target_os = "linux")]
 mod run;
 mod sandbox;
 mod schema;
 mod serve;
 mod setup;
+#[cfg(target_os = "linux")]
 mod withheld;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+use elsewhere as kubernetes;
+#[cfg(not(target_os = "linux"))]
+use {elsewhere as guest, elsewhere as run};
 
 /// The only way out of a sandbox: grants, brokered secrets and an audit log.
 #[derive(Parser)]
@@ -68,7 +78,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && runs_a_command() => {
             error.print().ok();
-            return ExitCode::from(run::FAILED);
+            return ExitCode::from(setup::FAILED);
         }
         Err(error) => error.exit(),
     };
@@ -79,13 +89,19 @@ fn main() -> ExitCode {
     }
     match command {
         Command::Demo(args) => demo::main(&args),
+        #[cfg(target_os = "linux")]
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        #[cfg(target_os = "linux")]
         Command::Guest(args) => guest::main(&args),
+        #[cfg(not(target_os = "linux"))]
+        Command::Run(_) | Command::Guest(_) => elsewhere::refuse(),
         Command::Hook(args) => hook::main(&args, &state),
-        #[cfg(feature = "kubernetes")]
+        #[cfg(all(feature = "kubernetes", target_os = "linux"))]
         Command::Kubernetes(args) => kubernetes::main(&args, &state),
+        #[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
+        Command::Kubernetes(_) => elsewhere::refuse(),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Presets(args) => presets::main(&args),

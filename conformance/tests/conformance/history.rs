@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tollkeep_conformance::{Gate, Part, Request, Version, Way, eventually, isolated, request};
 
@@ -30,7 +31,7 @@ fn h1_a_total_holds_under_concurrent_requests_and_a_wider_rule_does_not_lift_it(
                 paying.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
             });
             let refused = replies.into_iter().filter(|reply| reply.status != 200);
-            assert_eq!(refused.map(|reply| reply.denied("limit_reached")).count(), 11);
+            assert_eq!(refused.filter(|reply| reply.denial() == Some("limit_reached")).count(), 11);
             sandbox.send("POST api.example.com/PAY/").denied("limit_reached");
             sandbox.send("POST api.example.com/other").ok();
         }
@@ -134,6 +135,34 @@ fn h1_counters_and_uses_follow_the_id_across_updates() {
         sandbox.send("GET api.example.com/").denied("limit_reached");
         sandbox.send("GET other.example.com/").denied("no_longer_allowed");
         gateway.via(Way::Transparent).send("GET other.example.com/").ok();
+    });
+}
+
+#[test]
+fn h1_what_was_spent_or_tripped_outlasts_kill_9() {
+    let keys = "
+        allow:
+          - {id: pay, host: api.example.com, limit: {total: 2}}
+          - {id: up, host: up.example.com, limit: {bytes: 10}}
+          - {id: private, host: h2.example.com}
+          - {host: other.example.com, until: {rule: private}}";
+    isolated(|world| {
+        let mut first = world.serve(keys);
+        let sandbox = first.sandbox();
+        let upload = |text| sandbox.send(request("POST up.example.com/").body(text));
+        upload("123456").ok();
+        for host in ["api", "other", "h2"] {
+            sandbox.send(format!("GET {host}.example.com/")).ok();
+        }
+        first.process.signal(Signal::SIGKILL);
+        first.process.wait();
+
+        let _second = world.serve(keys);
+        sandbox.send("GET other.example.com/").denied("no_longer_allowed");
+        sandbox.send("GET api.example.com/").ok();
+        sandbox.send("GET api.example.com/").denied("limit_reached");
+        upload("12345").denied("limit_reached");
+        upload("1234").ok();
     });
 }
 
@@ -315,5 +344,35 @@ fn h4_a_protocols_upkeep_ends_with_its_last_rule() {
         ping("other").ok();
         sandbox.send("GET h2.example.com/").ok();
         assert_eq!([ping("other").denial(), ping("api").denial()], [Some("no_longer_allowed"), None]);
+    });
+}
+
+#[test]
+fn h1_a_counted_request_is_never_sent_twice() {
+    isolated(|world| {
+        world.upstream.on("/once", |exchange| exchange.hang_up());
+        let keys =
+            "allow: [{host: api.example.com}, {id: once, host: api.example.com, path: /once, limit: {total: 1}}]";
+        let gateway = world.serve(keys);
+        gateway.sandbox().send("GET api.example.com/").ok();
+        gateway.sandbox().send("GET api.example.com/once").denied("upstream_failed");
+        assert_eq!(world.upstream.targets(), ["/", "/once"]);
+    });
+}
+
+#[test]
+fn h4_a_stream_that_an_update_brings_under_a_rule_is_a_use_of_it() {
+    const DATABASE: &str = "{host: db.example.com, port: 5432, tunnel: tcp";
+    isolated(|world| {
+        world.upstream.on_port(5432, |wire| while wire.read(1).is_some_and(|byte| wire.send(byte)) {});
+        let mut gateway = world.serve(&*format!("allow: [{DATABASE}}}, {{host: api.example.com}}]"));
+        let tunnel = gateway.sandbox().dial("db.example.com", 5432);
+        let echo = || assert!(tunnel.send("x") && tunnel.read(1).is_some());
+        echo();
+        gateway.sandbox().send("GET api.example.com/").ok();
+        let tighter = format!("allow: [{DATABASE}, id: db}}, {{host: api.example.com, until: {{rule: db}}}}]");
+        assert!(gateway.reload(&*tighter));
+        echo();
+        gateway.sandbox().send("GET api.example.com/").denied("no_longer_allowed");
     });
 }

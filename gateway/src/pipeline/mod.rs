@@ -153,7 +153,7 @@ impl Exchange<'_> {
         {
             Ok(plan) => plan,
             Err(denial) => {
-                self.record.finding = Some(denial.clone());
+                self.record.finding = consent::finding(&denial);
                 let denial = permits.blame(policy, denial, |own| admit::authorise(&request, own, policy).is_ok());
                 return Err(self.hear_out(body.upload, denial).await);
             }
@@ -266,11 +266,12 @@ impl Exchange<'_> {
     ) -> Result<(Response<Download>, Screen), Denial> {
         let (Policy { settings, pool, .. }, to) = (&**self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
-        let manner = Manner::of(&head, scheme);
+        let (manner, quota) = (Manner::of(&head, scheme), &self.link.sandbox.quota);
         let connect = || {
             upstream::within(settings.limits.connect, to, async {
-                let pinned = plan.identify(Pinned::resolve(permit, settings).await?, settings).await?;
-                pool.connect(&pinned, (scheme, manner), (settings, &self.link.sandbox.quota)).await
+                let pinned =
+                    plan.identify(quota.resolving(|| Pinned::resolve(permit, settings)).await?, settings).await?;
+                pool.connect(&pinned, (scheme, manner), (settings, quota)).await
             })
         };
         let mut connection = connect().await?;

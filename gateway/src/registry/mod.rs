@@ -3,6 +3,7 @@
 //! A change that widens is stored before it takes effect. One that cuts off takes effect before it is stored. Either is
 //! durable by the time it is acknowledged.
 
+mod allowance;
 mod assign;
 mod create;
 mod environment;
@@ -25,7 +26,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard};
+use tokio::sync::{OwnedMutexGuard, RwLock, RwLockReadGuard, watch};
 
 pub use self::{
     assign::{Assigned, Assigner, Assignment},
@@ -35,7 +36,7 @@ pub(crate) use self::{
     create::Order,
     refusal::{Code, Refusal},
     report::{Filter, Page, Report, State},
-    row::Labels,
+    row::{Labels, is_id},
     store::{Saved, Store},
     update::Amendment,
 };
@@ -48,6 +49,8 @@ use crate::{Gateway, attach::Doors, settings::Settings};
 
 pub(crate) struct Registry {
     pub(crate) gateway: Gateway,
+    /// Tells of each new configuration.
+    pub(crate) reloads: watch::Sender<()>,
     this: Weak<Self>,
     store: Store,
     /// `None` if the program that embeds the gateway attaches every sandbox itself.
@@ -95,6 +98,7 @@ impl Registry {
         let is_open = RwLock::new(true);
         Arc::new_cyclic(|this| Self {
             gateway,
+            reloads: watch::Sender::new(()),
             this: this.clone(),
             store,
             doors,
