@@ -3,6 +3,8 @@
 import shlex
 import statistics
 
+from harness.chart import Team
+
 PODS = 10
 PLUGIN = "/opt/cni/bin/tollkeep-cni"
 STOPWATCH = f"""#!/bin/bash
@@ -12,7 +14,7 @@ started=$EPOCHREALTIME
 """
 
 
-def test_add_in_node_mode(team):
+def test_add_in_node_mode(team: Team) -> None:
     cluster = team.cluster
     cluster.on_node(f"""
         cp {PLUGIN} {PLUGIN}.real; printf %s {shlex.quote(STOPWATCH)} >{PLUGIN}.new

@@ -142,7 +142,8 @@ impl Node {
         assert_eq!(pod.call("ADD"), Ok(pod.config["prevResult"].clone()));
         // The kernel starts a link's queue and routes a new IPv6 address a moment later. A datagram would not be sent again.
         let is_up = |link: &str| format!("until ip link show dev {link} | grep -q 'state UP'; do sleep 0.01; done");
-        let is_local = |ip: &str| format!("until ip -6 route show table local | grep -q '^local {ip}'; do sleep 0.01; done");
+        let is_local =
+            |ip: &str| format!("until ip -6 route show table local | grep -q '^local {ip}'; do sleep 0.01; done");
         let own = is_local(&pod.addresses[1].to_string());
         sh(&is_up(&pod.link));
         pod.sh(&own);
