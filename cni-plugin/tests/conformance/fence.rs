@@ -373,3 +373,15 @@ fn listeners_are_lent_in_fences_alone_and_to_one_gateway() {
         assert_eq!(borrow("pod").unwrap().captured.len(), 2);
     });
 }
+
+#[test]
+fn the_node_forgets_the_last_holder_of_the_pods_address() {
+    on_a_node(|node| {
+        sh("echo 600000 >/proc/sys/net/ipv4/neigh/cni0/base_reachable_time_ms");
+        let _keeps_the_bridge_up = node.pod("other", 3, Primary::Bridge, None);
+        let pod = node.pod("pod", 2, Primary::Bridge, Some("node"));
+        sh("ip neigh replace 10.244.0.2 lladdr 02:00:00:00:00:99 dev cni0 nud reachable");
+        pod.call("ADD").unwrap();
+        assert_reachable(&pod.netns(), pod.addresses[0]);
+    });
+}

@@ -77,6 +77,13 @@ impl Edits<'_> {
         self.request(libc::RTM_NEWNEIGH, REPLACE, header.as_flattened(), &attributes).step("adding a neighbour")
     }
 
+    /// Has the kernel ask for the hardware address of `ip`.
+    pub(super) fn seek_neighbour(self, link: u32, ip: IpAddr) -> io::Result<()> {
+        let header = [[family(ip), 0, 0, 0], link.to_ne_bytes(), [0, 0, libc::NTF_USE, 0]];
+        let attributes = Attributes::default().bytes(libc::NDA_DST, &octets(ip));
+        self.request(libc::RTM_NEWNEIGH, CREATE, header.as_flattened(), &attributes).step("seeking a neighbour")
+    }
+
     /// Puts `table` ahead of the namespace's own addresses in the family of `like`, except for what arrives by `link`
     /// without `mark`.
     pub(super) fn prefer_table(self, like: IpAddr, table: u8, (link, mark): (&str, u32)) -> io::Result<()> {

@@ -105,6 +105,9 @@ impl<'a> Splice<'a> {
             }
         }
         configure(fence, to_node, &survey.addresses, &survey.routes)?;
+        // A fenced pod never speaks first, so the node would go on sending to the last pod that had its address.
+        let mut gateways = survey.routes.iter().filter_map(|route| route.gateway);
+        gateways.try_for_each(|gateway| fence.seek_neighbour(to_node, gateway))?;
         survey.permanent_neighbours.iter().try_for_each(|(ip, mac)| fence.add_neighbour(to_node, *ip, mac))?;
         self.configure_pod(pod, &inner)
     }
