@@ -14,6 +14,7 @@ mod guest;
 mod hook;
 #[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
+mod logging;
 mod platform;
 mod presets;
 #[cfg(target_os = "linux")]
@@ -41,6 +42,8 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     state: setup::StateArgs,
+    #[command(flatten)]
+    logging: logging::Args,
 }
 
 #[derive(Subcommand)]
@@ -74,7 +77,7 @@ enum Command {
 
 fn main() -> ExitCode {
     tollkeep_sidecar::init_if_requested();
-    let Cli { command, state } = match Cli::try_parse() {
+    let Cli { command, state, logging } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() && runs_a_command() => {
             error.print().ok();
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    logging.apply();
     // A sidecar reads them from its volume instead.
     #[cfg(feature = "kubernetes")]
     if !matches!(command, Command::Kubernetes(_)) {

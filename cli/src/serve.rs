@@ -24,7 +24,7 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    crate::logging::conclude(outcome)
 }
 
 async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {

@@ -13,8 +13,9 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout},
 };
+use tollkeep_logging as log;
 
-use crate::{PodId, abridged, say};
+use crate::{PodId, abridged};
 
 /// One pod's Events for denials: this many at once, then one for each interval.
 const BURST: u32 = 5;
@@ -107,7 +108,9 @@ async fn send(client: Client, mut waiting: mpsc::Receiver<Event>) {
         let api = Api::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
         let outcome = timeout(POST_DEADLINE, api.create(&PostParams::default(), &event)).await;
         let error = outcome.map_or_else(|late| Some(late.to_string()), |sent| sent.err().map(|it| it.to_string()));
-        error.iter().filter(|_| !is_failing).for_each(|error| say(format!("warning: cannot post an Event: {error}")));
+        if let Some(error) = error.as_ref().filter(|_| !is_failing) {
+            log::warn("events_failing", format!("cannot post an Event: {error}"));
+        }
         is_failing = error.is_some();
         sleep(PACE).await;
     }

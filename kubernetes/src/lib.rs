@@ -23,11 +23,6 @@ mod status;
 mod tests;
 mod webhook;
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-};
-
 pub use client::connect;
 pub use directory::Directory;
 pub use events::Notice;
@@ -48,11 +43,6 @@ pub const MODE_ANNOTATION: &str = "tollkeep.io/mode";
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(crate) String);
-
-/// One line of the container's log.
-pub(crate) fn say(message: impl Display) {
-    io::stderr().write_all(format!("tollkeep: {}\n", message.to_string().trim_end()).as_bytes()).ok();
-}
 
 /// The start of `text`, within `most` bytes.
 pub(crate) fn abridged(text: &str, most: usize) -> String {

@@ -17,8 +17,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+use tollkeep_logging as log;
 
-use crate::{Error, MODE_ANNOTATION, connect, say};
+use crate::{Error, MODE_ANNOTATION, connect};
 
 const TAINT: &str = "tollkeep.io/not-ready";
 /// The chart's labels of the DaemonSet's pods.
@@ -73,7 +74,7 @@ where
             }
         };
         if failure != last {
-            say(format!("warning: cannot see to new nodes: {failure}. Trying again."));
+            log::warn("nodes_failing", format!("cannot see to new nodes: {failure}. Trying again."));
             last = failure;
         }
         sleep(RETRY).await;
@@ -93,7 +94,7 @@ async fn lift_taint(client: &Client, pod: Pod) -> kube::Result<()> {
         let patch =
             json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": others}});
         nodes.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        say(format!("the node {name} is ready for enrolled pods"));
+        log::info("node_ready", format!("the node {name} is ready for enrolled pods")).with("node", &name);
     }
     Ok(())
 }
@@ -112,10 +113,14 @@ async fn evict_if_unfenced(client: &Client, pod: Pod) -> kube::Result<()> {
     });
     let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
     match pods.create_subresource::<_, Value>("eviction", &name, &PostParams::default(), &eviction).await {
-        Ok(_) => say(format!("evicted {namespace}/{name}, which started without its fence")),
+        Ok(_) => {
+            log::info("pod_evicted", format!("evicted {namespace}/{name}, which started without its fence"));
+        }
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
         // One tenant's pod must not hold up the rest. Its next restart brings it here again.
-        Err(kube::Error::Api(status)) => say(format!("warning: cannot evict {namespace}/{name}: {}", status.message)),
+        Err(kube::Error::Api(status)) => {
+            log::warn("eviction_refused", format!("cannot evict {namespace}/{name}: {}", status.message));
+        }
         Err(error) => return Err(error),
     }
     Ok(())

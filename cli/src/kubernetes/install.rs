@@ -7,9 +7,10 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
+use tollkeep_logging as log;
 use tollkeep_sidecar::pod::{self, Installer, RUN_FOLDER, Removal};
 
-use crate::setup::{self, Failure, say};
+use crate::setup::{self, Failure};
 
 /// For this long after the primary CNI has rewritten its configuration, a new pod can miss its fence, and so not start.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -80,12 +81,14 @@ async fn keep(installer: &Installer) {
         let copied = if installer.plugin().exists() { Ok(()) } else { copy(installer) };
         match copied.and_then(|()| installer.chain()) {
             Ok(changed) => {
-                changed.iter().for_each(|path| say(format!("updated {}", path.display())));
+                for path in changed {
+                    log::info("plugin_updated", format!("updated {}", path.display()));
+                }
                 last.clear();
             }
             Err(error) if error.to_string() != last => {
                 last = error.to_string();
-                say(format!("warning: {last}"));
+                log::warn("plugin_failing", &last);
             }
             Err(_) => {}
         }
@@ -98,9 +101,11 @@ async fn remove(installer: &Installer) -> Result<(), Failure> {
         Removal::Done => {
             sleep(Installer::RELOAD).await;
             installer.delete_plugin()?;
-            say("removed the plugin");
+            log::info("plugin_removed", "removed the plugin");
         }
-        Removal::Deferred(pods) => say(format!("the plugin will remove itself after its last fenced pod, of {pods}")),
+        Removal::Deferred(pods) => {
+            log::info("plugin_stays", format!("the plugin will remove itself after its last fenced pod, of {pods}"));
+        }
     }
     Ok(())
 }

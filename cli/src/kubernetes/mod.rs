@@ -12,7 +12,7 @@ use std::{
     process::ExitCode,
 };
 
-use crate::setup::{self, Failure, StateArgs, say};
+use crate::setup::{self, Failure, StateArgs};
 
 /// One pod needs no more, and each costs memory.
 const SIDECAR_WORKERS: usize = 2;
@@ -50,7 +50,7 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
         Command::Crds => print_crds(),
         Command::InstallCni(args) => install::main(args),
     };
-    outcome.map_err(say).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    crate::logging::conclude(outcome)
 }
 
 /// Runs a part that holds keys.

@@ -282,8 +282,8 @@ impl Writer {
                 }
             }
             Err(error) if !was_failing => {
-                let notice = format!("tollkeep: cannot write the audit log, so nothing leaves until it can: {error}\n");
-                std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).ok();
+                let message = format!("cannot write the audit log, so nothing leaves until it can: {error}");
+                tollkeep_logging::error("audit_failing", message);
             }
             Err(_) => {}
         }

@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::say;
+use tollkeep_logging as log;
 
 /// A connection that died in silence is replaced about this soon.
 const WATCH_SECONDS: u32 = 60;
@@ -126,7 +125,7 @@ impl<T: PartialEq> Shared<T> {
                     self.changed.send_replace(());
                 }
                 if std::mem::take(&mut is_failing) {
-                    say(format!("following the {} again", self.what));
+                    log::info("watch_restored", format!("following the {} again", self.what));
                 }
                 backoff = FIRST_BACKOFF;
             }
@@ -152,7 +151,7 @@ impl<T: PartialEq> Shared<T> {
         };
         let cause = format!("Tollkeep cannot follow the {}: {cause}", self.what);
         if is_news {
-            say(format!("warning: {cause}. What it last saw stays in force."));
+            log::warn("watch_failing", format!("{cause}. What it last saw stays in force."));
         }
         if let Err(unlisted) = &mut *self.objects.lock() {
             *unlisted = Unlisted { cause, is_refused };

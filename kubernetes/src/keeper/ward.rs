@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::sleep};
 use tollkeep_gateway::{Assigned, Assignment, attach::Attach};
+use tollkeep_logging as log;
 
 use super::{PodId, Shared, Source};
 use crate::{
@@ -18,7 +19,6 @@ use crate::{
     compiler::Outcome,
     events::{Allowance, Notice},
     plan::{Plan, Ruling, Stage, Starts},
-    say,
 };
 
 const MEMO_FORMAT: u32 = 1;
@@ -181,10 +181,14 @@ impl Ward {
         let outcome = shared.assigner.assign(assignment).await.map_err(|error| Error(error.to_string()));
         let PodId { namespace, name, .. } = &self.pod;
         if let Some(error) = outcome.as_ref().err().filter(|error| state.applied.as_ref().err() != Some(error)) {
-            say(format!("warning: the pod {namespace}/{name} gets nothing out: {error}"));
+            log::warn("pod_shut", format!("the pod {namespace}/{name} gets nothing out: {error}"))
+                .with("namespace", namespace)
+                .with("pod", name);
         }
         if let Some(why) = shut.as_ref().filter(|_| shut != state.shut) {
-            say(format!("warning: the pod {namespace}/{name} gets nothing out, as {why}"));
+            log::warn("pod_shut", format!("the pod {namespace}/{name} gets nothing out, as {why}"))
+                .with("namespace", namespace)
+                .with("pod", name);
             (shared.tell)(&self.pod, Notice::shut(why));
         }
         (state.applied, state.shut) = (outcome.clone().map(|()| Some((state.memo.clone(), stage))), shut);

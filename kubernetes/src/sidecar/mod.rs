@@ -15,13 +15,13 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tollkeep_gateway::{Server, attach::Attach, config::Config};
+use tollkeep_logging as log;
 use tollkeep_vault_adapters::{FetchError, SecretKey, SecretsApi};
 
 use self::link::Link;
 use crate::{
     Error, Keeper, Plan, PodId,
     inject::SECRETS_FOLDER,
-    say,
     webhook::{CONFIG_FILE, Files},
 };
 
@@ -112,12 +112,15 @@ async fn follow(
         });
         match taken {
             Ok(()) => {
-                failure.take().iter().for_each(|_| say("following the controller again"));
+                if failure.take().is_some() {
+                    log::info("watch_restored", "following the controller again");
+                }
                 backoff = FIRST_BACKOFF;
             }
             Err(why) => {
                 if failure.as_ref() != Some(&why) {
-                    say(format!("warning: cannot follow the controller, so the last grants stay in force: {why}"));
+                    let message = format!("cannot follow the controller, so the last grants stay in force: {why}");
+                    log::warn("watch_failing", message);
                 }
                 failure = Some(why);
                 sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;

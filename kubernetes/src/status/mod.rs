@@ -16,12 +16,12 @@ use kube::{
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use tollkeep_gateway::config::Config;
+use tollkeep_logging as log;
 
 use self::survey::{Surveyor, Update};
 use crate::{
     EgressCeiling, EgressGrant,
     cluster::{Cluster, api},
-    say,
 };
 
 /// Changes are gathered for this long, and for as long again as the last survey took.
@@ -40,7 +40,9 @@ pub(crate) async fn report_status(cluster: &Cluster, config: Arc<Config>) {
         let took = now.elapsed().unwrap_or_default().min(MAX_PAUSE);
         let patches = stream::iter(updates).map(|update| patch(client.clone(), update)).buffer_unordered(MAX_PATCHING);
         let failure = patches.collect::<Vec<_>>().await.into_iter().find_map(Result::err);
-        failure.iter().filter(|_| !was_failing).for_each(|why| say(format!("warning: cannot write a status: {why}")));
+        if let Some(why) = failure.as_ref().filter(|_| !was_failing) {
+            log::warn("status_failing", format!("cannot write a status: {why}"));
+        }
         was_failing = failure.is_some();
         let left = due.map_or(MAX_PAUSE, |due| due.duration_since(SystemTime::now()).unwrap_or_default());
         timeout(left.min(if was_failing { RETRY } else { MAX_PAUSE }), changes.changed()).await.ok();

@@ -20,6 +20,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
 use tokio::time::{sleep, timeout};
 use tollkeep_gateway::config::Config;
+use tollkeep_logging as log;
 
 use self::{
     excerpt::Operator,
@@ -30,7 +31,7 @@ pub(crate) use self::{
     feed::{NEWS_PATH, NOTICES_PATH, News, WAIT},
     identity::CONTROLLER_NAME,
 };
-use crate::{Directory, Error, connect, inject::Settings, say, startup};
+use crate::{Directory, Error, connect, inject::Settings, startup};
 
 /// Of the Service, and of both webhook configurations.
 const NAME: &str = "tollkeep";
@@ -70,7 +71,9 @@ pub async fn run_controller(
 async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, String>) -> Result<Infallible, Failure> {
     let mut config = Config::load(path)?;
     config.fix_placeholders();
-    config.warnings().iter().for_each(say);
+    for warning in config.warnings() {
+        log::warn("config_warning", warning);
+    }
     let operator = Operator::read(path)?;
     let settings = fs::read(injection).map_err(Failure::from).and_then(|json| Ok(serde_json::from_slice(&json)?));
     let settings = settings.map_err(|error| format!("cannot read {}: {error}", injection.display()))?;
@@ -92,7 +95,7 @@ async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, St
     });
     let (admitting, feeding) = (controller.clone(), controller.clone());
     let (webhook, sidecars) = (https::bind(WEBHOOK_PORT).await?, https::bind(SIDECARS_PORT).await?);
-    say("ready");
+    log::info("ready", "ready");
     tokio::select! {
         never = https::serve(webhook, tls.clone(), move |request| review::answer(admitting.clone(), request)) => Ok(never),
         never = https::serve(sidecars, tls, move |request| feed::answer(feeding.clone(), request)) => Ok(never),
@@ -127,7 +130,7 @@ async fn persist<T, F: Future<Output = Result<T, Failure>>>(attempt: impl Fn() -
             Ok(done) => return done,
             Err(error) if error.to_string() != last => {
                 last = error.to_string();
-                say(format!("warning: {last}. Trying again."));
+                log::warn("start_delayed", format!("{last}. Trying again."));
             }
             Err(_) => {}
         }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -185,7 +184,10 @@ impl Lease {
         {
             let (cause, left) = (fault.meaning("the token may not use sys/leases/revoke"), self.time_left().as_secs());
             // No request is waiting for the outcome, and the operator must hear of it.
-            writeln!(io::stderr(), "tollkeep: warning: a lease of vault:{path} stays valid for {left}s: {cause}").ok();
+            tollkeep_logging::warn(
+                "lease_not_revoked",
+                format!("a lease of vault:{path} stays valid for {left}s: {cause}"),
+            );
         }
     }
 }
