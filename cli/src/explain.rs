@@ -214,7 +214,7 @@ fn on_the_wire(authority: &str) -> String {
     ascii.map_or_else(|| authority.into(), |host| format!("{host}{port}"))
 }
 
-/// The matching rules that also ask about the past, which only a gateway knows.
+/// The matching rules that also ask for what only a gateway knows: the past, or a person's approval.
 fn conditional(permit: &Permit) -> impl Iterator<Item = &Account> {
     permit.tally().charges().iter().map(|charge| &*charge.account).filter(|account| !account.provisos.is_empty())
 }
@@ -237,7 +237,10 @@ impl Answer {
                     format!("\nIt is a use of {}, which ends the rules that hold until then.", charge.account.name)
                 });
                 let secrets = secrets.chain(conditions).chain(endings);
-                let proviso = conditional(permit).next().map_or("", |_| ", on conditions");
+                let proviso = match permit.tally().approvals().next() {
+                    Some(_) => ", once a person approves",
+                    None => conditional(permit).next().map_or("", |_| ", on conditions"),
+                };
                 format!(
                     "allowed by the rule {}{proviso}{}",
                     permit.rule(),

@@ -31,6 +31,14 @@ pub enum Denial {
     NotYet { rule: RuleName, awaited: String },
     #[error("The rule {rule} ended when the rule {by} was used.")]
     Ended { rule: RuleName, by: RuleName },
+    #[error("The rule {rule} needs approval, and the approver refused{}", said(.reason.as_deref()))]
+    ApprovalDenied { rule: RuleName, reason: Option<String> },
+    #[error("The rule {rule} needs approval, and nobody decided while the request could wait.")]
+    ApprovalTimeout { rule: RuleName },
+    #[error("This sandbox has too many {what} waiting for a decision, or made too many within a minute.")]
+    TooManyApprovals { what: &'static str },
+    #[error("The proposal was not put to anyone: {cause}.")]
+    BadProposal { cause: &'static str },
     #[error("What this request would spend cannot be recorded: {cause}.")]
     HistoryUnavailable { cause: &'static str },
     #[error("Under {bound}: {denial}")]
@@ -111,6 +119,10 @@ impl Denial {
             Self::RateReached { .. } | Self::TotalReached { .. } | Self::BytesReached { .. } => "limit_reached",
             Self::NotYet { .. } => "not_yet_allowed",
             Self::Ended { .. } => "no_longer_allowed",
+            Self::ApprovalDenied { .. } => "approval_denied",
+            Self::ApprovalTimeout { .. } => "approval_timeout",
+            Self::TooManyApprovals { .. } => "limit_reached",
+            Self::BadProposal { .. } => "invalid_proposal",
             Self::HistoryUnavailable { .. } => "history_unavailable",
             Self::Unjudgeable { .. } => "grant_changed",
             Self::Bounded { denial, .. } | Self::Withdrawn(denial) => denial.code(),
@@ -140,10 +152,10 @@ impl Denial {
     /// The HTTP status. It is a 5xx only when an upstream or a secret's source failed.
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Ambiguous(_) | Self::UnknownProtocol { .. } => StatusCode::BAD_REQUEST,
+            Self::Ambiguous(_) | Self::UnknownProtocol { .. } | Self::BadProposal { .. } => StatusCode::BAD_REQUEST,
             Self::HostMismatch { retry_helps: true, .. } => StatusCode::MISDIRECTED_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            Self::Quota { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::Quota { .. } | Self::TooManyApprovals { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::ProxyPassword => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::TooManyLookups | Self::TooManyRefreshes => StatusCode::TOO_MANY_REQUESTS,
             Self::RateReached { retry_after: Some(_), .. } => StatusCode::TOO_MANY_REQUESTS,
@@ -165,6 +177,8 @@ impl Denial {
             | Self::BytesReached { .. }
             | Self::NotYet { .. }
             | Self::Ended { .. }
+            | Self::ApprovalDenied { .. }
+            | Self::ApprovalTimeout { .. }
             | Self::HistoryUnavailable { .. }
             | Self::Unjudgeable { .. }
             | Self::TooLarge { .. }
@@ -194,6 +208,8 @@ impl Denial {
             | Self::TotalReached { rule, .. }
             | Self::BytesReached { rule, .. }
             | Self::NotYet { rule, .. }
+            | Self::ApprovalDenied { rule, .. }
+            | Self::ApprovalTimeout { rule }
             | Self::Ended { rule, .. } => Some(rule),
             _ => None,
         }
@@ -223,6 +239,10 @@ impl Denial {
             Self::BytesReached { left, .. } => format!("This is more than the {left} bytes left."),
             Self::NotYet { .. } => "Make that request first. http://tollkeep.internal/ lists the rules.".into(),
             Self::Ended { .. } => "That cannot be undone, so retrying will not help.".into(),
+            Self::ApprovalDenied { .. } => "Do not send it again unchanged.".into(),
+            Self::ApprovalTimeout { .. } => "Tell your user to watch `tollkeep approvals`, then send it again.".into(),
+            Self::TooManyApprovals { .. } => "Wait until the earlier ones are decided, and for a minute.".into(),
+            Self::BadProposal { .. } => "http://tollkeep.internal/ says how to propose a rule.".into(),
             Self::HistoryUnavailable { .. } => "The operator should check the gateway's state directory.".into(),
             Self::Unjudgeable { .. } => "Send the request again.".into(),
             // The nearest rule of a bound is not the sandbox's to know.
@@ -279,6 +299,10 @@ impl Denial {
             }
         }
     }
+}
+
+fn said(reason: Option<&str>) -> String {
+    reason.map_or(".".into(), |reason| format!(": \"{reason}\"."))
 }
 
 /// What is wrong with a request's form, and how to put it right.

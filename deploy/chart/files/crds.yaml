@@ -56,6 +56,10 @@ spec:
                       description: Holds only after another rule's request succeeded.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    approval:
+                      description: Each request waits until a person approves it.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -166,6 +170,10 @@ spec:
                   properties:
                     after:
                       description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    approval:
+                      description: Each request waits until a person approves it.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     aws:
@@ -508,6 +516,10 @@ spec:
                       description: Holds only after another rule's request succeeded.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
+                    approval:
+                      description: Each request waits until a person approves it.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
                     aws:
                       description: AWS calls, by service, region, action, bucket and key.
                       nullable: true
@@ -618,6 +630,10 @@ spec:
                   properties:
                     after:
                       description: Holds only after another rule's request succeeded.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    approval:
+                      description: Each request waits until a person approves it.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     aws:

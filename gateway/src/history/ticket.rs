@@ -43,6 +43,9 @@ impl Ticket {
     /// Checks and spends as one step, and waits until what must outlast a crash is durable. `length` is that of the
     /// body, if it is known. A refusal spends nothing.
     pub(crate) async fn buy(policy: &Arc<Policy>, permits: &Permits, length: Option<u64>) -> Result<Self, Denial> {
+        if let Some(rule) = permits.by_layer(policy).find_map(|(_, permit)| permit.tally().approvals().next()) {
+            return Err(Denial::ApprovalTimeout { rule: rule.clone() });
+        }
         let mut ticket = Self::held(policy, permits);
         if let Some(saving) = ticket.spend(length)? {
             Box::pin(timeout(SAVE_DEADLINE, saving)).await.map_err(|_| UNSAVED)??;

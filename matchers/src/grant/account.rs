@@ -90,7 +90,7 @@ pub(super) fn open(rules: &mut [Rule], sites: [&Places; 2], report: &mut Report)
         }
     }
     if let Some(extra) = accounts.values().filter(|account| account.is_tracked()).nth(MAX_TRACKED) {
-        let message = format!("more than {MAX_TRACKED} rules have `limit`, `after` or `until`, or are named by them");
+        let message = format!("more than {MAX_TRACKED} rules have a condition such as `limit`, or are named by one");
         fail(&extra.name, message, "merge rules, with lists of hosts or paths");
     } else if let Some(name) = waiting_forever(rules, &accounts) {
         let message = format!("the rule {name} can never hold: its `after` leads into a cycle");

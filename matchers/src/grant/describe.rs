@@ -57,7 +57,7 @@ pub(super) struct Summary {
     ranges: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     capture: Option<String>,
-    /// Its `limit`, `after` and `until`, and those of its preset's use, by the id that each is counted under.
+    /// Its provisos, and those of its preset's use, by the id that each is counted under.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     conditions: BTreeMap<String, Provisos>,
     /// Each scheme goes with its own default port, where a list of ports would go with every scheme.

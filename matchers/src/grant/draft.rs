@@ -89,6 +89,15 @@ impl Draft {
         Self { ttl, ..Self::default() }
     }
 
+    /// All of `grant`, and the allow rule that was read from `node`. `regex_bytes` is for both.
+    pub(super) fn extending(grant: &Grant, rule: Rule, node: &Node, regex_bytes: usize) -> Self {
+        // An overlap is reported at the tunnel, and this node is the only one that there is to point at.
+        let placed = grant.allow.rules().iter().filter(|rule| rule.tunnel.is_some()).chain([&rule]);
+        let places = placed.map(|rule| (rule.name.clone(), node.clone())).collect();
+        let (allow, deny) = ([grant.allow.rules(), &[rule]].concat(), grant.deny.rules().to_vec());
+        Self { name: grant.name.clone(), ttl: grant.ttl, allow, deny, places, regex_bytes, ..Self::default() }
+    }
+
     /// Takes over the rules of `other`, which was read from `part`.
     pub(super) fn absorb(&mut self, part: &GrantPart<'_>, mut other: Self) {
         let scoped = |name: &RuleName| RuleName(format!("{}:{name}", part.name).into());

@@ -141,6 +141,16 @@ impl<'a> Hearing<'a> {
         }
     }
 
+    /// The calls that the request surely makes, in the protocols that it must be read as.
+    pub(super) fn certain_calls<'i>(&self, input: &'i Input<'_>) -> Vec<Call<'i>>
+    where
+        'a: 'i,
+    {
+        let selectors = || self.allow.iter().chain(&self.deny).flat_map(|&(_, rule)| &rule.selectors);
+        let calls = self.protocols().into_iter().filter_map(|protocol| protocol.parse(input, selectors()).ok());
+        calls.flatten().filter(Call::is_certain).collect()
+    }
+
     /// A server that ignores the upgrade runs a plain GET, so the handshake meets every deny rule that one would.
     fn conclude_upgrade(&mut self, input: &Input<'_>, permit: Permit) -> Result<Permit, Stop> {
         let (mut protocols, mut calls) = (self.protocols(), Vec::new());

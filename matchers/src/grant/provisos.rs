@@ -1,4 +1,4 @@
-//! The rule keys `limit`, `after` and `until`: conditions on what has happened before.
+//! The rule keys `limit`, `after`, `until` and `approval`: conditions that a request alone cannot meet.
 
 use std::{fmt, time::Duration};
 
@@ -16,7 +16,7 @@ const MAX_COUNT: u64 = 1_000_000_000_000;
 /// Each is looked up for every action.
 const MAX_REFERENCES: usize = 256;
 
-/// What the past must be like for a rule to hold. The default asks nothing.
+/// What must have happened for a rule to hold. The default asks nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Provisos {
@@ -38,6 +38,9 @@ pub struct Provisos {
     /// None of these may have been used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub until: Vec<RuleName>,
+    /// A person must approve the request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub approval: bool,
 }
 
 /// At most `count` actions in any span of `period`.
@@ -49,7 +52,7 @@ pub struct Rate {
 }
 
 impl Provisos {
-    pub(crate) const KEYS: [&str; 3] = ["limit", "after", "until"];
+    pub(crate) const KEYS: [&str; 4] = ["limit", "after", "until", "approval"];
 
     pub(super) fn read(fields: Fields<'_>) -> Result<Self, Problem> {
         let mut provisos = Self::default();
@@ -70,10 +73,13 @@ impl Provisos {
         if let Some(node) = fields.get("until") {
             provisos.until = references(mapping(node, "`until`", &["rule"])?)?;
         }
+        if let Some(node) = fields.get("approval") {
+            provisos.approval = node.word(&[("required", true)])?;
+        }
         Ok(provisos)
     }
 
-    pub(super) fn schema() -> [(&'static str, &'static str, Value); 3] {
+    pub(super) fn schema() -> [(&'static str, &'static str, Value); 4] {
         let rate = json!({"type": "string", "pattern": "/", "examples": ["60/m", "10/5s"]});
         let size = json!({"type": ["string", "number"], "examples": ["10MiB"]});
         let limits = [
@@ -91,12 +97,13 @@ impl Provisos {
                 schema::fields(&["rule"], [rule(), within]),
             ),
             ("until", "Holds only until another rule has been used.", schema::fields(&["rule"], [rule()])),
+            ("approval", "Each request waits until a person approves it.", schema::word(&["required"])),
         ]
     }
 
     /// Whether it asks nothing.
     pub fn is_empty(&self) -> bool {
-        !self.has_limit() && self.after.is_empty() && self.until.is_empty()
+        !self.has_limit() && self.after.is_empty() && self.until.is_empty() && !self.approval
     }
 
     pub(super) fn has_limit(&self) -> bool {
@@ -153,6 +160,7 @@ impl fmt::Display for Provisos {
             self.bytes.map(|bytes| format!("at most {} sent", spell_size(bytes))),
             (!self.after.is_empty()).then(|| format!("only once {}", self.awaited())),
             (!self.until.is_empty()).then(|| format!("only until {} has been used", any_of(&self.until))),
+            self.approval.then(|| "only with a person's approval".into()),
         ];
         f.write_str(&clauses.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Account, rule::Rule};
+use crate::RuleName;
 
 /// The accounts of every rule that matches any action of one request.
 #[derive(Debug, Clone, Default)]
@@ -30,6 +31,11 @@ impl Tally {
     /// The request's actions, apart from a protocol's upkeep.
     pub fn charges(&self) -> &[Charge] {
         &self.charges
+    }
+
+    /// The rules under which a person must approve the request.
+    pub fn approvals(&self) -> impl Iterator<Item = &RuleName> {
+        self.charges.iter().filter(|charge| charge.account.provisos.approval).map(|charge| &charge.account.name)
     }
 
     /// Upkeep, such as MCP's `initialize`, is no use of any rule, but needs one that has not ended and whose bytes it

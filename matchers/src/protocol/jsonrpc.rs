@@ -115,6 +115,10 @@ fn is_id(id: &Json<'_>) -> bool {
 }
 
 impl Call<'_> {
+    pub(super) fn given(&self) -> Option<&Json<'_>> {
+        self.params
+    }
+
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         ("method", self.method.into())
     }

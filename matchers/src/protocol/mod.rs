@@ -23,6 +23,7 @@ use std::fmt;
 
 pub use aws::AwsTarget;
 pub(crate) use aws::{Declared, is_signed_for_s3};
+pub(crate) use git::pushed_ids;
 pub use input::{Body, Extent};
 pub(crate) use input::{Input, Stop};
 use serde_json::Value;
@@ -238,6 +239,22 @@ impl Call<'_> {
             Self::Mcp(call) => call.is_upkeep(),
             Self::Aws(_) | Self::Grpc(_) | Self::JsonRpc(_) => false,
         }
+    }
+
+    pub(crate) fn changes_a_ref(&self) -> bool {
+        matches!(self, Self::Git(call) if call.changes_a_ref())
+    }
+
+    /// Writes as much as `out` takes of what its label leaves out.
+    pub(crate) fn write_arguments(&self, out: &mut impl std::io::Write) {
+        let json = match self {
+            Self::Git(call) => return drop(out.write(call.option().unwrap_or_default().as_bytes())),
+            Self::Graphql(call) => call.given(),
+            Self::JsonRpc(call) => call.given(),
+            Self::Mcp(call) => call.given(),
+            Self::Aws(_) | Self::Grpc(_) => None,
+        };
+        json.map(|json| serde_json::to_writer_pretty(out, json));
     }
 
     pub(crate) fn label(&self) -> (&'static str, std::borrow::Cow<'_, str>) {

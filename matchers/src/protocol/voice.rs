@@ -30,12 +30,15 @@ pub(crate) struct Notice<'a> {
     pub(crate) retry_after: Option<u64>,
 }
 
+const HOW_TO_ASK: &str = " To ask a person for a rule, see http://tollkeep.internal/proposals.";
+
 impl<'a> Notice<'a> {
     pub(crate) fn new(denial: &Denial, request_id: &'a str) -> Self {
         let (status, code, title) = (denial.status().as_u16(), denial.code(), denial.title());
         let [detail, hint] =
             [denial.to_string(), denial.hint()].map(|text| inert(text.as_bytes(), MAX_TEXT_BYTES).into_owned());
-        let (message, retry_after) = (format!("{title}: {detail} {hint}"), denial.retry_after());
+        let ask = if matches!(denial, Denial::NoRule { .. }) { HOW_TO_ASK } else { "" };
+        let (message, retry_after) = (format!("{title}: {detail} {hint}{ask}"), denial.retry_after());
         Self { status, title, code, request_id, detail, hint, message, retry_after }
     }
 

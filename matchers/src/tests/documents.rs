@@ -108,7 +108,7 @@ fn mistakes_in_a_rule_name_their_cause() {
         ("tunnel: tcp, secret: s", "a tunnel cannot have `secret`"),
         ("tunnel: tls, path: /a", "a tunnel cannot have `path`"),
         ("ranges: true", "expected `allow` or `deny`"),
-        ("approval: required", "unknown key `approval`"),
+        ("approval: true", "expected `required`"),
         ("query: ", "no conditions"),
         ("query: {a: {}}", "one form"),
         ("query: {a: {min: 1, regex: x}}", "one form"),

@@ -16,6 +16,7 @@ mod paths;
 mod preset_engine;
 mod presets;
 mod properties;
+mod proposals;
 mod provisos;
 mod requests;
 mod rules;

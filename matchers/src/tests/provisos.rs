@@ -79,6 +79,7 @@ fn they_are_described_and_change_the_fingerprint() {
         ("after: {rule: a}", "only once a request under a has succeeded"),
         ("after: {rule: a, within: 60m}", "only once a request under a has succeeded within 1h"),
         ("until: {rule: a}", "only until a has been used"),
+        ("approval: required", "only with a person's approval"),
     ];
     for (keys, words) in cases {
         assert!(with(keys).describe().to_string().contains(&format!("; {words}\n")), "{}", with(keys).describe());
@@ -112,6 +113,29 @@ fn a_wider_rule_is_no_way_round_them() {
     ] {
         assert_eq!(charges(&grant, &request), expected, "{request}");
     }
+}
+
+#[test]
+fn every_matching_rule_asks_for_its_own_approval() {
+    let grant = grant(
+        "allow: [{host: api.test}, {host: api.test, path: /pay, approval: required},
+                 {host: api.test, path: /rpc, jsonrpc: {}},
+                 {id: send, host: api.test, path: /rpc, jsonrpc: {method: send}, approval: required},
+                 {preset: pip, id: pip, with: {index: 'https://pip.test/simple'}, approval: required}]",
+    );
+    let batch = |methods: [&str; 2]| rpc(&methods.map(|method| (method, "[]"))).replacen('/', "/rpc", 1);
+    for (request, expected) in [
+        ("GET /other".into(), ""),
+        ("GET /pay".into(), "allow[1]"),
+        ("GET //PAY/".into(), "allow[1]"),
+        (batch(["look", "look"]), ""),
+        (batch(["look", "send"]), "send"),
+        ("GET https://pip.test/simple/a/".into(), "pip"),
+    ] {
+        let permit = decide(&grant, &request).unwrap();
+        assert_eq!(permit.tally().approvals().map(|rule| rule.as_str()).collect::<String>(), expected, "{request}");
+    }
+    assert!(refusal("deny: [{host: a.test, approval: required}]").contains("a deny rule cannot have `approval`"));
 }
 
 #[test]

@@ -21,7 +21,7 @@ use self::{
     wording::Report,
 };
 use super::{Input, Stop};
-use crate::{Denial, json::Json};
+use crate::{Body, Denial, json::Json};
 
 const UNKNOWN: Denial = Denial::ambiguous(
     "its path is git's, and it is not a request that git or git-lfs makes",
@@ -73,6 +73,13 @@ fn read_push<'a>(input: &'a Input<'_>) -> Result<Vec<Act<'a>>, Stop> {
     Ok(push.into_acts())
 }
 
+/// For each ref of a push, in order: where it was, and where it will be.
+pub(crate) fn pushed_ids(body: Body<'_>) -> Vec<String> {
+    let mut push = Push::default();
+    let spell = |ids: &[u8]| format!("from {}", String::from_utf8_lossy(ids).replace(' ', " to "));
+    push.read(body).map(|()| push.commands.iter().map(|command| spell(&command.ids)).collect()).unwrap_or_default()
+}
+
 fn read_other(input: &Input<'_>, door: Door) -> Result<Act<'static>, Stop> {
     let (method, query) = (input.request.method(), input.request.query());
     let is_get = matches!(*method, Method::GET | Method::HEAD);
@@ -115,6 +122,14 @@ fn is_post_of(input: &Input<'_>, media_type: &str) -> Result<bool, Denial> {
 impl Call<'_> {
     pub(super) fn is_upkeep(&self) -> bool {
         matches!(self.act, Act::PushDiscovery)
+    }
+
+    pub(super) fn changes_a_ref(&self) -> bool {
+        matches!(self.act, Act::Push(_) | Act::Delete(_))
+    }
+
+    pub(super) fn option(&self) -> Option<&str> {
+        if let Act::PushOption(text) = &self.act { Some(text) } else { None }
     }
 
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {

@@ -35,6 +35,8 @@ pub(super) struct Push<'a> {
 
 pub(super) struct Command<'a> {
     pub(super) name: Cow<'a, str>,
+    /// The old one, a space and the new one.
+    pub(super) ids: Cow<'a, [u8]>,
     deletes: bool,
 }
 
@@ -59,7 +61,7 @@ impl<'a> Push<'a> {
 
     pub(super) fn into_acts(self) -> Vec<Act<'a>> {
         let probe = self.commands.is_empty().then_some(Act::PushDiscovery);
-        let act = |Command { name, deletes }| if deletes { Act::Delete(name) } else { Act::Push(name) };
+        let act = |Command { name, deletes, .. }| if deletes { Act::Delete(name) } else { Act::Push(name) };
         let options = self.options.into_iter().map(Act::PushOption);
         self.commands.into_iter().map(act).chain(probe).chain(options).collect()
     }
@@ -104,8 +106,8 @@ impl<'a> Push<'a> {
             }
         }
         for line in lines.by_ref().take_while(|line| !line.starts_with(b"-----BEGIN ")) {
-            let Command { name, deletes } = Command::of(line)?;
-            self.add_command(Command { name: name.into_owned().into(), deletes })?;
+            let Command { name, ids, deletes } = Command::of(line)?;
+            self.add_command(Command { name: name.into_owned().into(), ids: ids.into_owned().into(), deletes })?;
         }
         // Servers differ on which of several markers starts the signature.
         if self.commands.is_empty() || lines.any(resembles_command) { Err(MALFORMED.into()) } else { Ok(()) }
@@ -142,8 +144,9 @@ impl<'a> Command<'a> {
             return Err(MALFORMED);
         }
         let name = str::from_utf8(name).ok().filter(|name| is_ref_name(name)).ok_or(BAD_REF)?;
+        let ids = line.split_at(old.len() + 1 + new.len()).0.into();
         // A server that knows only SHA-1 might look no further than that.
-        Ok(Self { name: name.into(), deletes: new.starts_with(&[b'0'; 40]) })
+        Ok(Self { name: name.into(), ids, deletes: new.starts_with(&[b'0'; 40]) })
     }
 }
 

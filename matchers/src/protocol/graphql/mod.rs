@@ -153,6 +153,10 @@ impl Call {
         !matches!(self, Self::Field(root) if !root.field.is_typename())
     }
 
+    pub(super) fn given(&self) -> Option<&Json<'static>> {
+        if let Self::Field(root) = self { Some(&root.arguments) } else { None }
+    }
+
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         match self {
             Self::Control(name) => ("message", (*name).into()),

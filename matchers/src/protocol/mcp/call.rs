@@ -178,6 +178,13 @@ impl Call<'_> {
         matches!(self.subject, Subject::Session(_) | Subject::Upkeep | Subject::Task)
     }
 
+    pub(in super::super) fn given(&self) -> Option<&Json<'_>> {
+        match self.subject {
+            Subject::Tool(_, Arguments::Given(given)) | Subject::Prompt(_, Arguments::Given(given)) => given,
+            _ => None,
+        }
+    }
+
     pub(in super::super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         match self.subject {
             Subject::Session(step) => ("session", step.into()),
