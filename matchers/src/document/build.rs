@@ -49,14 +49,14 @@ impl Node {
     }
 }
 
-fn needs_no_quotes(text: &str, was_unquoted: bool) -> bool {
+pub(super) fn needs_no_quotes(text: &str, was_unquoted: bool) -> bool {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || matches!(c, '/' | '$'))
         && !["true", "false", "null"].iter().any(|word| word.eq_ignore_ascii_case(text));
     let is_typed = was_unquoted && !text.starts_with(['*', '%']) && text != "-";
     (is_word || is_typed) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-+/*%$".contains(&b))
 }
 
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|c| match c {
         '"' | '\\' => format!("\\{c}"),
         ' '..='~' => c.into(),

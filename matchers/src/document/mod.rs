@@ -13,6 +13,7 @@ mod size;
 mod source;
 mod syntax;
 mod tree;
+mod write;
 
 pub use conceal::looks_like_a_token;
 pub(crate) use duration::spell_duration;
@@ -20,3 +21,4 @@ pub use node::{Fields, Node, closest};
 pub use report::{Problem, Report};
 pub(crate) use size::spell_size;
 pub use source::{MAX_BYTES, text_of};
+pub use write::{Yaml, YamlFile};
