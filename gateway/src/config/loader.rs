@@ -114,9 +114,9 @@ impl Loader {
         if let Some(limits) = self.report.keep(fields.read("limits", limits)).flatten() {
             self.config.limits = limits;
         }
-        let audit =
-            fields.read("audit", |node| node.fields("`audit`", &["file"])?.read("file", |path| file.path(path)));
-        self.config.audit_file = self.report.keep(audit).flatten().flatten();
+        if let Some(audit) = self.report.keep(fields.read("audit", |node| super::audit::read(node, file))).flatten() {
+            self.config.audit = audit;
+        }
         self.tenancy(fields, file);
         if let Some(node) = fields.get("sandboxes") {
             self.sandboxes(node, file);

@@ -3,6 +3,7 @@
 //! Loading is all or nothing. It reports as many errors as it can find, and never reads a secret.
 
 mod attach;
+mod audit;
 mod flags;
 mod loader;
 mod model;
@@ -25,6 +26,7 @@ mod view;
 use std::path::Path;
 
 pub(crate) use self::{
+    audit::AuditConfig,
     places::Places,
     secrets::default_slots,
     submitted::submitted_grant,

@@ -22,7 +22,7 @@ pub struct Config {
     /// `None` if there is no `vault` section and no secret in Vault.
     pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     pub(crate) limits: Limits,
-    pub(crate) audit_file: Option<PathBuf>,
+    pub(crate) audit: super::AuditConfig,
     pub(crate) sandboxes: Vec<FixedSandbox>,
     pub(crate) tenancy: super::Tenancy,
     /// The configuration, grant and CA files that this was read from.

@@ -26,7 +26,7 @@ pub fn config_schema() -> Value {
         ("secrets", "Where each secret is kept, and where it may go.", secrets()),
         ("network", "How upstreams are found and trusted.", network()),
         ("vault", "How to reach Vault or OpenBao, and log in.", super::vault::schema()),
-        ("audit", "The audit log.", fields(&[], [("file", "The file that events are appended to.", text())])),
+        ("audit", "The audit log.", super::audit::schema()),
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
         ("limits", "Deadlines and sizes.", limits()),
     ];

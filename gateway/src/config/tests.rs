@@ -113,7 +113,7 @@ fn every_key_reaches_the_model() {
     );
     assert_eq!((network.credential_headers[0].as_str(), &*network.credential_query_keys[0]), ("x-session", "sid"));
     assert_eq!(config.limits, Limits { idle: Duration::from_millis(500), connections: 10, ..Limits::default() });
-    assert_eq!(config.audit_file, Some(path("audit.jsonl")));
+    assert_eq!(config.audit.file, Some(path("audit.jsonl")));
     let attachments: Vec<_> = config.sandboxes.iter().map(|each| format!("{} {:?}", each.name, each.attach)).collect();
     assert_eq!(attachments, ["a proxy 127.0.0.1:0", "b transparent 0.0.0.0:0"]);
     assert_eq!(config.sandboxes[1].grant.secrets().collect::<Vec<_>>(), ["plain"]);

@@ -7,7 +7,7 @@ use super::{Config, SecretConfig, submitted_grant};
 impl Config {
     /// The log that `audit.file` names.
     pub fn audit_file(&self) -> Option<&Path> {
-        self.audit_file.as_deref()
+        self.audit.file.as_deref()
     }
 
     /// The files that this was read from, which a sandbox must not be able to change.

@@ -1,0 +1,46 @@
+//! A place in a log that outlives rotations and restarts.
+
+use std::{fs, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, error::if_present, files, seal::Link};
+
+const VERSION: u32 = 1;
+
+/// The last sealed record that a [`Reader`](crate::Reader) gave. The default is the log's start.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    version: u32,
+    pub(crate) record: Option<Link>,
+    /// Just after that record's newline, in whichever file has it now.
+    pub(crate) offset: u64,
+}
+
+impl Default for Cursor {
+    fn default() -> Self {
+        Self { version: VERSION, record: None, offset: 0 }
+    }
+}
+
+impl Cursor {
+    /// The record's number, or 0 at the start.
+    pub fn sequence(&self) -> u64 {
+        self.record.map_or(0, |record| record.sequence)
+    }
+
+    /// `None` if there is no such file, or a power cut has left it empty.
+    pub fn load(path: &Path) -> Result<Option<Self>, Error> {
+        let bytes = if_present(fs::read(path)).map_err(Error::file("read", path))?;
+        let Some(bytes) = bytes.filter(|bytes| bytes.iter().any(|&byte| byte != 0)) else { return Ok(None) };
+        let cursor = serde_json::from_slice(&bytes).ok().filter(|cursor: &Self| cursor.version == VERSION);
+        let cause = "it is damaged, or a newer Tollkeep wrote it. Remove it to deliver the log from its start";
+        cursor.map(Some).ok_or_else(|| Error::content(path, cause))
+    }
+
+    /// Replaces the file. It is not synced, since an older cursor only repeats records.
+    pub fn store(&self, path: &Path) -> Result<(), Error> {
+        let text = serde_json::to_vec(self).map_err(Into::into);
+        text.and_then(|text| files::replace(path, &text)).map_err(Error::file("write", path))
+    }
+}
