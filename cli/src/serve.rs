@@ -55,7 +55,7 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
 }
 
 async fn take_new_config(server: &Server, args: &Args, state: &StateDir) -> Result<Config, Failure> {
-    let config = Config::load(&args.config)?;
+    let config = Config::load(&args.config).inspect_err(|_| server.note_invalid_reload())?;
     server.reload(&config, &log_of(&config, state)).await?;
     if let Err(failure) = setup::write_trust(server.gateway(), state) {
         say(format!("warning: {failure}"));

@@ -1,6 +1,9 @@
 """The driver validates every event of every test. These make sure that each class and each odd shape is among them."""
 
 import json
+import re
+import signal
+from pathlib import Path
 
 import pytest
 from harness import ocsf
@@ -9,6 +12,14 @@ from harness.tollkeep import TOKEN
 from harness.upstream import ADDRESS
 
 BROKERED = "--secret API_TOKEN@api.example.com"
+OPEN_ENDED = """
+version: 1
+allow:
+  - {host: live.example.com, websocket: allow}
+  - {host: other.example.com, port: 443, tunnel: tcp}
+"""
+DOCS = Path(__file__).parents[2] / "docs" / "audit.md"
+STATE = "~/.local/state/tollkeep"
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +37,11 @@ peer.sendall({data!r})
 with contextlib.suppress(ConnectionResetError):
     print(peer.recv(12).decode())
 """)
+
+
+def until_logged(change):
+    """A command that waits for the record of that change."""
+    return f"""until grep -q '"change":"{change}"' {STATE}/audit.jsonl; do sleep 0.1; done"""
 
 
 def test_an_allowed_request_and_its_lookup(tollkeep, upstream):
@@ -113,17 +129,83 @@ def test_a_finding(tollkeep, upstream, curl, kind):
     assert upstream.requests == []
 
 
+def kinds(tollkeep):
+    return {(event["finding_info"]["types"][0], event["activity_id"]) for event in tollkeep.events(ocsf.FINDING)}
+
+
+def test_findings_about_replies_names_and_floods_and_their_repeats(tollkeep):
+    script = f"""
+{FETCH["curl"]}; {FETCH["curl"]}
+dig +tries=1 {"c0ffee" * 10}.example.org TXT
+curl -sS 'https://other.example.com/[1-25]'
+"""
+    tollkeep.run(BROKERED, script)
+    repeated = {(kind, activity) for kind in ("secret_echoed", "denial_burst") for activity in (1, 2)}
+    assert kinds(tollkeep) == repeated | {("dns_exfiltration", 1)}
+
+
+def test_findings_about_addresses(tollkeep):
+    """The resolver's answers last a minute, so the name is moved by a reload."""
+    config = """
+version: 1
+network: {hosts: {api.example.com: %s, other.example.com: 10.0.0.1}}
+sandboxes: {ci: {grant: ci.yaml, attach: {proxy: "127.0.0.1:3128"}}}
+"""
+    tollkeep.write("ci.yaml", "version: 1\nallow: [{host: '*.example.com'}, {host: other.example.com, port: 22, tunnel: tcp}]")
+    with tollkeep.serve(config % ADDRESS) as gateway:
+        env = tollkeep.sandbox_env("ci")
+        tollkeep.shell("curl -sSf https://api.example.com/; ! curl -sSp http://other.example.com:22/", env=env)
+        tollkeep.write("tollkeep.yaml", config % "10.0.0.1")
+        gateway.send_signal(signal.SIGHUP)
+        tollkeep.shell(f"{until_logged('reload')}; curl -sS https://api.example.com/", env=env)
+    assert kinds(tollkeep) == {("private_address", 1), ("dns_rebinding", 1)}
+    assert [change["unmapped"]["change"] for change in tollkeep.events(ocsf.LIFECYCLE)] == ["create", "reload"]
+
+
+def test_what_is_still_open_and_the_documented_query_for_it(tollkeep, upstream):
+    upstream.serve_websocket("live.example.com", str.upper)
+    [query] = re.findall(r"^jq -cs .*? audit.jsonl$", DOCS.read_text(), re.MULTILINE | re.DOTALL)
+    hold = 'require("net").connect(443, "other.example.com"); new WebSocket("wss://live.example.com/")'
+    script = f"node -e '{hold}' & until [ $({query} | wc -l) = 2 ]; do sleep 0.1; done; kill $!"
+    tollkeep.write("grant.yaml", OPEN_ENDED)
+    tollkeep.run("--grant grant.yaml --audit audit.jsonl", script)
+    assert {event["class_uid"] for event in tollkeep.open_events()} == {ocsf.NETWORK, ocsf.HTTP}
+    assert tollkeep.shell(query).stdout == ""
+
+
+def test_a_trace_and_the_calls_in_a_request(tollkeep):
+    trace, call = "0af7651916cd43dd8448eb211c80319c", '{"query": "{ viewer }"}'
+    tollkeep.write("grant.yaml", "version: 1\nallow: [{host: api.example.com, graphql: {operation: query, field: viewer}}]")
+    curl = f"curl -sSf -H 'traceparent: 00-{trace}-00f067aa0ba902b7-01' --json '{call}' https://api.example.com/"
+    tollkeep.run("--grant grant.yaml", curl)
+    [event] = tollkeep.events(ocsf.HTTP)
+    assert (event["unmapped"]["trace"]["id"], event["unmapped"]["actions"][0]["name"]) == (trace, "viewer")
+
+
+def test_what_befalls_a_secret_and_the_gateway(tollkeep):
+    tollkeep.write("key", "the first value of the key")
+    with tollkeep.serve("version: 1\nsecrets: {key: {from: 'file:key', hosts: [api.example.com]}}") as gateway:
+        tollkeep.write("key", "the second value of the key")
+        gateway.send_signal(signal.SIGHUP)
+        call = f"curl -sS --unix-socket {STATE}/admin.sock -H 'Authorization: Bearer guess' http://tollkeep/v1/sandboxes"
+        tollkeep.shell(f"{until_logged('reload')}; {call}; {call}; rm key")
+        gateway.send_signal(signal.SIGHUP)
+        tollkeep.shell(f"until [ $(grep -c '\"change\":\"reload' {STATE}/audit.jsonl) = 2 ]; do sleep 0.1; done")
+    changes = {(event["unmapped"]["change"], event["status_id"]) for event in tollkeep.events(ocsf.LIFECYCLE)}
+    assert changes >= {("secret_fetch", 1), ("secret_rotate", 1), ("secret_fetch", 2), ("reload", 1), ("admin_refused", 2)}
+
+
 def test_each_step_of_a_life(tollkeep):
     tollkeep.write("brief.yaml", "ttl: 1s\nallow: []")
     with tollkeep.serve("version: 1"):
-        tollkeep.shell("""
+        tollkeep.shell(f"""
 tollkeep sandbox create job --tenant team --task fix --label repo=app --proxy 127.0.0.1:0
 tollkeep sandbox fork job child --proxy 127.0.0.1:0
 tollkeep sandbox revoke child
 tollkeep sandbox pause job
 tollkeep sandbox resume job
 tollkeep sandbox update job --grant brief.yaml
-until grep -q '"change":"expire"' ~/.local/state/tollkeep/audit.jsonl; do sleep 0.1; done
+{until_logged("expire")}
 """)
     events = tollkeep.events(ocsf.LIFECYCLE)
     steps = {"create": 1, "fork": 1, "revoke": 4, "pause": 12, "resume": 13, "update": 3, "expire": 11}

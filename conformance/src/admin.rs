@@ -101,7 +101,7 @@ impl Admin {
     }
 }
 
-/// A stream of audit records.
+/// A stream of audit records, less the [open](Event::is_open) ones.
 pub struct Events {
     call: Call,
     unread: Vec<u8>,
@@ -132,7 +132,11 @@ impl Events {
     fn next(&mut self) -> Result<Event, Part> {
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                return Ok(Event::parse(&String::from_utf8(self.unread.drain(..=end).collect()).unwrap()));
+                let event = Event::parse(&String::from_utf8(self.unread.drain(..=end).collect()).unwrap());
+                if event.is_open() {
+                    continue;
+                }
+                return Ok(event);
             }
             match self.call.part() {
                 Part::Data(data) => self.unread.extend(data),

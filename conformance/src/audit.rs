@@ -26,9 +26,19 @@ impl Audit {
         String::from_utf8(bytes).expect("the audit log is UTF-8")
     }
 
-    /// The events so far.
+    /// The events so far, but for the [open](Self::open) ones, of which a slow machine has more.
     pub fn events(&self) -> Vec<Event> {
-        self.text().lines().map(Event::parse).collect()
+        self.text().lines().map(Event::parse).filter(|event| !event.is_open()).collect()
+    }
+
+    /// The records of what was still open at the time.
+    pub fn open(&self) -> Vec<Event> {
+        self.text().lines().map(Event::parse).filter(Event::is_open).collect()
+    }
+
+    /// The events of requests, lookups and connections.
+    pub fn decisions(&self) -> Vec<Event> {
+        self.events().into_iter().filter(|event| event.get("category_uid") == "4").collect()
     }
 
     /// The events so far that have all these values, such as `("status_code", "no_rule")`.
@@ -69,6 +79,16 @@ impl Event {
             assert_ne!(event.get(key), "", "no {key} in {line}");
         }
         event
+    }
+
+    /// Whether what it tells of was not over yet.
+    pub fn is_open(&self) -> bool {
+        self.get("unmapped.open") == "true"
+    }
+
+    /// How many events it stands for.
+    pub fn count(&self) -> u64 {
+        self.0["count"].as_u64().unwrap_or(1)
     }
 
     /// The value at a dotted path, as text. It is empty if there is none.

@@ -103,6 +103,7 @@ impl Gateway {
             self.tasks.wait().await;
         }
         self.settings().releases.finish().await;
+        self.audit.settle_repeats();
         self.stop_audit.flush_and_stop().await
     }
 }

@@ -79,6 +79,9 @@ impl Policy {
         let named: Vec<_> = bounds.iter().flat_map(|bound| bound.grant.secrets()).collect();
         let is_named = |secret: &&Arc<Brokered>| named.iter().any(|&name| secret.config.rule_names() == [name]);
         let is_usable = |name: &str| open.iter().any(|secret| secret.config.rule_names() == [name]);
+        let subject = Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits));
+        let subject = Arc::new(subject.after(before.map(|before| &*before.subject)));
+        secrets.iter().filter(|secret| secret.is_one_sandboxs()).for_each(|secret| secret.belongs_to(&subject));
         Self {
             withdrawn: grant.secrets().filter(|name| !is_usable(name)).map(Into::into).collect(),
             guards: settings.secrets.iter().filter(is_named).cloned().collect(),
@@ -87,7 +90,7 @@ impl Policy {
             captures: Captures::new(&secrets, before.map(|before| &before.captures)),
             secrets,
             released,
-            subject: Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits)).into(),
+            subject,
             grant,
             since,
             bounds,

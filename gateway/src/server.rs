@@ -16,7 +16,7 @@ use crate::{
     Assigner, Environment, Error, Gateway, RunId, Sandbox, Summary,
     admin::{self, Admin, Port, Socket},
     attach::{Doors, Platform},
-    audit::LogFile,
+    audit::{LogFile, Note, Step},
     config::Config,
     registry::{Caller, Filter, Handle, Refusal, Registry, Store},
     settings::Settings,
@@ -49,6 +49,7 @@ impl Server {
         })?;
         let (store, saved) = Store::open(&state)?;
         let registry = Registry::new(gateway, store, Some(Doors::new(platform)), common_variables);
+        registry.gateway.settings().releases.log().open(&registry.subject);
         registry.restore(saved).await?;
         registry.configure(config, registry.gateway.settings()).await?;
         registry.reattach_all().await?;
@@ -66,6 +67,7 @@ impl Server {
     pub fn embedded(gateway: Gateway, run: Option<&RunId>) -> Result<Self, Error> {
         let path: Option<PathBuf> = run.map(|id| gateway.state.run_socket(id)).transpose()?;
         let registry = Registry::new(gateway, Store::default(), None, Vec::new());
+        registry.gateway.settings().releases.log().open(&registry.subject);
         let admin = Admin::new(registry.clone());
         let socket = path.map(|path| Socket::serve(admin.clone(), path)).transpose()?;
         Ok(Self { registry, admin, socket, port: None, _claim: None })
@@ -106,6 +108,22 @@ impl Server {
 
     /// Takes a new configuration, reads the secrets again and reopens the log. On an error the old one stays in force.
     pub async fn reload(&self, config: &Config, audit_file: &Path) -> Result<(), Error> {
+        let outcome = self.take_up(config, audit_file).await;
+        self.note_reload(outcome.as_ref().err().map(Error::to_string));
+        outcome
+    }
+
+    /// Records a reload that ended before [`Server::reload`], as its configuration could not be loaded.
+    pub fn note_invalid_reload(&self) {
+        // The errors quote the files, which are not for the log.
+        self.note_reload(Some("The configuration or a grant is unreadable or invalid.".into()));
+    }
+
+    fn note_reload(&self, failure: Option<String>) {
+        self.registry.subject.record(Note { failure, ..Note::new(Step::Reload, &Caller::Operator) });
+    }
+
+    async fn take_up(&self, config: &Config, audit_file: &Path) -> Result<(), Error> {
         let (gateway, terms) = (self.gateway(), config.tenancy.port.as_ref());
         if terms.map(|terms| terms.address) != self.port.as_ref().map(|port| port.wanted) {
             return Err(Error::Admin("`admin.listen` has changed, which takes a restart.".into()));

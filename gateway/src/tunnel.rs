@@ -73,6 +73,7 @@ pub(crate) async fn from_published_port(
     match within(policy.settings.limits.connect, &to, reach).await {
         Ok(inside) => {
             let stall = policy.settings.limits.stall;
+            record.stay_open();
             splice(&mut Stream::new(inside), &mut outside, stall, None, &mut record).await;
         }
         Err(denial) => refuse(&outside, denial, &mut record),
@@ -83,6 +84,7 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
     let (policy, to) = (sandbox.policy(), &opening.to);
     record.set_destination(to);
     (record.activity, record.denial, record.suggestion) = (Activity::Tunnel, None, None);
+    record.tunnel = Some(if let Basis::Grant(kind) = opening.basis { kind } else { Tunnel::Tcp });
     record.cut_short = Some("Tollkeep closed the tunnel as it stopped.");
     let limits = policy.settings.limits;
     let reach = async {
@@ -104,7 +106,7 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
             dialled = dialling => dialled?,
             denial = standing.withdrawn() => return Err(denial),
         };
-        record.pinned = Some(address.ip());
+        record.depart(address.ip());
         standing.depart().inspect_err(|_| upstream.abort())?;
         standing.ticket(Ticket::succeed);
         Ok((upstream, standing))

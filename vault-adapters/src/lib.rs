@@ -18,7 +18,7 @@ mod value;
 mod vault;
 
 pub use aws::{AwsKeys, AwsRole, GivenAwsKeys};
-pub use cache::{Secret, Versions};
+pub use cache::{News, Secret, Versions};
 pub use client_certificate::ClientCertificate;
 pub use context::Context;
 pub use exec::Helper;

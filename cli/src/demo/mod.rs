@@ -134,14 +134,15 @@ impl Stage<'_> {
     }
 }
 
-/// `None` for an event that is neither a request nor a finding.
+/// `None` for an event that is neither a finished request nor a finding.
 fn shortened(event: &Value) -> Option<String> {
     let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
     let outcome = if text("/status_code").is_empty() { "allowed" } else { text("/status_code") };
     if event.get("finding_info").is_some() {
         return Some(format!("{:<20}{}", "FINDING", text("/finding_info/title")));
     }
-    let method = event.pointer("/http_request/http_method")?.as_str()?;
+    let method =
+        event.pointer("/http_request/http_method").filter(|_| event.pointer("/unmapped/open").is_none())?.as_str()?;
     let target = [text("/dst_endpoint/hostname"), text("/http_request/url/path")].concat();
     let secret = Some(text("/unmapped/secrets/0")).filter(|name| !name.is_empty());
     let secret = secret.map(|name| format!(", with the secret {name}")).unwrap_or_default();

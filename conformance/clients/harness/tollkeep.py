@@ -92,7 +92,7 @@ class Tollkeep:
         return output
 
     @contextlib.contextmanager
-    def serve(self, config: str) -> Iterator[None]:
+    def serve(self, config: str) -> Iterator[subprocess.Popen[bytes]]:
         """Keeps `tollkeep serve` running with that configuration, saved as tollkeep.yaml."""
         self.write("tollkeep.yaml", config)
         log = self._folder / "serve.log"
@@ -105,7 +105,7 @@ class Tollkeep:
                 assert gateway.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.02)
-            yield
+            yield gateway
             gateway.terminate()
             assert gateway.wait(PATIENCE) == 0
         finally:
@@ -120,9 +120,14 @@ class Tollkeep:
         return dict(line.split("=", 1) for line in lines)
 
     def events(self, class_uid: int, **fields: object) -> list[ocsf.Event]:
-        """The audit events so far of that class that have those top-level fields."""
+        """The audit events so far of that class that have those top-level fields, less those of what was still open."""
         wanted = {"class_uid": class_uid, **fields}
-        return [event for event in self._events.values() if all(event.get(k) == v for k, v in wanted.items())]
+        ended = (event for event in self._events.values() if "open" not in event["unmapped"])
+        return [event for event in ended if all(event.get(k) == v for k, v in wanted.items())]
+
+    def open_events(self) -> list[ocsf.Event]:
+        """The audit events so far of what was still open."""
+        return [event for event in self._events.values() if "open" in event["unmapped"]]
 
     def _check_files(self) -> None:
         for path in sorted(self._folder.rglob("*")):

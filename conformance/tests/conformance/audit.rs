@@ -24,7 +24,7 @@ fn a1_each_request_is_one_event_that_says_who_where_why_and_what() {
         sandbox.send("GET evil.org/later").denied("no_rule");
         gateway.stop();
 
-        assert_eq!(gateway.audit.events().len(), 4, "{}", gateway.audit.text());
+        assert_eq!(gateway.audit.decisions().len(), 4, "{}", gateway.audit.text());
         let event = |path| gateway.audit.find(&[("class_uid", "4002"), ("http_request.url.path", path)]);
         event("/issues").has(&[
             ("unmapped.sandbox", "proxied"),
@@ -79,7 +79,7 @@ fn a1_names_tunnels_and_parse_refusals_are_events_too() {
         gateway.stop();
 
         let audit = &gateway.audit;
-        assert_eq!(audit.events().len(), 5, "{}", audit.text());
+        assert_eq!(audit.decisions().len(), 5, "{}", audit.text());
         audit.find(&[("class_uid", "4003")]).has(&[
             ("query.hostname", "evil.org"),
             ("query.type", "A"),
@@ -105,7 +105,9 @@ fn a1_a_request_is_on_record_though_its_client_walks_away() {
             let call = gateway.sandbox().speaking(version).start(request("POST api.example.com/mute").with_token());
             eventually("the request to arrive", || world.upstream.requests().get(index).map(drop));
             drop(call);
-            eventually("its event", || gateway.audit.matching(&[("action_id", "1")]).get(index).map(drop));
+            eventually("its event", || {
+                gateway.audit.matching(&[("class_uid", "4002"), ("action_id", "1")]).get(index).map(drop)
+            });
         }
     });
 }
@@ -178,7 +180,7 @@ fn a3_hostile_text_stays_inert_inside_one_record() {
         }
         let printed = gateway.stop().stderr;
         let events = gateway.audit.events();
-        assert_eq!(events.len(), 1 + heads.len(), "{events:#?}");
+        assert_eq!(gateway.audit.decisions().len(), 1 + heads.len(), "{events:#?}");
 
         let is_live = |c: char| c.is_control() || matches!(c, '\u{202e}' | '<' | '>');
         for event in &events {

@@ -132,7 +132,7 @@ fn a_burst_of_connections_is_queued_and_shares_one_certificate() {
             clients.into_iter().map(|client| client.join().unwrap()).collect()
         });
         assert_eq!(leaves.len(), 1);
-        eventually("an event for each request", || (gateway.audit.events().len() == 200).then_some(()));
+        eventually("an event for each request", || (gateway.audit.decisions().len() == 200).then_some(()));
     });
 }
 

@@ -61,7 +61,7 @@ fn i1_nothing_that_a_sandbox_sends_changes_who_it_is() {
 
         gateway.named("wide", Way::Connect, WIDE).send("GET closed.example.com/").ok();
         gateway.stop();
-        assert_eq!(gateway.audit.matching(&[("unmapped.sandbox", "wide")]).len(), 1);
+        assert_eq!(gateway.audit.matching(&[("unmapped.sandbox", "wide"), ("category_uid", "4")]).len(), 1);
     });
 }
 

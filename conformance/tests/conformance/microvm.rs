@@ -244,7 +244,7 @@ fn l2_a_bad_or_late_opening_is_closed_and_audited() {
         assert!(rest_of(dial(world, &[opening(3, 0, [0; 4]), vec![0, 0]].concat())).starts_with(b"TKGP\x01"));
         gateway.stop();
         let count = |code| gateway.audit.matching(&[("unmapped.sandbox", "vm"), ("status_code", code)]).len();
-        assert_eq!([count("unknown_protocol"), count("client_stalled"), gateway.audit.events().len()], [4, 1, 5]);
+        assert_eq!([count("unknown_protocol"), count("client_stalled"), gateway.audit.decisions().len()], [4, 1, 5]);
         world.assert_nothing_left();
     });
 }

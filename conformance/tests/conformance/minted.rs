@@ -87,6 +87,21 @@ fn s6_a_token_is_minted_for_the_first_allowed_request_and_is_masked() {
 }
 
 #[test]
+fn a6_a_sandboxs_own_token_is_on_its_record_from_minting_to_release() {
+    isolated(|world| {
+        let mut gateway = world.serve(github_app(world, json!({"pull_requests": "read"})));
+        send(&gateway.sandbox()).ok();
+        gateway.stop();
+        let records = gateway.audit.matching(&[("entity.type", "secret")]);
+        let steps: Vec<_> = records.iter().map(|event| event.get("unmapped.change")).collect();
+        assert_eq!(steps, ["secret_fetch", "secret_release"], "{records:?}");
+        for record in records {
+            record.has(&[("unmapped.sandbox", "proxied"), ("unmapped.secrets.0", "minted"), ("status_id", "1")]);
+        }
+    });
+}
+
+#[test]
 fn s4_a_refusal_to_mint_is_explained_in_our_words_and_passes() {
     isolated(|world| {
         answer_with(world, "/token", 401, json!({"error": "invalid_client", "error_description": "Canary7Qm"}));

@@ -29,10 +29,16 @@ use tokio::{
 };
 use tower_service::Service;
 
-use self::session::{Peer, Session};
 pub(crate) use self::{attachment::Attachment, calls::check_name, port::Port, socket::Socket};
 pub use self::{openapi::admin_openapi, socket::connect_admin};
-use crate::registry::{Code, Registry};
+use self::{
+    problem::TurnedAway,
+    session::{Peer, Session},
+};
+use crate::{
+    audit::{Note, Step},
+    registry::{Code, Registry},
+};
 
 /// Of one listener. More wait in its queue.
 const MAX_CONNECTIONS: usize = 4096;
@@ -101,14 +107,25 @@ impl Admin {
         mut request: http::Request<Body>,
         peer: Peer,
     ) -> Result<axum::response::Response, Infallible> {
-        match Session::of(request.headers(), peer, &self.registry) {
-            Ok(session) => request.extensions_mut().insert(session),
-            Err(refusal) => return Ok(refusal.into_response()),
+        let call = format!("{} {}", request.method(), request.uri().path());
+        let (by, reply) = match Session::of(request.headers(), peer, &self.registry) {
+            Ok(session) => {
+                let by = session.caller.to_string();
+                request.extensions_mut().insert(session);
+                // In a task of its own, so that a caller who hangs up leaves no change half made.
+                let answered = tokio::spawn(self.router.call(request)).await;
+                let cut_short =
+                    |_| Ok(Code::Unavailable.because("The call was cut short. Call again.").into_response());
+                (by, answered.unwrap_or_else(cut_short)?)
+            }
+            Err(refusal) => ("unknown".into(), refusal.into_response()),
         };
-        // In a task of its own, so that a caller who hangs up leaves no change half made.
-        let answered = tokio::spawn(self.router.call(request)).await;
-        answered
-            .unwrap_or_else(|_| Ok(Code::Unavailable.because("The call was cut short. Call again.").into_response()))
+        if let Some(TurnedAway(detail)) = reply.extensions().get() {
+            let (message, failure) = (Some(call), Some(detail.clone()));
+            let from = if let Peer::Remote(address) = peer { Some(address) } else { None };
+            self.registry.subject.record(Note { from, message, failure, ..Note::new(Step::Refuse, &by) });
+        }
+        Ok(reply)
     }
 }
 

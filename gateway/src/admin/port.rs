@@ -57,7 +57,7 @@ impl Port {
                     if let Some(Ok(Ok(tls))) =
                         draining.run_until_cancelled(timeout(PATIENCE, acceptor.accept(tcp))).await
                     {
-                        admin.converse(tls, Peer::Stranger, PATIENCE).await;
+                        admin.converse(tls, Peer::Remote(from.ip().to_canonical()), PATIENCE).await;
                     }
                 })
             }

@@ -24,6 +24,10 @@ pub(super) struct Problem {
     field: Option<String>,
 }
 
+/// On the reply to a caller who is unknown, or who asked for more than is theirs: why. The audit log records it.
+#[derive(Clone)]
+pub(super) struct TurnedAway(pub(super) String);
+
 pub(super) fn json(status: StatusCode, body: &impl Serialize) -> Response {
     // Serialising strings and numbers cannot fail.
     let mut text = serde_json::to_vec(body).unwrap_or_default();
@@ -49,7 +53,9 @@ impl IntoResponse for Refusal {
         };
         detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
         let title = status.canonical_reason().unwrap_or_default();
+        let turned_away = matches!(code, Code::Unauthenticated | Code::Forbidden).then(|| TurnedAway(detail.clone()));
         let mut reply = json(status, &Problem { status: status.as_u16(), title, code, detail, field });
+        turned_away.map(|why| reply.extensions_mut().insert(why));
         reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         if code == Code::Unauthenticated {
             reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

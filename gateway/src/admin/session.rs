@@ -1,5 +1,7 @@
 //! Who makes a call: the owner of its bearer token or, on the Unix socket, the gateway's own user.
 
+use std::net::IpAddr;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, header::AUTHORIZATION};
 
@@ -16,6 +18,8 @@ pub(super) enum Peer {
     /// The gateway's own user, or root, on the Unix socket.
     Owner,
     Stranger,
+    /// Anybody, on the port.
+    Remote(IpAddr),
 }
 
 #[derive(Clone)]

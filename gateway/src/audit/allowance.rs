@@ -20,7 +20,7 @@ pub(super) struct Allowance {
     rates: (usize, usize),
     requests: Pace,
     denials: Pace,
-    /// Apart from other denials, so that a flood of those cannot hide one.
+    /// The denials behind findings, apart from the others, so that a flood of those cannot hide one.
     findings: Pace,
     /// Its events that the writer has not come to.
     pub(super) backlog: AtomicUsize,
@@ -57,7 +57,7 @@ impl Allowance {
         if event.has_left() || (event.denial.is_none() && event.cut_short.is_none()) {
             return Fate::Written;
         }
-        let pace = if event.finding.is_some() { &self.findings } else { &self.denials };
+        let pace = if event.is_alert { &self.findings } else { &self.denials };
         if !self.is_crowding(whole_backlog) && pace.take(self.rates.1).is_ok() {
             return Fate::Written;
         }

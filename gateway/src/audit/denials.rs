@@ -32,8 +32,10 @@ impl Denials {
                 .next()
                 .filter(|line| memmem::find(line, br#""action_id":2"#).is_some());
             let record = first.and_then(|line| serde_json::from_slice::<Value>(line).ok());
-            let is_denial =
-                |record: &Value| record.get("action_id") == Some(&2.into()) && record.get("query").is_none();
+            let is_denial = |record: &Value| {
+                record.get("action_id") == Some(&2.into())
+                    && matches!(record.get("class_uid").and_then(Value::as_u64), Some(4001 | 4002))
+            };
             if let Some(record) = record.filter(is_denial) {
                 return Some(record);
             }

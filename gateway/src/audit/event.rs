@@ -1,73 +1,19 @@
-//! What is known about one decision, and the guard that makes sure it is written exactly once.
+//! What is known about one decision.
 
 use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, RandomState},
     net::{IpAddr, Ipv4Addr},
-    ops::{Deref, DerefMut},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
-use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme};
+use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme, Tunnel};
 
-use super::{Audit, Step, Story, allowance::Folded, change::Change};
-use crate::{broker::Brokered, transport::Progress};
+use super::{Subject, Trace, allowance::Folded};
+use crate::broker::Brokered;
 
-/// A sandbox, as every record names it. Its text was checked when it was given.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Who {
-    /// `None` for a connection that belongs to no sandbox.
-    pub(crate) id: Option<String>,
-    pub(crate) name: String,
-    pub(crate) tenant: Option<String>,
-    pub(crate) task: Option<String>,
-    pub(crate) labels: BTreeMap<String, String>,
-    /// The id of the sandbox that it was forked from.
-    pub(crate) parent: Option<String>,
-    pub(crate) story: Weak<Story>,
-}
-
-/// A sandbox under one revision of its grant: what every event of that time has in common.
-pub(crate) struct Subject {
-    pub(crate) who: Who,
-    pub(crate) generation: u64,
-    pub(super) grant: Option<String>,
-    pub(crate) revision: u64,
-    pub(crate) audit: Audit,
-    /// An event's id is `prefix` and a count, so ids tell a sandbox nothing about its neighbours.
-    prefix: u64,
-    count: AtomicU64,
-}
-
-impl Subject {
-    pub(crate) fn new((who, generation): (Who, u64), (grant, revision): (Option<&str>, u64), audit: Audit) -> Self {
-        let (grant, prefix) = (grant.map(Into::into), RandomState::new().hash_one(&who.id));
-        Self { who, generation, grant, revision, audit, prefix, count: AtomicU64::new(0) }
-    }
-
-    /// Records a step in the sandbox's life, and who took it.
-    pub(crate) fn note(self: &Arc<Self>, step: Step, by: &impl ToString) {
-        let (serial, time) = (self.count.fetch_add(1, Relaxed), SystemTime::now());
-        self.audit.submit_change(self.clone(), Change { serial, time, step, by: by.to_string() });
-    }
-
-    /// The subject of connections that belong to no sandbox. No sandbox can have its name.
-    pub(crate) fn nobody(&self, limits: &crate::config::Limits) -> Self {
-        Self::new((Who { name: "-".into(), ..Who::default() }, 0), (None, 0), self.audit.share(limits))
-    }
-
-    pub(super) fn id(&self, serial: u64) -> String {
-        format!("{:016x}-{serial:x}", self.prefix)
-    }
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Event {
     pub(super) serial: u64,
     /// The end of the event, which is when it is recorded.
@@ -81,6 +27,8 @@ pub(crate) struct Event {
     pub(crate) port: Option<u16>,
     /// The address that the gateway dialled. It is unspecified if a parent proxy chose it.
     pub(crate) pinned: Option<IpAddr>,
+    /// What a tunnel is known to carry.
+    pub(crate) tunnel: Option<Tunnel>,
     pub(crate) rule: Option<RuleName>,
     pub(crate) actions: Vec<Action>,
     /// For a request of the gateway's own: the id of the one whose decision needed it.
@@ -93,12 +41,21 @@ pub(crate) struct Event {
     pub(crate) cut_short: Option<&'static str>,
     /// A denial that a security team should hear of, whether or not it was the one that decided.
     pub(crate) finding: Option<Denial>,
-    pub(crate) masked: bool,
+    /// The upstream echoed a secret.
+    pub(super) masked: bool,
+    /// It raised a finding, or repeated one.
+    pub(super) is_alert: bool,
+    /// The code of the denial that it would have got, if it passed only to be observed.
+    pub(crate) observed: Option<&'static str>,
+    /// The id of the approval that it waited for.
+    pub(crate) approval: Option<String>,
+    /// If it is not over yet, which record of it this is. 0 comes before it leaves.
+    pub(super) open: Option<u32>,
     /// The events that this one stands for.
     pub(super) folded: Folded,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum Activity {
     /// A connection that became neither a tunnel nor a request.
     #[default]
@@ -121,8 +78,10 @@ pub(crate) struct Exchange {
     pub(crate) status: Option<StatusCode>,
     /// For a WebSocket message, the id of the handshake's event.
     pub(crate) websocket: Option<String>,
+    pub(crate) trace: Option<Trace>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Lookup {
     pub(crate) name: String,
     pub(crate) kind: RecordType,
@@ -132,7 +91,7 @@ pub(crate) struct Lookup {
 
 impl Event {
     pub(super) fn counting(subject: &Subject, folded: Folded, since: Instant) -> Self {
-        let (serial, denial) = (subject.count.fetch_add(1, Relaxed), Some(Denial::Quota { setting: "denials" }));
+        let (serial, denial) = (subject.next_serial(), Some(Denial::Quota { setting: "denials" }));
         Self { serial, ended: Some(SystemTime::now()), duration: since.elapsed(), denial, folded, ..Self::default() }
     }
 
@@ -150,6 +109,50 @@ impl Event {
         (self.denial, self.cut_short) = (Some(denial), None);
     }
 
+    pub(super) fn set_status(&mut self, status: StatusCode) {
+        if let Activity::Http(exchange) = &mut self.activity {
+            exchange.status = Some(status);
+        }
+    }
+
+    /// Copies what is settled once `other` leaves. This runs for every request, so it reuses the memory that it has.
+    pub(super) fn copy_settled(&mut self, other: &Self) {
+        (self.serial, self.port, self.pinned, self.observed) = (other.serial, other.port, other.pinned, other.observed);
+        (self.masked, self.is_alert, self.tunnel) = (other.masked, other.is_alert, other.tunnel);
+        if self.host != other.host {
+            self.host.clone_from(&other.host);
+        }
+        if self.rule != other.rule {
+            self.rule.clone_from(&other.rule);
+        }
+        self.actions.clone_from(&other.actions);
+        self.secrets.clone_from(&other.secrets);
+        self.lookup_for.clone_from(&other.lookup_for);
+        self.approval.clone_from(&other.approval);
+        match (&mut self.activity, &other.activity) {
+            (Activity::Http(own), Activity::Http(other)) => {
+                (own.scheme, own.status, own.trace) = (other.scheme, other.status, other.trace);
+                own.method.clone_from(&other.method);
+                own.path.clone_from(&other.path);
+                own.query_keys.clone_from(&other.query_keys);
+                own.websocket.clone_from(&other.websocket);
+            }
+            (own, other) => *own = other.clone(),
+        }
+    }
+
+    /// The `number`th record of it while it is open, after `duration`.
+    pub(super) fn so_far(&self, number: u32, duration: Duration, bytes: Option<(u64, u64)>) -> Box<Self> {
+        let mut copy = Box::new(Self { open: Some(number), ended: Some(SystemTime::now()), ..Self::default() });
+        copy.copy_settled(self);
+        (copy.duration, copy.bytes) = (duration, bytes);
+        copy
+    }
+
+    pub(super) fn secret_names(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(|secret| secret.config.name.as_str())
+    }
+
     /// Whether an upstream may have seen any of it.
     pub(super) fn has_left(&self) -> bool {
         self.pinned.is_some()
@@ -159,78 +162,5 @@ impl Event {
     /// make it look blocked.
     pub(super) fn is_refusal(&self) -> bool {
         !self.has_left() && self.denial.as_ref().is_some_and(|denial| !denial.status().is_server_error())
-    }
-}
-
-/// An event in the making. Dropping it writes it, so no early return or cancelled task can lose one.
-pub(crate) struct Record {
-    /// `None` once dismissed.
-    subject: Option<Arc<Subject>>,
-    event: Event,
-    began: Instant,
-    progress: Option<Arc<Progress>>,
-    _story: Option<Arc<Story>>,
-}
-
-impl Record {
-    pub(crate) fn new(subject: &Arc<Subject>, activity: Activity) -> Self {
-        let event = Event { serial: subject.count.fetch_add(1, Relaxed), activity, ..Event::default() };
-        Self {
-            subject: Some(subject.clone()),
-            event,
-            began: Instant::now(),
-            progress: None,
-            _story: subject.who.story.upgrade(),
-        }
-    }
-
-    pub(crate) fn id(&self) -> String {
-        self.subject.as_ref().map(|subject| subject.id(self.serial)).unwrap_or_default()
-    }
-
-    /// The counters from which the event's byte counts are read.
-    pub(crate) fn progress(&mut self) -> &Arc<Progress> {
-        self.progress.get_or_insert_default()
-    }
-
-    pub(crate) fn set_status(&mut self, status: StatusCode) {
-        if let Activity::Http(exchange) = &mut self.activity {
-            exchange.status = Some(status);
-        }
-    }
-
-    /// What the records of a WebSocket's messages repeat from this one, the handshake's.
-    pub(crate) fn exchange_for_messages(&self) -> Exchange {
-        let handshake = if let Activity::Http(exchange) = &self.activity { Some(exchange.clone()) } else { None };
-        Exchange { status: None, websocket: Some(self.id()), ..handshake.unwrap_or_default() }
-    }
-
-    /// For a connection whose story its requests tell.
-    pub(crate) fn dismiss(mut self) {
-        self.subject = None;
-    }
-}
-
-impl Deref for Record {
-    type Target = Event;
-
-    fn deref(&self) -> &Event {
-        &self.event
-    }
-}
-
-impl DerefMut for Record {
-    fn deref_mut(&mut self) -> &mut Event {
-        &mut self.event
-    }
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        let Some(subject) = self.subject.take() else { return };
-        let bytes = self.progress.as_ref().map(|progress| progress.bytes());
-        let (ended, duration) = (Some(SystemTime::now()), self.began.elapsed());
-        let event = Event { ended, duration, bytes, ..std::mem::take(&mut self.event) };
-        subject.audit.submit(subject.clone(), Box::new(event));
     }
 }

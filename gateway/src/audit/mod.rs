@@ -5,10 +5,22 @@
 mod allowance;
 mod change;
 mod denials;
+mod detect;
 mod event;
 mod file;
+mod finding;
+mod json;
+mod note;
 mod ocsf;
+mod open;
+mod record;
+mod repeats;
+mod rounds;
+mod secrets;
+mod smuggling;
+mod subject;
 mod summary;
+mod trace;
 mod watch;
 
 use std::{
@@ -38,10 +50,14 @@ use self::{
     watch::{Watcher, Watchers},
 };
 pub(crate) use self::{
-    change::Step,
-    event::{Activity, Exchange, Lookup, Record, Subject, Who},
+    event::{Activity, Exchange, Lookup},
     file::LogFile,
-    ocsf::MAX_TEXT_BYTES,
+    json::MAX_TEXT_BYTES,
+    note::{Note, Step},
+    record::Record,
+    secrets::{Reporter, SecretLog},
+    subject::{Subject, Who},
+    trace::Trace,
     watch::{Feed, Interest, Item, Story},
 };
 use crate::{Error, config::Limits};
@@ -63,6 +79,7 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct Audit {
     allowance: Arc<Allowance>,
+    rounds: Arc<rounds::Rounds>,
     queue: Sender<Message>,
     health: Arc<Health>,
 }
@@ -94,7 +111,8 @@ impl Audit {
         let writer = Writer { file, health: health.clone(), folding, lines, events, tally, watchers };
         let thread = thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages));
         let thread = thread.map_err(Error::io("start the audit log's thread"))?.thread().clone();
-        let audit = Self { queue, health, allowance: Allowance::new(&Limits::default()).into() };
+        let audit =
+            Self { queue, health, rounds: Arc::default(), allowance: Allowance::new(&Limits::default()).into() };
         Ok((audit.clone(), Stop { audit, thread }))
     }
 

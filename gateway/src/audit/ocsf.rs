@@ -1,383 +1,202 @@
-//! Spells events in OCSF 1.8.0, with the `security_control` profile. Whatever a sandbox chose goes through `inert`.
+//! Spells decisions in OCSF 1.8.0, with the `security_control` profile.
+//!
+//! Every request pays for this, so an allowed one takes no allocation and no formatting machinery.
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr},
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::Serialize;
-use serde_json::json;
-use tollkeep_matchers::{Action, Denial, Host, inert};
+use tollkeep_matchers::{Host, Tunnel};
 
 use super::{
-    allowance::Folded,
-    event::{Activity, Event, Exchange, Lookup, Subject},
+    Subject, Trace,
+    event::{Activity, Event, Exchange},
+    json::Json,
 };
-
-/// The version of what Tollkeep puts in an event, as `unmapped.format`.
-const FORMAT: u32 = 1;
-/// Any one field of text.
-pub(crate) const MAX_TEXT_BYTES: usize = 2048;
 
 const NETWORK: u32 = 4001;
 const HTTP: u32 = 4002;
 const DNS: u32 = 4003;
-const FINDING: u32 = 2004;
 const OTHER: u32 = 99;
 /// In the order of their activity ids, from 1.
 const METHODS: [&str; 9] = ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
 
-/// Appends the event's line to `out`, and a second line if it raised a finding.
+/// Appends the event's line to `out`.
 pub(super) fn write(subject: &Subject, event: &Event, out: &mut Vec<u8>) -> serde_json::Result<()> {
-    let mut line = Line::new(subject, event);
-    serde_json::to_writer(&mut *out, &line)?;
-    out.push(b'\n');
-    if let Some(finding) = &event.finding {
-        line.become_finding(finding);
-        serde_json::to_writer(&mut *out, &line)?;
-        out.push(b'\n');
+    let (out, spelt, ended) = (&mut Json(out), subject.spelt(), event.ended.unwrap_or(UNIX_EPOCH));
+    let (class, activity) = kind(event);
+    begin(out, ended, class, activity);
+    // Informational or Low, and Unknown, Failure or Success.
+    out.raw(match event {
+        Event { open: Some(_), .. } => r#","severity_id":1,"status_id":0"#,
+        Event { denial: None, cut_short: None, .. } => r#","severity_id":1,"status_id":1"#,
+        _ => r#","severity_id":2,"status_id":2"#,
+    });
+    action(out, event);
+    reasons(out, event, true);
+    parties(out.flag(r#","is_alert":"#, event.is_alert).raw(","), subject, event);
+    answer(out, event);
+    if let Some((sent, received)) = event.bytes {
+        out.number(r#","traffic":{"bytes_out":"#, sent).number(r#","bytes_in":"#, received).raw("}");
+    }
+    let duration = microseconds(event.duration);
+    out.number(r#","duration":"#, duration / 1000);
+    out.some_number(r#","count":"#, (!event.folded.is_empty()).then(|| event.folded.values().sum::<u64>()));
+    out.raw(&spelt.policy).raw(&spelt.metadata).hex("", event.serial, 1);
+    if let Some(number) = event.open {
+        subject.spell_id(out.number("-open-", number), r#"","correlation_uid":"#, event.serial);
+    }
+    out.raw("\"").raw(&spelt.unmapped).texts(r#","secrets":"#, event.secret_names());
+    out.number(r#","start_us":"#, microseconds(since_epoch(ended)).saturating_sub(duration));
+    out.number(r#","duration_us":"#, duration).flag(r#","open":"#, event.open.is_some());
+    particulars(out, event)?;
+    out.raw("}}\n");
+    Ok(())
+}
+
+/// Opens a line.
+pub(super) fn begin(out: &mut Json<'_>, time: SystemTime, class: u32, activity: u32) {
+    out.number(r#"{"time":"#, milliseconds(time)).number(r#","class_uid":"#, class);
+    out.number(r#","category_uid":"#, class / 1000).number(r#","activity_id":"#, activity);
+    out.number(r#","type_uid":"#, class * 100 + activity);
+}
+
+/// Its class and activity.
+fn kind(event: &Event) -> (u32, u32) {
+    match &event.activity {
+        Activity::Http(Exchange { method: None, .. }) => (HTTP, 0),
+        Activity::Http(exchange) => (HTTP, listed_method(exchange).map_or(OTHER, |(id, _)| id)),
+        // Traffic.
+        Activity::Dns(_) => (DNS, 6),
+        // Open, Refuse, Fail, Close and Traffic.
+        _ if event.open.is_some() => (NETWORK, 1),
+        _ if event.is_refusal() => (NETWORK, 5),
+        _ if event.denial.is_some() => (NETWORK, 4),
+        Activity::Connection => (NETWORK, 2),
+        Activity::Tunnel | Activity::Published => (NETWORK, 6),
+    }
+}
+
+/// OCSF's `http_method` is a closed list.
+fn listed_method(exchange: &Exchange) -> Option<(u32, &'static str)> {
+    let method = exchange.method.as_ref()?.as_str();
+    (1..).zip(METHODS).find(|(_, name)| *name == method)
+}
+
+pub(super) fn action(out: &mut Json<'_>, event: &Event) {
+    out.raw(if event.is_refusal() {
+        r#","action_id":2,"disposition_id":2"#
+    } else {
+        r#","action_id":1,"disposition_id":1"#
+    });
+}
+
+/// The rule that decided and, once it `has_ended`, what went wrong.
+pub(super) fn reasons(out: &mut Json<'_>, event: &Event, has_ended: bool) {
+    if let Some(denial) = &event.denial {
+        out.text(r#","status_code":"#, denial.code());
+        out.text(r#","status_detail":"#, &format!("{denial} {}", denial.hint()));
+    } else {
+        out.some_text(r#","status_detail":"#, event.cut_short.filter(|_| has_ended));
+    }
+    if let Some(rule) = &event.rule {
+        out.text(r#","firewall_rule":{"name":"#, rule.as_str()).raw("}");
+    }
+}
+
+/// Who asked whom for what. It has no comma before it.
+pub(super) fn parties(out: &mut Json<'_>, subject: &Subject, event: &Event) {
+    let (hostname, literal) = match &event.host {
+        Some(Host::Name(name)) => (Some(name.as_str()), None),
+        Some(Host::Address(address)) => (None, Some(*address)),
+        None => (None, None),
+    };
+    out.text(r#""src_endpoint":{"name":"#, &subject.who.name).raw(r#"},"dst_endpoint":{"#);
+    match (hostname, event.pinned.filter(|ip| !ip.is_unspecified()).or(literal)) {
+        (Some(name), Some(ip)) => out.text(r#""hostname":"#, name).address(r#","ip":"#, ip),
+        (Some(name), None) => out.text(r#""hostname":"#, name),
+        (None, Some(ip)) => out.address(r#""ip":"#, ip),
+        (None, None) => out.raw(r#""name":"unknown""#),
+    };
+    out.some_number(r#","port":"#, event.port).raw("}");
+    match &event.activity {
+        Activity::Http(exchange) => {
+            out.raw(r#","http_request":{"#);
+            if let Some((_, method)) = listed_method(exchange) {
+                out.raw(r#""http_method":""#).raw(method).raw("\",");
+            }
+            out.text(r#""url":{"path":"#, &exchange.path);
+            out.some_text(r#","query_string":"#, Some(&*exchange.query_keys).filter(|keys| !keys.is_empty()));
+            out.some_text(r#","scheme":"#, exchange.scheme.map(|scheme| scheme.as_str()));
+            out.some_text(r#","hostname":"#, hostname).some_number(r#","port":"#, event.port).raw("}}")
+        }
+        Activity::Dns(lookup) => {
+            out.text(r#","query":{"hostname":"#, &lookup.name).text(r#","type":"#, &lookup.kind.to_string()).raw("}")
+        }
+        Activity::Published => out.raw(r#","connection_info":{"direction_id":1,"protocol_name":"tcp"}"#),
+        _ => out.raw(r#","connection_info":{"direction_id":2,"protocol_name":"tcp"}"#),
+    };
+}
+
+fn answer(out: &mut Json<'_>, event: &Event) {
+    match &event.activity {
+        Activity::Http(Exchange { status: Some(status), .. }) => {
+            out.number(r#","http_response":{"code":"#, status.as_u16()).raw("}");
+        }
+        Activity::Dns(lookup) => {
+            if let Some(address) = lookup.answer {
+                out.address(r#","answers":[{"rdata":"#, address.into()).raw("}]");
+            }
+            out.number(r#","rcode_id":"#, u16::from(lookup.code));
+        }
+        _ => {}
+    }
+}
+
+/// The fields of `unmapped` that only some events have.
+pub(super) fn particulars(out: &mut Json<'_>, event: &Event) -> serde_json::Result<()> {
+    if !event.actions.is_empty() {
+        out.value(r#","actions":"#, &event.actions)?;
+    }
+    if !event.folded.is_empty() {
+        out.value(r#","folded":"#, &event.folded)?;
+    }
+    out.some_text(r#","lookup_for":"#, event.lookup_for.as_deref()).flag(r#","masked":"#, event.masked);
+    out.some_text(r#","observed":"#, event.observed).some_text(r#","approval":"#, event.approval.as_deref());
+    out.some_text(r#","tunnel":"#, event.tunnel.map(|kind| if kind == Tunnel::Tls { "tls" } else { "tcp" }));
+    let Activity::Http(exchange) = &event.activity else { return Ok(()) };
+    let unlisted = exchange.method.as_ref().filter(|_| listed_method(exchange).is_none());
+    out.some_text(r#","method":"#, unlisted.map(http::Method::as_str));
+    out.some_text(r#","websocket":"#, exchange.websocket.as_deref());
+    if let Some(Trace { id: [high, low], parent, flags }) = exchange.trace {
+        out.hex(r#","trace":{"id":""#, high, 16).hex("", low, 16).hex(r#"","parent":""#, parent, 16);
+        out.number(r#"","flags":"#, flags).raw("}");
     }
     Ok(())
+}
+
+pub(super) fn milliseconds(time: SystemTime) -> u64 {
+    microseconds(since_epoch(time)) / 1000
+}
+
+pub(super) fn microseconds(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 /// Appends a finding that `count` events are missing from the log at this point.
 pub(super) fn write_gap(count: u64, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let time = milliseconds(SystemTime::now());
-    let gap = json!({
-        "time": time, "class_uid": FINDING, "category_uid": 2, "activity_id": 1, "type_uid": FINDING * 100 + 1,
-        "severity_id": 4, "is_alert": true, "action_id": 0, "metadata": Metadata::new(format!("gap-{time}")),
+    let product = serde_json::json!({"name": "Tollkeep", "version": env!("CARGO_PKG_VERSION")});
+    let gap = serde_json::json!({
+        "time": time, "class_uid": 2004, "category_uid": 2, "activity_id": 1, "type_uid": 200_401,
+        "severity_id": 4, "is_alert": true, "action_id": 0,
+        "metadata": {"uid": format!("gap-{time}"), "version": "1.8.0", "profiles": ["security_control"], "product": product},
         "finding_info": {"uid": format!("gap-{time}"), "title": format!("{count} events were lost."), "types": ["audit_gap"]},
-        "unmapped": {"format": FORMAT, "lost": count},
+        "unmapped": {"format": super::subject::FORMAT, "lost": count},
     });
     serde_json::to_writer(&mut *out, &gap)?;
     out.push(b'\n');
     Ok(())
-}
-
-#[derive(Serialize, Default)]
-struct Line<'a> {
-    time: u64,
-    class_uid: u32,
-    category_uid: u32,
-    activity_id: u32,
-    type_uid: u32,
-    severity_id: u8,
-    action_id: u8,
-    disposition_id: u8,
-    status_id: u8,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status_code: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status_detail: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    is_alert: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    finding_info: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    evidences: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    src_endpoint: Option<Named<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dst_endpoint: Option<Destination<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    http_request: Option<HttpRequest<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    http_response: Option<HttpResponse>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    query: Option<Query<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    answers: Option<[Answer; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rcode_id: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    connection_info: Option<Connection>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    traffic: Option<Traffic>,
-    duration: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    count: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    firewall_rule: Option<Named<'a>>,
-    policy: Policy<'a>,
-    metadata: Metadata,
-    unmapped: Unmapped<'a>,
-}
-
-impl<'a> Line<'a> {
-    fn new(subject: &'a Subject, event: &'a Event) -> Self {
-        let (refused, failed) = (event.is_refusal(), event.denial.is_some() || event.cut_short.is_some());
-        let detail = event.denial.as_ref().map(|denial| format!("{denial} {}", denial.hint()));
-        let hostname = if let Some(Host::Name(name)) = &event.host { Some(name.as_str()) } else { None };
-        let ip = event.pinned.filter(|ip| !ip.is_unspecified()).or(if let Some(Host::Address(address)) = event.host {
-            Some(address)
-        } else {
-            None
-        });
-        let unknown = (hostname.is_none() && ip.is_none()).then_some("unknown");
-        let folded = Some(&event.folded).filter(|folded| !folded.is_empty());
-        let mut line = Self {
-            time: event.ended.map_or(0, milliseconds),
-            severity_id: if failed { 2 } else { 1 },
-            action_id: if refused { 2 } else { 1 },
-            disposition_id: if refused { 2 } else { 1 },
-            status_id: if failed { 2 } else { 1 },
-            status_code: event.denial.as_ref().map(Denial::code),
-            status_detail: detail.as_deref().or(event.cut_short).map(|detail| text(detail).into()),
-            is_alert: event.finding.as_ref().map(|_| true),
-            src_endpoint: Some(Named { name: text(&subject.who.name) }),
-            dst_endpoint: Some(Destination { name: unknown, hostname, ip, port: event.port }),
-            traffic: event.bytes.map(|(bytes_out, bytes_in)| Traffic { bytes_out, bytes_in }),
-            duration: event.duration.as_millis().try_into().unwrap_or(u64::MAX),
-            count: folded.map(|folded| folded.values().sum()),
-            firewall_rule: event.rule.as_ref().map(|rule| Named { name: text(rule.as_str()) }),
-            policy: Policy {
-                name: text(subject.grant.as_deref().unwrap_or("grant")),
-                version: subject.revision.to_string(),
-            },
-            metadata: Metadata::new(subject.id(event.serial)),
-            unmapped: Unmapped {
-                secrets: event.secrets.iter().map(|secret| secret.config.name.as_str()).collect(),
-                actions: &event.actions,
-                lookup_for: event.lookup_for.as_deref(),
-                masked: event.masked.then_some(true),
-                folded,
-                ..Unmapped::of(subject)
-            },
-            ..Self::default()
-        };
-        match &event.activity {
-            Activity::Http(exchange) => line.set_exchange(exchange, hostname, event.port),
-            Activity::Dns(lookup) => line.set_lookup(lookup),
-            activity => {
-                let (inbound, tunnel) =
-                    (matches!(activity, Activity::Published), !matches!(activity, Activity::Connection));
-                line.connection_info =
-                    Some(Connection { direction_id: if inbound { 1 } else { 2 }, protocol_name: "tcp" });
-                // Refuse, Fail, Traffic and Close.
-                line.set_type(
-                    NETWORK,
-                    if refused {
-                        5
-                    } else if event.denial.is_some() {
-                        4
-                    } else if tunnel {
-                        6
-                    } else {
-                        2
-                    },
-                );
-            }
-        }
-        line
-    }
-
-    fn set_exchange(&mut self, exchange: &'a Exchange, hostname: Option<&'a str>, port: Option<u16>) {
-        let method = exchange.method.as_ref().map(http::Method::as_str);
-        let known = (1..).zip(METHODS).find(|(_, name)| Some(*name) == method);
-        self.set_type(HTTP, known.map_or(if method.is_some() { OTHER } else { 0 }, |(id, _)| id));
-        // OCSF's `http_method` is a closed list.
-        self.unmapped.method = method.filter(|_| known.is_none()).map(text);
-        self.unmapped.websocket = exchange.websocket.as_deref();
-        let url = Url {
-            scheme: exchange.scheme.map(|scheme| scheme.as_str()),
-            hostname,
-            port,
-            path: text(&exchange.path),
-            query_string: Some(text(&exchange.query_keys)).filter(|keys| !keys.is_empty()),
-        };
-        self.http_request = Some(HttpRequest { http_method: known.map(|(_, name)| name), url });
-        self.http_response = exchange.status.map(|status| HttpResponse { code: status.as_u16() });
-    }
-
-    fn set_lookup(&mut self, lookup: &'a Lookup) {
-        self.set_type(DNS, 6);
-        self.query = Some(Query { hostname: text(&lookup.name), r#type: lookup.kind.to_string() });
-        self.answers = lookup.answer.map(|rdata| [Answer { rdata }]);
-        self.rcode_id = Some(lookup.code.into());
-    }
-
-    fn set_type(&mut self, class: u32, activity: u32) {
-        (self.class_uid, self.category_uid) = (class, class / 1000);
-        (self.activity_id, self.type_uid) = (activity, class * 100 + activity);
-    }
-
-    fn become_finding(&mut self, finding: &Denial) {
-        let kind = if matches!(finding, Denial::ForeignCredential { .. }) {
-            "foreign_credential"
-        } else {
-            "misused_placeholder"
-        };
-        let request = std::mem::take(&mut self.metadata.uid);
-        self.metadata.uid = format!("{request}-finding");
-        self.finding_info =
-            Some(json!({"uid": self.metadata.uid, "title": text(&finding.to_string()), "types": [kind]}));
-        self.metadata.correlation_uid = Some(request);
-        self.evidences = Some(json!([{
-            "src_endpoint": self.src_endpoint.take(),
-            "dst_endpoint": self.dst_endpoint.take(),
-            "http_request": self.http_request.take(),
-        }]));
-        (self.http_response, self.traffic) = (None, None);
-        // High, and New.
-        (self.severity_id, self.status_id) = (4, 1);
-        self.set_type(FINDING, 1);
-    }
-}
-
-#[derive(Serialize)]
-struct Named<'a> {
-    name: Cow<'a, str>,
-}
-
-#[derive(Serialize)]
-struct Destination<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hostname: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ip: Option<IpAddr>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    port: Option<u16>,
-}
-
-#[derive(Serialize)]
-struct HttpRequest<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    http_method: Option<&'static str>,
-    url: Url<'a>,
-}
-
-#[derive(Serialize)]
-struct Url<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    scheme: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hostname: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    port: Option<u16>,
-    path: Cow<'a, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    query_string: Option<Cow<'a, str>>,
-}
-
-#[derive(Serialize)]
-struct HttpResponse {
-    code: u16,
-}
-
-#[derive(Serialize)]
-struct Query<'a> {
-    hostname: Cow<'a, str>,
-    r#type: String,
-}
-
-#[derive(Serialize)]
-struct Answer {
-    rdata: Ipv4Addr,
-}
-
-#[derive(Serialize)]
-struct Connection {
-    direction_id: u8,
-    protocol_name: &'static str,
-}
-
-#[derive(Serialize)]
-struct Traffic {
-    bytes_out: u64,
-    bytes_in: u64,
-}
-
-#[derive(Serialize, Default)]
-struct Policy<'a> {
-    name: Cow<'a, str>,
-    version: String,
-}
-
-#[derive(Serialize, Default)]
-pub(super) struct Metadata {
-    uid: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    correlation_uid: Option<String>,
-    version: &'static str,
-    profiles: [&'static str; 1],
-    product: Product,
-}
-
-impl Metadata {
-    pub(super) fn new(uid: String) -> Self {
-        let product = Product { name: "Tollkeep", version: env!("CARGO_PKG_VERSION") };
-        Self { uid, correlation_uid: None, version: "1.8.0", profiles: ["security_control"], product }
-    }
-}
-
-#[derive(Serialize, Default)]
-struct Product {
-    name: &'static str,
-    version: &'static str,
-}
-
-#[derive(Serialize, Default)]
-pub(super) struct Unmapped<'a> {
-    format: u32,
-    sandbox: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sandbox_id: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tenant: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    task: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    labels: Option<&'a BTreeMap<String, String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parent: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    change: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    by: Option<&'a str>,
-    generation: u64,
-    secrets: Vec<&'a str>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    actions: &'a [Action],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    lookup_for: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    masked: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    folded: Option<&'a Folded>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    method: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    websocket: Option<&'a str>,
-}
-
-impl<'a> Unmapped<'a> {
-    fn of(Subject { who, generation, .. }: &'a Subject) -> Self {
-        Self {
-            format: FORMAT,
-            sandbox: &who.name,
-            sandbox_id: who.id.as_deref(),
-            tenant: who.tenant.as_deref(),
-            task: who.task.as_deref(),
-            labels: Some(&who.labels).filter(|labels| !labels.is_empty()),
-            parent: who.parent.as_deref(),
-            generation: *generation,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn of_change(subject: &'a Subject, change: &'static str, by: &'a str) -> Self {
-        Self { change: Some(change), by: Some(by), ..Self::of(subject) }
-    }
-}
-
-fn text(untrusted: &str) -> Cow<'_, str> {
-    inert(untrusted.as_bytes(), MAX_TEXT_BYTES)
-}
-
-pub(super) fn milliseconds(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX)
 }

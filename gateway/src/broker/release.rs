@@ -7,6 +7,8 @@ use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 use tollkeep_vault_adapters::Secret;
 
+use crate::audit::SecretLog;
+
 #[derive(Clone)]
 pub(crate) struct Releases(Arc<Shared>);
 
@@ -15,11 +17,18 @@ struct Shared {
     runtime: Handle,
     tasks: TaskTracker,
     expected: Mutex<Vec<Weak<Secret>>>,
+    log: Arc<SecretLog>,
 }
 
 impl Releases {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(Shared { runtime: Handle::current(), tasks: TaskTracker::new(), expected: Mutex::default() }))
+        let (tasks, expected, log) = Default::default();
+        Self(Arc::new(Shared { runtime: Handle::current(), tasks, expected, log }))
+    }
+
+    /// It is kept here, as it outlives every configuration too.
+    pub(crate) fn log(&self) -> &Arc<SecretLog> {
+        &self.0.log
     }
 
     pub(super) fn expect(&self, secret: &Arc<Secret>) {

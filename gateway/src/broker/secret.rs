@@ -18,6 +18,7 @@ use zeroize::Zeroizing;
 use super::{PATH_ESCAPES, QUERY_ESCAPES, Releases, aws, placeholder, tokens};
 use crate::{
     Error,
+    audit::{Reporter, Subject},
     config::{SecretConfig, Slot},
     redact::{Scanner, Screen},
     upstream::Identity,
@@ -45,6 +46,7 @@ struct Store {
     scanned: ArcSwapOption<Versions>,
     rebuilding: Mutex<()>,
     releases: Releases,
+    reporter: Arc<Reporter>,
     /// Each sandbox has a value of its own, and this is none of theirs.
     is_unowned: bool,
 }
@@ -74,7 +76,10 @@ impl Brokered {
         releases.expect(&secret);
         let (scanner, scanned, rebuilding) = Default::default();
         let is_unowned = sandbox.is_none() && config.origin.is_per_sandbox();
-        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases: releases.clone(), is_unowned });
+        let reporter = Arc::new(Reporter::new(&config.name, &config.origin, releases.log()));
+        let (listener, releases) = (reporter.clone(), releases.clone());
+        secret.on_news(move |news| listener.report(news));
+        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases, reporter, is_unowned });
         store.update_scanner();
         let watcher = Arc::downgrade(&store);
         store.secret.on_rotation(move || {
@@ -94,6 +99,11 @@ impl Brokered {
         let before = before.iter().find(|old| old.config.name == self.config.name && !old.store.is_unowned);
         let before = before.map(Arc::as_ref);
         Self::new(self.config.clone(), (&self.context, &self.store.releases), Some(sandbox), before).into()
+    }
+
+    /// Has its fetches and its release recorded as that sandbox's.
+    pub(crate) fn belongs_to(&self, subject: &Arc<Subject>) {
+        self.store.reporter.belongs_to(subject);
     }
 
     pub(crate) fn is_one_sandboxs(&self) -> bool {

@@ -56,7 +56,6 @@ struct Newcomer {
     record: Record,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart as soon as it is made")]
 enum Routed {
     Tunnel(Stream, (Endpoint, Tunnel), Record),
     Dns(Stream),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tollkeep_matchers::{Arrival, Denial, Host, Scheme};
 
 use crate::{
-    audit::{Activity, Exchange, MAX_TEXT_BYTES, Record},
+    audit::{Activity, Exchange, MAX_TEXT_BYTES, Record, Trace},
     dns::Service,
     policy::Policy,
     sandbox::Shared,
@@ -45,6 +45,7 @@ impl Link {
             exchange.method = Some(head.method.clone());
             exchange.path = kept(head.uri.path()).into();
             exchange.query_keys = head.uri.query().map(query_keys).unwrap_or_default();
+            exchange.trace = Trace::of(&head.headers);
         }
         let mut record = Record::new(&policy.subject, Activity::Http(exchange));
         (record.host, record.port) = (self.host.clone(), self.port);
@@ -65,5 +66,9 @@ fn kept(text: &str) -> &str {
 /// Values may be credentials or signatures, and so may a word that has no `=`.
 fn query_keys(query: &str) -> String {
     let keys = query.split('&').filter_map(|pair| pair.split_once('=')).filter(|(_, value)| !value.starts_with('='));
-    kept(&keys.map(|(key, _)| key).collect::<Vec<_>>().join("&")).into()
+    let mut joined = String::with_capacity(kept(query).len());
+    joined.extend(keys.flat_map(|(key, _)| ["&", key]).skip(1));
+    joined.truncate(kept(&joined).len());
+    joined.shrink_to(2 * MAX_TEXT_BYTES);
+    joined
 }

@@ -302,7 +302,7 @@ impl Exchange<'_> {
         let progress = self.record.progress().clone();
         for _ in 0..MAX_ATTEMPTS {
             body.depart()?;
-            self.record.pinned = Some(connection.address().ip());
+            self.record.depart(connection.address().ip());
             (head, body) = match connection.send(head, body, settings.limits.stall, &on_interim).await {
                 Ok(mut reply) => {
                     if let Some(rejection) = plan.rejection(&reply, attached_at) {

@@ -67,7 +67,7 @@ pub(crate) struct Reply {
     /// The length that the head promised. A server stops asking for more once it has sent that much.
     promised: Option<u64>,
     progress: Arc<Progress>,
-    record: Box<Record>,
+    record: Record,
     /// Only a reply that is relayed has these.
     standing: Option<Arc<Standing>>,
     outcome: Option<Box<Outcome>>,
@@ -116,7 +116,7 @@ impl Reply {
             source,
             promised,
             progress: record.progress().clone(),
-            record: record.into(),
+            record,
             standing: None,
             outcome: None,
         })
@@ -150,8 +150,8 @@ impl Reply {
     }
 
     fn note_masking(&mut self) {
-        if let Source::Relayed(body) = &self.source {
-            self.record.masked = body.found_secret();
+        if matches!(&self.source, Source::Relayed(body) if body.found_secret()) {
+            self.record.set_masked();
         }
     }
 }
@@ -167,6 +167,7 @@ impl Body for Reply {
             Source::Switched(_) => None,
             Source::Broken(broken) => return Poll::Ready(Some(Err(*broken))),
         };
+        self.note_masking();
         match &mut next {
             Some(Ok(frame)) if frame.is_data() => self.progress.add_received(frame.data_ref().map_or(0, Bytes::len)),
             Some(Ok(frame)) => {
@@ -177,7 +178,6 @@ impl Body for Reply {
             }
             None => self.record.cut_short = None,
             Some(Err(broken)) => {
-                self.note_masking();
                 self.record.cut_short = Some(broken.as_sentence());
                 self.source = Source::Broken(*broken);
                 // One more turn lets the connection send what was released before the abort.

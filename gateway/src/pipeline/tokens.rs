@@ -90,7 +90,9 @@ impl Exchange<'_> {
             head.headers.remove(name);
         }
         let masked = screen.mask(&text);
-        self.record.masked = redact_head(&mut head, &screen) || masked.is_some();
+        if redact_head(&mut head, &screen) || masked.is_some() {
+            self.record.set_masked();
+        }
         Ok(Response::from_parts(head, masked.unwrap_or_else(|| text.to_vec())))
     }
 }

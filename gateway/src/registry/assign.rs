@@ -14,7 +14,15 @@ use super::{
     row::{Maker, Row},
     store::Change,
 };
-use crate::{Denials, Error, admin::check_name, attach::Attach, audit::Step};
+use crate::{
+    Denials, Error,
+    admin::check_name,
+    attach::Attach,
+    audit::{Note, Step},
+};
+
+/// Who makes these changes, in the audit log.
+const CONTROLLER: &str = "controller";
 
 /// Makes, changes and ends a controller's sandboxes. The admin API can only show and pause them.
 #[derive(Clone)]
@@ -68,7 +76,7 @@ impl Assigner {
         let revoke = async {
             let _entered = self.0.enter().await?;
             let Some(held) = self.0.hold_assigned(tenant, name).await? else { return Ok(()) };
-            self.0.end(held, &Caller::Operator).await
+            self.0.end(held, &CONTROLLER).await
         };
         revoke.await.map_err(|refusal: Refusal| Error::Refused(refusal.detail))
     }
@@ -102,12 +110,13 @@ impl Registry {
             Some(held) => held,
             None => self.enrol(&new).await?,
         };
-        let revision = held.member().row.revision;
+        let terms = |held: &Held| (held.member().row.revision, held.member().row.labels.clone());
+        let before = terms(&held);
         let outcome = self.carry_out(&mut held, new).await;
         match &outcome {
-            Ok(()) if is_new => held.member().policy.subject.note(Step::Create, &"controller"),
-            Ok(()) if held.member().row.revision == revision => {}
-            Ok(()) => held.member().policy.subject.note(Step::Update, &"controller"),
+            Ok(()) if is_new => held.member().note_grant(Step::Create, &CONTROLLER),
+            Ok(()) if terms(&held) == before => {}
+            Ok(()) => held.member().note_grant(Step::Update, &CONTROLLER),
             Err(_) if is_new => {
                 let member = held.family.members.remove(held.at);
                 self.index.lock().remove(&member.row);
@@ -116,6 +125,8 @@ impl Registry {
                 held.member_mut().detach(Some(refusal.detail.clone()));
                 held.member_mut().source = None;
                 self.refresh_line(&mut held);
+                let failure = Some(format!("It gets nothing out until it is assigned again. {}", refusal.detail));
+                held.member().policy.subject.record(Note { failure, ..Note::new(Step::Update, &CONTROLLER) });
             }
         }
         outcome

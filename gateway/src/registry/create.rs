@@ -79,7 +79,7 @@ impl Registry {
             }
         };
         let held = Held { family, at };
-        held.member().policy.subject.note(if parent.is_some() { Step::Fork } else { Step::Create }, caller);
+        held.member().note_grant(if parent.is_some() { Step::Fork } else { Step::Create }, caller);
         Ok((held.member().report(), true))
     }
 
@@ -94,7 +94,9 @@ impl Registry {
         self.reserve(&row, &family)?;
         let addresses = self.addresses(&row, Vec::new());
         let at = self.join(&mut family, row, Some(source), addresses);
-        Ok(self.attach(Held { family, at }.member_mut(), None))
+        let mut held = Held { family, at };
+        held.member().note_grant(Step::Create, &Caller::Operator);
+        Ok(self.attach(held.member_mut(), None))
     }
 
     pub(super) fn new_family(&self, root: &Row) -> SharedFamily {

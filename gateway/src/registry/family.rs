@@ -10,7 +10,7 @@ use super::{Caller, Handle, Registry, grants::Source, row::Row};
 use crate::{
     Sandbox,
     attach::Door,
-    audit::{Step, Story},
+    audit::{Note, Step, Story},
     bound::{Bound, BoundKind, Since},
     dns::Addresses,
     history::History,
@@ -79,6 +79,12 @@ impl Member {
         }
         self.row = row;
         self.source = source.or(self.source.take());
+    }
+
+    /// Records a step that gave it its grant, or may have changed that.
+    pub(super) fn note_grant(&self, step: Step, by: &impl ToString) {
+        let grant = self.source.as_ref().map(|source| (source.grant.clone(), source.digest.clone()));
+        self.policy.subject.record(Note { grant, ..Note::new(step, by) });
     }
 
     /// Cuts its connections, and frees its attachment.

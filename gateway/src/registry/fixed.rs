@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Error,
     attach::{Attach, Door, DoorError},
+    audit::Step,
     config::{Config, FixedSandbox},
     settings::Settings,
 };
@@ -71,8 +72,8 @@ impl Registry {
         }
         let mut arrivals = Vec::new();
         for Prepared { row, source, way } in prepared {
-            self.install(row.clone(), source, &way).await;
-            arrivals.push((row.id, way));
+            let step = self.install(row.clone(), source, &way).await;
+            arrivals.push((row.id, way, step));
         }
         let families = self.index.lock().families();
         for family in families {
@@ -80,8 +81,9 @@ impl Registry {
             (0..family.members.len()).for_each(|at| self.refresh(&mut family, at));
         }
         // An address that changes hands is closed to its old sandbox before the new one accepts on it.
-        for (id, way) in arrivals {
+        for (id, way, step) in arrivals {
             let Some(mut held) = self.hold_id(&id).await else { continue };
+            step.inspect(|&step| held.member().note_grant(step, &Caller::Operator));
             match way {
                 Way::Stays => {}
                 Way::Moves(door) => drop(self.attach(held.member_mut(), Some(door))),
@@ -177,16 +179,23 @@ impl Registry {
         Ok((row, is_attached))
     }
 
-    async fn install(&self, row: Row, source: Arc<Source>, way: &Way) {
+    /// Returns the step in its life that this is, if any.
+    async fn install(&self, row: Row, source: Arc<Source>, way: &Way) -> Option<Step> {
         if let Some(mut held) = self.hold_id(&row.id).await {
+            let before = &held.member().row;
+            let is_changed = (before.revision, &before.attach) != (row.revision, &row.attach);
+            // One that was only provisioned has never been served.
+            let step = if before.generation == 0 { Some(Step::Create) } else { is_changed.then_some(Step::Update) };
             if !matches!(way, Way::Stays) {
                 held.member_mut().detach(None);
             }
-            return held.member_mut().replace(row, Some(source));
+            held.member_mut().replace(row, Some(source));
+            return step;
         }
         let (family, addresses) = (self.new_family(&row), self.addresses(&row, Vec::new()));
         self.index.lock().add(&row, &family);
         self.join(&mut *family.lock().await, row, Some(source), addresses);
+        Some(Step::Create)
     }
 }
 

@@ -45,10 +45,12 @@ use self::{
     grants::Grants,
     index::Index,
 };
-use crate::{Gateway, attach::Doors, settings::Settings};
+use crate::{Gateway, attach::Doors, audit::Subject, settings::Settings};
 
 pub(crate) struct Registry {
     pub(crate) gateway: Gateway,
+    /// Of the records that concern no one sandbox.
+    pub(crate) subject: Arc<Subject>,
     /// Tells of each new configuration.
     pub(crate) reloads: watch::Sender<()>,
     this: Weak<Self>,
@@ -97,6 +99,7 @@ impl Registry {
         let (index, grants, views) = Default::default();
         let is_open = RwLock::new(true);
         Arc::new_cyclic(|this| Self {
+            subject: Subject::gateway(gateway.audit.clone()).into(),
             gateway,
             reloads: watch::Sender::new(()),
             this: this.clone(),

@@ -82,7 +82,7 @@ impl Registry {
         self.end(held, caller).await
     }
 
-    pub(super) async fn end(&self, mut held: Held, caller: &Caller) -> Result<(), Refusal> {
+    pub(super) async fn end(&self, mut held: Held, by: &impl ToString) -> Result<(), Refusal> {
         let mut removals = Vec::new();
         for at in held.family.line_of(held.at) {
             let Some(member) = held.family.members.get_mut(at) else { continue };
@@ -90,12 +90,12 @@ impl Registry {
             removals.extend(Change::remove(&member.row));
         }
         self.store.write(removals).await?;
-        self.dismiss(&mut held.family, held.at, caller);
+        self.dismiss(&mut held.family, held.at, by);
         Ok(())
     }
 
     /// Ends a member and its forks, which the store has already forgotten.
-    pub(super) fn dismiss(&self, family: &mut Family, at: usize, by: &Caller) {
+    pub(super) fn dismiss(&self, family: &mut Family, at: usize, by: &impl ToString) {
         for at in family.line_of(at).into_iter().rev() {
             let mut member = family.members.remove(at);
             member.detach(None);

@@ -91,7 +91,7 @@ impl Registry {
         for at in held.family.line_of(held.at) {
             self.refresh(&mut held.family, at);
         }
-        held.member().policy.subject.note(Step::Update, caller);
+        held.member().note_grant(Step::Update, caller);
         Ok(held.member().report())
     }
 

@@ -14,7 +14,8 @@ pub(super) enum Class {
     Shut(&'static str),
 }
 
-const METADATA: Class = Class::Shut("a cloud metadata address");
+pub(crate) const METADATA_ADDRESS: &str = "a cloud metadata address";
+const METADATA: Class = Class::Shut(METADATA_ADDRESS);
 const NO_HOST: Class = Class::Shut("an address that names no single host");
 const WRAPPED: Class = Class::Shut("an IPv6 address that wraps an IPv4 one");
 const PRIVATE: Class = Class::Private("a private address");
@@ -93,7 +94,12 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
     classify(address) == Class::Public
 }
 
-pub(super) fn is_metadata(address: IpAddr) -> bool {
+/// On the gateway's own machine or network. The synthetic addresses are not.
+pub(crate) fn is_internal(address: IpAddr) -> bool {
+    matches!(classify(address), Class::Loopback | PRIVATE | LINK_LOCAL)
+}
+
+pub(crate) fn is_metadata(address: IpAddr) -> bool {
     classify(address) == METADATA
 }
 

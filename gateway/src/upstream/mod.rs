@@ -20,7 +20,7 @@ use std::{fmt::Display, time::Duration};
 use tollkeep_matchers::{Denial, Endpoint};
 
 pub(crate) use self::{
-    address::is_public,
+    address::{METADATA_ADDRESS, is_internal, is_metadata, is_public},
     connect::Manner,
     download::Download,
     identity::Identity,

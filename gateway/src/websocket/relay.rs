@@ -11,6 +11,7 @@ use std::{
 
 use tokio::{
     io::{AsyncWriteExt, ReadHalf, WriteHalf, split},
+    sync::Notify,
     time::timeout,
 };
 use tollkeep_matchers::{Denial, KeptRequest, inert};
@@ -47,7 +48,9 @@ struct Relay<'a> {
     judge: Judge<'a>,
     to_client: Writer<'a, WriteHalf<&'a mut Stream>>,
     to_upstream: Writer<'a, WriteHalf<&'a mut Stream>>,
+    /// The upstream has echoed a secret.
     masked: AtomicBool,
+    on_masked: Notify,
     /// Tollkeep is closing the connection, so no message is judged any more.
     is_closing: AtomicBool,
     /// Why the policy stopped allowing the connection.
@@ -80,14 +83,24 @@ impl WebSocket {
                 to_client: Writer::new(to_client, Peer::Client, &progress),
                 to_upstream: Writer::new(to_upstream, Peer::Server, &progress),
                 masked: masked.into(),
+                on_masked: Notify::new(),
                 is_closing: false.into(),
                 withdrawal: OnceLock::new(),
             };
             let outbound = relay.outbound(reader(from_client, Peer::Client));
             let inbound = relay.inbound(reader(from_upstream, Peer::Server));
-            let interrupted = relay.interrupted(&progress, limits.stall);
+            let interrupted = async {
+                let mut interrupted = pin!(relay.interrupted(&progress, limits.stall));
+                loop {
+                    relay.note_masking(record);
+                    tokio::select! {
+                        ending = &mut interrupted => return ending,
+                        () = relay.on_masked.notified() => {}
+                    }
+                }
+            };
             record.cut_short = relay.run(outbound, inbound, interrupted, limits.handshake).await;
-            (record.masked, record.secrets) = (relay.masked.load(Relaxed), relay.judge.secrets.lock().clone());
+            relay.note_masking(record);
             if let Some(denial) = relay.withdrawal.get() {
                 record.deny(Denial::Withdrawn(denial.clone().into()));
             }
@@ -97,6 +110,14 @@ impl WebSocket {
 }
 
 impl Relay<'_> {
+    /// Brings `record` up to date with the secrets that were given, and with any echo of one.
+    fn note_masking(&self, record: &mut Record) {
+        record.secrets = self.judge.secrets.lock().clone();
+        if self.masked.load(Relaxed) {
+            record.set_masked();
+        }
+    }
+
     /// Returns why the connection was cut short, if it was. `patience` is for a peer that owes the other a close frame.
     async fn run(
         &self,
@@ -192,6 +213,7 @@ impl Relay<'_> {
             };
             if self.judge.screen.lock().mask_in_place(&mut message.payload) {
                 self.masked.store(true, Relaxed);
+                self.on_masked.notify_one();
             }
             match self.to_client.send(message.opcode, &message.payload).await {
                 Err(_) => return Ending::Lost,

@@ -36,6 +36,23 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(10);
 
 type Outcome = Result<Arc<Versions>, FetchError>;
 
+type Listener = Box<dyn Fn(News<'_>) + Send + Sync>;
+
+/// What has happened to a secret. It holds no value.
+#[derive(Debug, Clone, Copy)]
+pub enum News<'a> {
+    /// Its source gave a value for the first time.
+    First,
+    /// Its source gave the same value again.
+    Unchanged,
+    /// Its source gave another value.
+    Rotated,
+    /// Its source gave none.
+    Failed(&'a FetchError),
+    /// It had a value, and its source was asked to revoke what it can.
+    Released,
+}
+
 /// A source, and what it last gave.
 pub struct Secret(Arc<Shared>);
 
@@ -45,6 +62,7 @@ struct Shared {
     cached: ArcSwapOption<Cached>,
     state: Mutex<State>,
     on_rotation: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    on_news: OnceLock<Listener>,
     released: OnceCell<()>,
 }
 
@@ -109,13 +127,19 @@ impl Secret {
     /// Fetches nothing yet. If the secret has moved from another source, `before` is what that one last gave.
     pub fn new(source: Box<dyn Source>, before: Option<Arc<Versions>>) -> Self {
         let cached = before.map(|versions| Cached { versions, life: Life::over(), is_used: false.into() });
-        let (state, on_rotation, released) = Default::default();
-        Self(Arc::new(Shared { source, cached: ArcSwapOption::from_pointee(cached), state, on_rotation, released }))
+        let (cached, (state, on_rotation, on_news, released)) =
+            (ArcSwapOption::from_pointee(cached), Default::default());
+        Self(Arc::new(Shared { source, cached, state, on_rotation, on_news, released }))
     }
 
     /// Has `watcher` called when [`known`](Self::known) changes, before any waiting caller wakes. Only the first counts.
     pub fn on_rotation(&self, watcher: impl Fn() + Send + Sync + 'static) {
         self.0.on_rotation.get_or_init(|| Box::new(watcher));
+    }
+
+    /// Has `listener` told of each fetch, before any waiting caller wakes, and of the release. Only the first counts.
+    pub fn on_news(&self, listener: impl Fn(News<'_>) + Send + Sync + 'static) {
+        self.0.on_news.get_or_init(|| Box::new(listener));
     }
 
     /// A value that may be sent, fetched if need be.
@@ -176,6 +200,9 @@ impl Secret {
             self.0.shorten(|_| Life::over());
             self.0.state().set_timer(None);
             timeout(RELEASE_DEADLINE, self.0.source.release()).await.ok();
+            if self.known().is_some() {
+                self.0.tell(News::Released);
+            }
         };
         self.0.released.get_or_init(release).await;
     }
@@ -193,6 +220,10 @@ impl Shared {
 
     fn known(&self) -> Option<Arc<Versions>> {
         self.cached.load().as_ref().map(|cached| cached.versions.clone())
+    }
+
+    fn tell(&self, news: News<'_>) {
+        self.on_news.get().inspect(|listener| listener(news));
     }
 
     /// The cached value, for a request.
@@ -238,12 +269,18 @@ impl Shared {
         let (announce, outcome) = watch::channel(None);
         let this = self.clone();
         tokio::spawn(async move {
-            let asked_at = Moment::now();
+            let (asked_at, before) = (Moment::now(), this.known());
             let answer = timeout(this.source.deadline(), this.source.fetch()).await;
             let outcome = match answer.unwrap_or(Err(FetchError::TimedOut)) {
                 Ok(fetched) => Ok(this.keep(fetched, asked_at)),
                 Err(error) => Err(this.back_off(error)),
             };
+            this.tell(match (&outcome, before) {
+                (Err(error), _) => News::Failed(error),
+                (Ok(_), None) => News::First,
+                (Ok(now), Some(before)) if Arc::ptr_eq(now, &before) => News::Unchanged,
+                (Ok(_), Some(_)) => News::Rotated,
+            });
             announce.send_replace(Some(outcome));
         });
         Ok(state.flight.insert(Flight(outcome)).clone())

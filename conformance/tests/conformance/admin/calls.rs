@@ -121,7 +121,12 @@ fn a_repeated_call_does_its_work_once() {
         let replies = at_once(8, |_| admin.call("DELETE /v1/sandboxes/job", ""));
         assert_eq!([204, 404].map(|status| count(&replies, status)), [1, 7]);
         gateway.stop();
-        let changes: Vec<_> = gateway.audit.events().iter().map(|event| event.get("unmapped.change")).collect();
+        let changes: Vec<_> = gateway
+            .audit
+            .matching(&[("entity.type", "sandbox")])
+            .iter()
+            .map(|event| event.get("unmapped.change"))
+            .collect();
         assert_eq!(changes, ["create", "fork", "update", "pause", "resume", "resume", "revoke", "revoke"]);
     });
 }

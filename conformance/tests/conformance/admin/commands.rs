@@ -169,7 +169,8 @@ fn i4_a_run_is_shown_updated_and_revoked_through_its_own_socket() {
         let (seen, is_clean) = events.rest();
         assert!(is_clean);
         run.stop();
-        assert_eq!(seen.len(), run.audit.events().len());
+        let logged = run.audit.matching(&[("unmapped.sandbox", &name)]);
+        assert_eq!(seen.len(), logged.len() - 1, "all since its creation");
         assert!(!folder.path().exists(), "the run's log is elsewhere, so it leaves nothing");
     });
 }

@@ -140,7 +140,7 @@ fn i6_a_bad_call_names_its_field_and_changes_nothing() {
         // No refusal has kept the name or the port.
         assert_eq!(reach(world, &admin.create_with("new", B, json!({"attach": {"proxy": "127.0.0.1:3130"}}))), "b");
         gateway.stop();
-        assert_eq!(gateway.audit.matching(&[("class_uid", "3004")]).len(), 2);
+        assert_eq!(gateway.audit.matching(&[("entity.type", "sandbox")]).len(), 3 + 2, "fixed, and made");
     });
 }
 

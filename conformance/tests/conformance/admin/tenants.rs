@@ -1,7 +1,7 @@
 //! Tenants, their tokens, and the operator's ceilings.
 
 use serde_json::{Value, json};
-use tollkeep_conformance::{Admin, Process, Roots, SHARED, Setup, Wire, World, isolated, request};
+use tollkeep_conformance::{Admin, Event, Process, Roots, SHARED, Setup, Wire, World, isolated, request};
 
 use super::{A, B, BOTH, Calls, Flows, STREAMS, has, host, id, order, reach, serve_streams};
 use crate::common::get;
@@ -33,6 +33,31 @@ fn port(world: &World) -> Admin {
     world.write("etc/admin.pem", issued.cert.pem());
     world.write("etc/admin.key", issued.signing_key.serialize_pem());
     Admin::over_tls(PORT, Roots::from_pem(&issued.cert.pem()))
+}
+
+#[test]
+fn a6_a_call_that_is_turned_away_is_recorded_without_its_token() {
+    isolated(|world| {
+        let (port, mut gateway) = (port(world), world.serve(shared("", "")));
+        let (guesser, red) = (port.with_token("none-Canary7Qm-012345678"), port.with_token(RED[0]));
+        for _ in 0..30 {
+            guesser.call("DELETE /v1/sandboxes/job", "").refused("401 unauthenticated authorization");
+        }
+        red.call("GET /v1/sandboxes?tenant=blue", "").refused("403 forbidden tenant");
+        red.get("/v1/sandboxes");
+        gateway.stop();
+
+        let of = |by| gateway.audit.matching(&[("unmapped.change", "admin_refused"), ("unmapped.by", by)]);
+        let guesses = of("unknown");
+        guesses[0].has(&[
+            ("message", "DELETE /v1/sandboxes/job"),
+            ("src_endpoint.ip", "127.0.0.1"),
+            ("action_id", "2"),
+        ]);
+        assert!(guesses.len() < 5 && guesses.iter().map(Event::count).sum::<u64>() == 30, "{guesses:?}");
+        let [overreach] = &of("tenant:red")[..] else { panic!("only one of its calls was refused") };
+        overreach.has(&[("message", "GET /v1/sandboxes"), ("status_id", "2")]);
+    });
 }
 
 #[test]
@@ -174,7 +199,10 @@ fn i11_secrets_and_private_ranges_are_closed_unless_they_list_the_tenant() {
         blue.update("job", API);
         blue.enter("job").send(get("api.example.com", "/")).ok();
         gateway.stop();
-        assert!(gateway.audit.matching(&[("class_uid", "2004")]).is_empty(), "the sandbox did nothing wrong");
+        // Only the closed ranges raise any. The sandbox that lost its secret did nothing wrong.
+        for finding in gateway.audit.matching(&[("class_uid", "2004")]) {
+            finding.has(&[("finding_info.types.0", "private_address"), ("unmapped.sandbox", "job")]);
+        }
     });
 }
 
@@ -306,7 +334,7 @@ fn i8_no_sandbox_reaches_the_admin_port() {
             assert!(gateway.reload(setup.clone()));
         }
         gateway.stop();
-        assert_eq!(gateway.audit.matching(&[("status_code", "address_blocked")]).len(), 4);
+        assert_eq!(gateway.audit.matching(&[("class_uid", "4001"), ("status_code", "address_blocked")]).len(), 4);
     });
 }
 

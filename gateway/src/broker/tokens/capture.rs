@@ -157,6 +157,7 @@ impl<'a> Capturing<'a> {
 
     pub(super) async fn keep(&self, config: SecretConfig) -> Result<Arc<Brokered>, String> {
         let secret = self.policy.settings.broker(config);
+        secret.belongs_to(&self.policy.subject);
         secret.refresh().await.map_err(|error| error.to_string())?;
         Ok(secret.into())
     }

@@ -1,0 +1,136 @@
+//! The guard that makes sure that each decision is written exactly once.
+
+use std::{
+    net::IpAddr,
+    ops::{Deref, DerefMut},
+    sync::{Arc, LazyLock},
+    time::{Instant, SystemTime},
+};
+
+use http::StatusCode;
+
+use super::{Activity, Exchange, Story, Subject, detect, event::Event};
+use crate::transport::Progress;
+
+/// An event in the making. Dropping it writes it, so no early return or cancelled task can lose one.
+pub(crate) struct Record {
+    subject: Arc<Subject>,
+    /// `None` only while it is dropped.
+    event: Option<Box<Event>>,
+    began: Instant,
+    progress: Option<Arc<Progress>>,
+    /// Its place among what the subject has open.
+    place: Option<usize>,
+    _story: Option<Arc<Story>>,
+}
+
+impl Record {
+    pub(crate) fn new(subject: &Arc<Subject>, activity: Activity) -> Self {
+        let mut event = Box::<Event>::default();
+        (event.serial, event.activity) = (subject.next_serial(), activity);
+        Self {
+            subject: subject.clone(),
+            event: Some(event),
+            began: Instant::now(),
+            progress: None,
+            place: None,
+            _story: subject.who.story.upgrade(),
+        }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.subject.id(self.serial)
+    }
+
+    /// The counters from which the event's byte counts are read.
+    pub(crate) fn progress(&mut self) -> &Arc<Progress> {
+        self.progress.get_or_insert_default()
+    }
+
+    /// From here on, the upstream at `address` may have seen it.
+    pub(crate) fn depart(&mut self, address: IpAddr) {
+        self.pinned = Some(address);
+        self.stay_open();
+    }
+
+    /// Has it recorded as it is now if it stays open for long, so that a crash cannot hide it.
+    pub(crate) fn stay_open(&mut self) {
+        let progress = self.progress().clone();
+        let mut vigil = self.subject.vigil.lock();
+        self.place.inspect(|&earlier| vigil.open.remove(earlier));
+        vigil.clues.note_reached(self);
+        let place = vigil.open.add(self, self.began, progress);
+        vigil.enlist(&self.subject);
+        drop(vigil);
+        self.place = Some(place);
+    }
+
+    pub(crate) fn set_status(&mut self, status: StatusCode) {
+        self.amend(|event| event.set_status(status));
+    }
+
+    /// Notes that the upstream echoed a secret. The finding does not wait for the end of the reply.
+    pub(crate) fn set_masked(&mut self) {
+        if !self.masked {
+            self.amend(|event| (event.masked, event.is_alert) = (true, true));
+            detect::echo(self).raise(&self.subject, self).into_iter().for_each(|it| self.subject.submit(it));
+        }
+    }
+
+    fn amend(&mut self, change: impl Fn(&mut Event)) {
+        change(self);
+        if let Some(place) = self.place {
+            self.subject.vigil.lock().open.event_at(place).into_iter().for_each(change);
+        }
+    }
+
+    /// What the records of a WebSocket's messages repeat from this one, the handshake's.
+    pub(crate) fn exchange_for_messages(&self) -> Exchange {
+        let handshake = if let Activity::Http(exchange) = &self.activity { Some(exchange.clone()) } else { None };
+        Exchange { status: None, websocket: Some(self.id()), ..handshake.unwrap_or_default() }
+    }
+
+    /// A record of it for the moment before it leaves for `address`.
+    #[allow(dead_code, clippy::allow_attributes, reason = "for a strict log")]
+    pub(crate) fn about_to_leave(&self, address: IpAddr) -> (Arc<Subject>, Box<Event>) {
+        let mut event = self.so_far(0, self.began.elapsed(), None);
+        event.pinned = Some(address);
+        (self.subject.clone(), event)
+    }
+
+    /// For a connection whose story its requests tell.
+    pub(crate) fn dismiss(mut self) {
+        self.event = None;
+    }
+}
+
+impl Deref for Record {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        static GONE: LazyLock<Event> = LazyLock::new(Event::default);
+        self.event.as_deref().unwrap_or_else(|| &GONE)
+    }
+}
+
+impl DerefMut for Record {
+    fn deref_mut(&mut self) -> &mut Event {
+        self.event.get_or_insert_default()
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let subject = &self.subject;
+        // First, so that no record calls it open after the one that ends it.
+        self.place.inspect(|&place| subject.vigil.lock().open.remove(place));
+        let Some(mut event) = self.event.take() else { return };
+        event.bytes = self.progress.as_ref().map(|progress| progress.bytes());
+        (event.ended, event.duration) = (Some(SystemTime::now()), self.began.elapsed());
+        let signs = detect::signs(subject, &event);
+        event.is_alert |= signs.iter().any(detect::Sign::marks_event);
+        let findings: Vec<_> = signs.into_iter().filter_map(|sign| sign.raise(subject, &event)).collect();
+        subject.audit.submit(subject.clone(), event);
+        findings.into_iter().for_each(|finding| subject.submit(finding));
+    }
+}
