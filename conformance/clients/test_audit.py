@@ -151,7 +151,9 @@ version: 1
 network: {hosts: {api.example.com: %s, other.example.com: 10.0.0.1}}
 sandboxes: {ci: {grant: ci.yaml, attach: {proxy: "127.0.0.1:3128"}}}
 """
-    tollkeep.write("ci.yaml", "version: 1\nallow: [{host: '*.example.com'}, {host: other.example.com, port: 22, tunnel: tcp}]")
+    tollkeep.write(
+        "ci.yaml", "version: 1\nallow: [{host: '*.example.com'}, {host: other.example.com, port: 22, tunnel: tcp}]"
+    )
     with tollkeep.serve(config % ADDRESS) as gateway:
         env = tollkeep.sandbox_env("ci")
         tollkeep.shell("curl -sSf https://api.example.com/; ! curl -sSp http://other.example.com:22/", env=env)
@@ -175,7 +177,9 @@ def test_what_is_still_open_and_the_documented_query_for_it(tollkeep, upstream):
 
 def test_a_trace_and_the_calls_in_a_request(tollkeep):
     trace, call = "0af7651916cd43dd8448eb211c80319c", '{"query": "{ viewer }"}'
-    tollkeep.write("grant.yaml", "version: 1\nallow: [{host: api.example.com, graphql: {operation: query, field: viewer}}]")
+    tollkeep.write(
+        "grant.yaml", "version: 1\nallow: [{host: api.example.com, graphql: {operation: query, field: viewer}}]"
+    )
     curl = f"curl -sSf -H 'traceparent: 00-{trace}-00f067aa0ba902b7-01' --json '{call}' https://api.example.com/"
     tollkeep.run("--grant grant.yaml", curl)
     [event] = tollkeep.events(ocsf.HTTP)
@@ -187,12 +191,20 @@ def test_what_befalls_a_secret_and_the_gateway(tollkeep):
     with tollkeep.serve("version: 1\nsecrets: {key: {from: 'file:key', hosts: [api.example.com]}}") as gateway:
         tollkeep.write("key", "the second value of the key")
         gateway.send_signal(signal.SIGHUP)
-        call = f"curl -sS --unix-socket {STATE}/admin.sock -H 'Authorization: Bearer guess' http://tollkeep/v1/sandboxes"
+        call = (
+            f"curl -sS --unix-socket {STATE}/admin.sock -H 'Authorization: Bearer guess' http://tollkeep/v1/sandboxes"
+        )
         tollkeep.shell(f"{until_logged('reload')}; {call}; {call}; rm key")
         gateway.send_signal(signal.SIGHUP)
-        tollkeep.shell(f"until [ $(grep -c '\"change\":\"reload' {STATE}/audit.jsonl) = 2 ]; do sleep 0.1; done")
+        tollkeep.shell(f'until [ $(grep -c \'"change":"reload\' {STATE}/audit.jsonl) = 2 ]; do sleep 0.1; done')
     changes = {(event["unmapped"]["change"], event["status_id"]) for event in tollkeep.events(ocsf.LIFECYCLE)}
-    assert changes >= {("secret_fetch", 1), ("secret_rotate", 1), ("secret_fetch", 2), ("reload", 1), ("admin_refused", 2)}
+    assert changes >= {
+        ("secret_fetch", 1),
+        ("secret_rotate", 1),
+        ("secret_fetch", 2),
+        ("reload", 1),
+        ("admin_refused", 2),
+    }
 
 
 def test_each_step_of_a_life(tollkeep):
