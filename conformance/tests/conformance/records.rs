@@ -170,6 +170,21 @@ fn a2_a_grants_outline_quotes_no_value_that_a_rule_tests() {
 }
 
 #[test]
+fn a6_a_grant_too_large_to_outline_is_still_named() {
+    isolated(|world| {
+        let gateway = world.serve(grant("").sandboxes(""));
+        for (name, count) in [("usual", 50), ("large", 500)] {
+            let rules: Vec<_> = (0..count).map(|at| json!({"host": format!("host-{at}.example.com")})).collect();
+            let order = json!({"name": name, "grant": {"allow": rules}, "attach": {"proxy": SHARED}});
+            world.admin().call("POST /v1/sandboxes", order).is(201);
+            let created = gateway.audit.find(&[("entity.name", name)]);
+            assert_eq!(created.0["entity"]["data"]["allow"].as_array().map(Vec::len), (count == 50).then_some(50));
+            assert_eq!(created.get("policy.uid").len(), 64);
+        }
+    });
+}
+
+#[test]
 fn a_valid_traceparent_is_kept_and_passed_on_as_it_came() {
     const ID: &str = "0af7651916cd43dd8448eb211c80319c";
     isolated(|world| {

@@ -105,7 +105,7 @@ impl Change {
     pub(super) fn write(&self, subject: &Subject, out: &mut Vec<u8>) -> serde_json::Result<()> {
         let out = &mut Json(out);
         match &*self.what {
-            What::Note(note) => note.write(self, subject, out)?,
+            What::Note(note) => note.write(self, subject, out),
             What::Finding(finding) => finding.write(self, subject, out)?,
         }
         out.flag(r#","mixed":"#, self.repeat.is_some_and(|repeat| repeat.is_mixed)).raw("}}\n");

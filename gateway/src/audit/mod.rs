@@ -13,6 +13,7 @@ mod json;
 mod note;
 mod ocsf;
 mod open;
+mod outline;
 mod record;
 mod repeats;
 mod rounds;
@@ -54,6 +55,7 @@ pub(crate) use self::{
     file::LogFile,
     json::MAX_TEXT_BYTES,
     note::{Note, Step},
+    outline::Outline,
     record::Record,
     secrets::{Reporter, SecretLog},
     subject::{Subject, Who},

@@ -2,17 +2,9 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use serde_json::{Map, Value};
-use tollkeep_matchers::Grant;
-
-use super::{Subject, change::Change, json::Json, ocsf};
+use super::{Outline, Subject, change::Change, json::Json, ocsf};
 
 const ENTITY_MANAGEMENT: u32 = 3004;
-/// A grant is outlined on the thread that writes the log, and in one line. A larger one is only named by its digest.
-const MAX_GRANT_WEIGHT: usize = 512 * 1024;
-const MAX_OUTLINE_BYTES: usize = 16 * 1024;
-/// What an outline shows of a rule. Its other keys may quote a query, a header or a body, so they are only named.
-const OUTLINED: [&str; 8] = ["id", "scheme", "host", "port", "methods", "path", "tunnel", "secret"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(dead_code, clippy::allow_attributes, reason = "for approvals")]
@@ -55,8 +47,8 @@ pub(crate) struct Note {
     pub(crate) request: Option<String>,
     /// Why it was not done.
     pub(crate) failure: Option<String>,
-    /// The grant that is now in force, and its digest.
-    pub(crate) grant: Option<(Arc<Grant>, String)>,
+    /// The grant that is now in force.
+    pub(crate) grant: Option<Arc<Outline>>,
 }
 
 /// An approval or a proposal.
@@ -115,7 +107,7 @@ impl Note {
         Self { step, by: by.to_string(), from, name, id, message, comment, request, failure, grant }
     }
 
-    pub(super) fn write(&self, change: &Change, subject: &Subject, out: &mut Json<'_>) -> serde_json::Result<()> {
+    pub(super) fn write(&self, change: &Change, subject: &Subject, out: &mut Json<'_>) {
         let ((entity, step, activity), spelt) = (self.step.terms(), subject.spelt());
         let outcome = 1 + u8::from(self.failure.is_some());
         ocsf::begin(out, change.time, ENTITY_MANAGEMENT, activity);
@@ -134,28 +126,13 @@ impl Note {
             None => (&subject.who.name, &subject.who.id),
         };
         out.text(r#","entity":{"type":"#, entity).text(r#","name":"#, name).some_text(r#","uid":"#, id.as_deref());
-        if let Some((grant, _)) = self.grant.as_ref().filter(|(grant, _)| grant.weight() <= MAX_GRANT_WEIGHT) {
-            let start = out.0.len();
-            if out.value(r#","data":"#, &outline(grant)?)?.0.len() - start > MAX_OUTLINE_BYTES {
-                out.0.truncate(start);
-            }
+        if let Some(rules) = self.grant.as_ref().and_then(|grant| grant.rules.as_ref()) {
+            out.raw(r#","data":"#).raw(rules);
         }
-        out.raw("}").raw(&spelt.policy).some_text(r#","uid":"#, self.grant.as_ref().map(|(_, digest)| &**digest));
+        out.raw("}").raw(&spelt.policy).some_text(r#","uid":"#, self.grant.as_ref().map(|grant| &*grant.digest));
         change.end_uid(out.raw(&spelt.metadata).hex("", change.serial, 1));
         out.some_text(r#","correlation_uid":"#, self.request.as_deref()).raw(&spelt.unmapped);
         out.texts(r#","secrets":"#, (entity == "secret").then_some(name.as_str()));
         out.text(r#","change":"#, step).text(r#","by":"#, &self.by);
-        Ok(())
     }
-}
-
-fn outline(grant: &Grant) -> serde_json::Result<Value> {
-    let mut outline = serde_json::to_value(grant.describe())?;
-    let lists = outline.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_array_mut);
-    for rule in lists.flatten().filter_map(Value::as_object_mut) {
-        let more: Vec<_> = rule.keys().filter(|key| !OUTLINED.contains(&key.as_str())).cloned().collect();
-        rule.retain(|key, _| !more.contains(key));
-        rule.extend((!more.is_empty()).then(|| ("more".into(), more.into())));
-    }
-    Ok(outline)
 }

@@ -83,7 +83,7 @@ impl Member {
 
     /// Records a step that gave it its grant, or may have changed that.
     pub(super) fn note_grant(&self, step: Step, by: &impl ToString) {
-        let grant = self.source.as_ref().map(|source| (source.grant.clone(), source.digest.clone()));
+        let grant = self.source.as_ref().map(|source| source.outline());
         self.policy.subject.record(Note { grant, ..Note::new(step, by) });
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -14,7 +14,7 @@ use super::{
     Caller, Code, Refusal,
     allowance::{Allowances, Charge},
 };
-use crate::{config::submitted_grant, settings::Settings};
+use crate::{audit::Outline, config::submitted_grant, settings::Settings};
 
 /// The text is kept, and what is compiled from its patterns takes a few times as much.
 const TEXT_FACTOR: usize = 8;
@@ -29,6 +29,7 @@ pub(super) struct Source {
     /// Those that a controller assigned with it.
     pub(super) ceilings: Vec<Arc<Grant>>,
     charge: Option<Charge>,
+    outline: OnceLock<Arc<Outline>>,
 }
 
 /// A tenant and a digest. What a grant may name depends on whose it is.
@@ -41,6 +42,10 @@ pub(super) struct Grants {
 }
 
 impl Source {
+    pub(super) fn outline(&self) -> Arc<Outline> {
+        self.outline.get_or_init(|| Outline::new(&self.grant, &self.digest).into()).clone()
+    }
+
     pub(super) fn given(grant: Arc<Grant>) -> Arc<Self> {
         Self::bounded(grant, Vec::new())
     }
@@ -48,7 +53,16 @@ impl Source {
     pub(super) fn bounded(grant: Arc<Grant>, ceilings: Vec<Arc<Grant>>) -> Arc<Self> {
         let prints: Vec<_> =
             [&grant].into_iter().chain(&ceilings).map(|it| format!("{:016x}", it.fingerprint())).collect();
-        Self { grant, digest: prints.concat(), text: None, warnings: Vec::new(), ceilings, charge: None }.into()
+        Self {
+            grant,
+            digest: prints.concat(),
+            text: None,
+            warnings: Vec::new(),
+            ceilings,
+            charge: None,
+            outline: OnceLock::new(),
+        }
+        .into()
     }
 }
 
@@ -96,7 +110,16 @@ impl Grants {
         warnings: Vec<String>,
     ) -> Arc<Source> {
         let charge = tenant.map(|tenant| self.allowances.charge(tenant, TEXT_FACTOR * text.len() + grant.weight()));
-        Source { grant: grant.into(), digest, text: Some(text), warnings, ceilings: Vec::new(), charge }.into()
+        Source {
+            grant: grant.into(),
+            digest,
+            text: Some(text),
+            warnings,
+            ceilings: Vec::new(),
+            charge,
+            outline: OnceLock::new(),
+        }
+        .into()
     }
 
     /// For when the secrets that they were checked against have changed.

@@ -164,7 +164,7 @@ fn loopback_is_the_sandboxes_own() {
         |world| {
             world.run(GRANT).inside();
             world.assert_nothing_left();
-            assert_eq!(world.run_audit().text(), "");
+            assert!(world.run_audit().decisions().is_empty(), "{}", world.run_audit().text());
         },
         || {
             // The host's mock listens on both of these.
