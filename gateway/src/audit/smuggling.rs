@@ -55,7 +55,7 @@ impl<'a> Cargo<'a> {
         if name.len() <= MIN_RUN {
             return None;
         }
-        let domain = domain_of(name);
+        let domain = Some(domain_of(name)).filter(|domain| !HASHING_DOMAINS.contains(domain))?;
         let labels = name.strip_suffix(domain)?.split('.');
         let is_keyed = |next: &str| KEYED_LABELS.contains(&next);
         let following = name.split('.').skip(1);
@@ -79,8 +79,7 @@ impl Recent {
     /// How many names `cargo` shows to be smuggling: all so far when they become too many, and itself after that.
     pub(super) fn add(&mut self, cargo: &Cargo<'_>, is_refused: bool, now: Instant) -> u64 {
         while self.0.pop_front_if(|(at, ..)| now.saturating_duration_since(*at) > WINDOW).is_some() {}
-        let is_known = self.0.iter().any(|&(.., digest)| digest == cargo.digest);
-        if is_known || HASHING_DOMAINS.contains(&cargo.domain) {
+        if self.0.iter().any(|&(.., digest)| digest == cargo.digest) {
             return 0;
         }
         let mut domain = DefaultHasher::new();
