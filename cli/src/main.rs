@@ -2,6 +2,7 @@
 #![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "shared modules have parts for `run` and `guest`"))]
 
 mod admin;
+mod attend;
 mod check;
 mod demo;
 mod doctor;

@@ -3,11 +3,13 @@
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use tokio::signal::unix::{SignalKind, signal};
-use tollkeep_gateway::{Gateway, Server, StateDir, config::Config};
+use tollkeep_gateway::{Gateway, Peers, Server, StateDir, config::Config};
+use tollkeep_logging as log;
 
 use crate::{
+    attend::{self, OnSignal, Stop, attend},
     platform::Native,
-    setup::{self, Failure, StateArgs, say},
+    setup::{self, Failure, StateArgs},
 };
 
 #[derive(clap::Args)]
@@ -28,47 +30,35 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
 }
 
 async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
-    let mut reload = signal(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (hang_up, stop) = (signal(SignalKind::hangup())?, Stop::new()?);
     let config = Config::load(&args.config)?;
     let state = state.open()?;
+    let monitor = attend::monitor(config.monitoring(), Peers::Any).await?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
+    monitor.hide_from(&gateway);
     let trust = setup::write_trust(&gateway, &state)?;
     let server = Server::start(gateway, &config, Arc::new(Native), trust).await?;
-    server.admin_address().iter().for_each(|address| say(format!("the admin API is at https://{address}")));
-    announce(&server, &config, "ready").await;
-    loop {
-        tokio::select! {
-            _ = reload.recv() => match take_new_config(&server, args, &state).await {
-                Ok(config) => announce(&server, &config, "reloaded").await,
-                Err(failure) => say(format!("reload refused, so the old configuration stays in force:\n{failure}")),
-            },
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-        }
+    if let Some(address) = server.admin_address() {
+        log::info("admin_listening", format!("the admin API is at https://{address}")).with("address", address);
     }
-    say("draining");
-    match server.drain(None).await.lost_events {
-        0 => Ok(()),
-        lost => Err(format!("{lost} events could not be written to the audit log").into()),
-    }
+    monitor.watch(&server, || Ok(()));
+    let mut reloads = OnSignal(hang_up, async |server: &Server| take_new_config(server, args, &state, &config).await);
+    attend((server, &config), &monitor, &mut reloads, stop, None).await
 }
 
-async fn take_new_config(server: &Server, args: &Args, state: &StateDir) -> Result<Config, Failure> {
+async fn take_new_config(server: &Server, args: &Args, state: &StateDir, first: &Config) -> Result<Config, Failure> {
     let config = Config::load(&args.config).inspect_err(|_| server.note_invalid_reload())?;
+    if config.monitoring() != first.monitoring() {
+        server.note_invalid_reload();
+        return Err("`monitoring.listen` has changed, which takes a restart.".into());
+    }
     server.reload(&config, &log_of(&config, state)).await?;
     if let Err(failure) = setup::write_trust(server.gateway(), state) {
-        say(format!("warning: {failure}"));
+        log::warn("trust_not_written", failure);
     }
     Ok(config)
 }
 
 pub(crate) fn log_of(config: &Config, state: &StateDir) -> PathBuf {
     config.audit_file().map_or_else(|| state.path().join("audit.jsonl"), Into::into)
-}
-
-pub(crate) async fn announce(server: &Server, config: &Config, outcome: &str) {
-    config.warnings().iter().for_each(say);
-    server.notices().await.iter().for_each(say);
-    say(outcome);
 }

@@ -29,6 +29,8 @@ from_conda vault vault=2.0.1
 from_crates vsock vhost-device-vsock@0.3.0
 from_debs guest linux-image-cloud-amd64 busybox-static
 from_debs podman podman crun conmon
+from_debs prometheus prometheus
+PATH=$TOOLS/debs/prometheus/usr/bin:$PATH
 from_debs qemu qemu-system-x86 qemu-system-data seabios
 export GUEST_ROOT=$TOOLS/debs/guest PODMAN_ROOT=$TOOLS/debs/podman QEMU_ROOT=$TOOLS/debs/qemu
 from_pypi aws conformance/clients/requirements-aws.txt

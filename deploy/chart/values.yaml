@@ -60,6 +60,24 @@ controller:
   nodeSelector: {}
   tolerations: []
 
+# The log of Tollkeep's own containers, on standard error.
+logging:
+  # `text` or `json`.
+  format: text
+  level: info
+
+metrics:
+  # Each gateway answers /metrics: on its node's address, or as a sidecar on its pod's.
+  enabled: false
+  nodePort: 18657
+  # A sidecar takes this port from its pod.
+  sidecarPort: 18658
+  # Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+
 crds:
   install: true
   # Leaves them, and so every grant, in place at an uninstall.

@@ -151,6 +151,10 @@ impl Server {
         &self.registry.gateway
     }
 
+    pub(crate) fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
     /// Where the admin API listens on TCP, if it does.
     pub fn admin_address(&self) -> Option<SocketAddr> {
         self.port.as_ref().map(|port| port.address)

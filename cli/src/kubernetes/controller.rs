@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tollkeep_kubernetes::{TRUST_FOLDER, run_controller};
 use tollkeep_sidecar::Trust;
 
-use crate::setup::Failure;
+use crate::{attend::Stop, setup::Failure};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,10 +18,9 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn serve(args: &Args) -> Result<(), Failure> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = Stop::new()?;
     tokio::select! {
         Err(error) = run_controller(&args.config, &args.injection, Trust::variables(TRUST_FOLDER)) => Err(error.into()),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop.asked() => Ok(()),
     }
 }

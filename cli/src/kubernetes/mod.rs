@@ -9,6 +9,7 @@ mod sidecar;
 
 use std::{
     io::{self, Write},
+    net::{IpAddr, SocketAddr},
     process::ExitCode,
 };
 
@@ -38,6 +39,22 @@ enum Command {
     Crds,
     /// Keep the CNI plugin on a node
     InstallCni(install::Args),
+}
+
+#[derive(clap::Args)]
+struct Metrics {
+    /// Answer /metrics on this port of the pod's address
+    #[arg(long, env = "TOLLKEEP_METRICS_PORT", value_name = "PORT", requires = "pod_ip")]
+    metrics_port: Option<u16>,
+    /// The pod's address
+    #[arg(long, env = "POD_IP", value_name = "IP")]
+    pod_ip: Option<IpAddr>,
+}
+
+impl Metrics {
+    fn address(&self) -> Option<SocketAddr> {
+        self.pod_ip.zip(self.metrics_port).map(Into::into)
+    }
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {

@@ -7,18 +7,18 @@ use std::{
 };
 
 use tokio::{
-    net::TcpListener,
     runtime::Handle,
     signal::unix::{SignalKind, signal},
 };
-use tollkeep_gateway::{Gateway, Server, StateDir, attach::Attach, config::Config};
+use tollkeep_gateway::{Gateway, Peers, Server, StateDir, attach::Attach, config::Config};
 use tollkeep_kubernetes::{Keeper, PodId};
 use tollkeep_sidecar::pod::{self, Pod};
 
-use super::fences::Fences;
+use super::{Metrics, fences::Fences};
 use crate::{
-    serve::{announce, log_of},
-    setup::{Failure, StateArgs, say},
+    attend::{self, OnSignal, Stop, attend},
+    serve::log_of,
+    setup::{Failure, StateArgs},
 };
 
 #[derive(clap::Args)]
@@ -32,50 +32,34 @@ pub(crate) struct Args {
     /// The folder with ca.pem and key.pem of the CA that all nodes share
     #[arg(long, value_name = "DIR")]
     ca: PathBuf,
-    /// Where to answer /healthz and /readyz
+    /// Where to answer /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR")]
     health: Option<SocketAddr>,
+    #[command(flatten)]
+    metrics: Metrics,
     /// The folder that is shared with the CNI plugin
     #[arg(long, value_name = "DIR", default_value = pod::RUN_FOLDER)]
     run_dir: PathBuf,
 }
 
 pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
-    let mut reload = signal(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (hang_up, stop) = (signal(SignalKind::hangup())?, Stop::new()?);
     let (config, state) = (load(&args.config)?, state.open()?.with_ca(&args.ca));
+    let monitor = attend::monitor(args.health.into_iter().chain(args.metrics.address()), Peers::Any).await?;
     tollkeep_kubernetes::enable_secret_source();
     let client = tollkeep_kubernetes::connect().await?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
+    monitor.hide_from(&gateway);
     let server = Server::start(gateway, &config, Arc::new(Fences::in_folder(&args.run_dir).await?), Vec::new()).await?;
     let keeper = Arc::new(Keeper::for_node(&server, client, &args.node).await?);
     // The plugin could not say so while the gateway was down.
     let has_fence = |attach: &Attach| !matches!(attach, Attach::Netns(path) if !path.exists());
     keeper.retain(|_, attach| has_fence(attach)).await?;
     pod::serve(&args.run_dir, Arc::new(Plugin { keeper: keeper.clone(), runtime: Handle::current() }))?;
-    if let Some(address) = args.health {
-        let listener = TcpListener::bind(address).await;
-        let listener =
-            listener.map_err(|error| format!("cannot listen on {address}: {error}. Choose another --health."))?;
-        let keeper = keeper.clone();
-        tokio::spawn(tollkeep_kubernetes::serve_health(listener, move || keeper.readiness()));
-    }
-    announce(&server, &config, "ready").await;
-    loop {
-        tokio::select! {
-            _ = reload.recv() => match take_new_config(&server, args, &state).await {
-                Ok(config) => announce(&server, &config, "reloaded").await,
-                Err(failure) => say(format!("reload refused, so the old configuration stays in force:\n{failure}")),
-            },
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-        }
-    }
-    say("draining");
-    match server.drain(None).await.lost_events {
-        0 => Ok(()),
-        lost => Err(format!("{lost} events could not be written to the audit log").into()),
-    }
+    let watched = keeper.clone();
+    monitor.watch(&server, move || watched.readiness().map_err(|error| error.to_string()));
+    let mut reloads = OnSignal(hang_up, async |server: &Server| take_new_config(server, args, &state).await);
+    attend((server, &config), &monitor, &mut reloads, stop, None).await
 }
 
 fn load(path: &Path) -> Result<Config, Failure> {

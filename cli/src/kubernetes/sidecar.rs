@@ -9,18 +9,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::signal::unix::{SignalKind, signal};
 use tollkeep_gateway::{
-    Gateway, Server, StateDir,
+    Gateway, Monitor, Peers, Server, StateDir,
     attach::{Attach, Captured, Namespace, Platform},
     config::Config,
 };
 use tollkeep_kubernetes::{PodId, Sidecar, TRUST_FOLDER};
 use tollkeep_sidecar::pod::SIDECAR_PORT;
 
+use super::Metrics;
 use crate::{
-    serve::announce,
-    setup::{self, Failure, StateArgs, say},
+    attend::{self, Reloads, Stop, attend},
+    setup::{self, Failure, StateArgs},
 };
 
 const AUDIT_LOG: &str = "/dev/stdout";
@@ -49,6 +49,8 @@ pub(crate) struct Args {
     /// The pod's UID
     #[arg(long, env = "POD_UID")]
     uid: String,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 pub(super) fn check(state: &StateArgs) -> Result<(), Failure> {
@@ -57,36 +59,27 @@ pub(super) fn check(state: &StateArgs) -> Result<(), Failure> {
 }
 
 pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
-    let mut terminate = signal(SignalKind::terminate())?;
+    let mut stop = Stop::new()?;
+    // The workload has the same addresses.
+    let monitor = attend::monitor(args.metrics.address(), Peers::Remote).await?;
     let state = state.open()?;
     let ready = state.path().join(READY_FILE);
     fs::remove_file(&ready).ok();
     let pod = PodId { namespace: args.namespace.clone(), name: args.name.clone(), uid: args.uid.clone() };
     let mut sidecar = Sidecar::follow(pod, args.controller, &args.controller_ca, state.path().join("config"))?;
     let (server, config) = tokio::select! {
-        started = start(&mut sidecar, &state) => started?,
-        _ = terminate.recv() => return Ok(()),
+        started = start(&mut sidecar, &state, &monitor) => started?,
+        () = stop.asked() => return Ok(()),
     };
     fs::write(ready, "")?;
-    announce(&server, &config, "ready").await;
-    loop {
-        tokio::select! {
-            () = sidecar.config_changed() => match take_new_config(&mut sidecar, &server).await {
-                Ok(config) => announce(&server, &config, "reloaded").await,
-                Err(failure) => say(format!("reload refused, so the old configuration stays in force:\n{failure}")),
-            },
-            _ = terminate.recv() => break,
-        }
-    }
-    match server.drain(Some(GRACE)).await.lost_events {
-        0 => Ok(()),
-        lost => Err(format!("{lost} events could not be written to the audit log").into()),
-    }
+    monitor.watch(&server, || Ok(()));
+    attend((server, &config), &monitor, &mut sidecar, stop, Some(GRACE)).await
 }
 
-async fn start(sidecar: &mut Sidecar, state: &StateDir) -> Result<(Server, Config), Failure> {
+async fn start(sidecar: &mut Sidecar, state: &StateDir, monitor: &Monitor) -> Result<(Server, Config), Failure> {
     let config = sidecar.config().await?;
     let gateway = Gateway::start(state, &config, Path::new(AUDIT_LOG)).await?;
+    monitor.hide_from(&gateway);
     let written = setup::trust(&gateway).write(Path::new(TRUST_FOLDER));
     written.map_err(|error| format!("cannot write to {TRUST_FOLDER}: {error}"))?;
     let server = Server::start(gateway, &config, Arc::new(OwnPod), Vec::new()).await?;
@@ -94,10 +87,16 @@ async fn start(sidecar: &mut Sidecar, state: &StateDir) -> Result<(Server, Confi
     Ok((server, config))
 }
 
-async fn take_new_config(sidecar: &mut Sidecar, server: &Server) -> Result<Config, Failure> {
-    let config = sidecar.config().await?;
-    server.reload(&config, Path::new(AUDIT_LOG)).await?;
-    Ok(config)
+impl Reloads for Sidecar {
+    async fn wanted(&mut self) {
+        self.config_changed().await;
+    }
+
+    async fn take(&mut self, server: &Server) -> Result<Config, Failure> {
+        let config = self.config().await?;
+        server.reload(&config, Path::new(AUDIT_LOG)).await?;
+        Ok(config)
+    }
 }
 
 /// The network namespace that the sidecar is in, which has been captured already.

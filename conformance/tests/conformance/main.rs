@@ -36,6 +36,7 @@ mod logins;
 mod mcp;
 mod microvm;
 mod minted;
+mod monitoring;
 mod mutual_tls;
 mod netns;
 mod parent;

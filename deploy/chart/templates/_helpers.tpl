@@ -26,6 +26,12 @@ namespace: {{ .Release.Namespace | quote }}
 [{{ range $i, $name := .Values.image.pullSecrets }}{{ if $i }}, {{ end }}{"name": {{ quote $name }}}{{ end }}]
 {{- end }}
 
+{{/* The variables that shape a container's log, as JSON. */}}
+{{- define "tollkeep.logging" -}}
+{{- $log := .Values.logging -}}
+{{ list (dict "name" "TOLLKEEP_LOG_FORMAT" "value" $log.format) (dict "name" "TOLLKEEP_LOG_LEVEL" "value" $log.level) | toJson }}
+{{- end }}
+
 {{/* Takes the root, a user and the capabilities to keep. */}}
 {{- define "tollkeep.container" -}}
 {{- $root := index . 0 -}}

@@ -25,6 +25,8 @@ data:
       "capture": {{ toJson $capture }},
       "initResources": {{ toJson .Values.init.resources }},
       "sidecarResources": {{ toJson .Values.sidecar.resources }},
+      "sidecarMetricsPort": {{ ternary .Values.metrics.sidecarPort "null" .Values.metrics.enabled }},
+      "logging": {{ include "tollkeep.logging" . }},
       "isolatedRuntimeClasses": {{ toJson .Values.node.isolatedRuntimeClasses }},
       "sidecarRuntimeClasses": {{ toJson .Values.sidecar.runtimeClasses }}
     }

@@ -52,6 +52,7 @@ spec:
           {{- include "tollkeep.container" (list . 65532) | nindent 10 }}
           command: [tollkeep, kubernetes, controller]
           args: [--config, /etc/tollkeep/config.yaml, --injection, /etc/tollkeep/injection.json]
+          env: {{ include "tollkeep.logging" . }}
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: sidecars, containerPort: 8444}

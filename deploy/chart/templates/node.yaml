@@ -36,9 +36,15 @@ spec:
             - --health=127.0.0.1:{{ $node.healthPort }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            {{- range $node.env }}
+            {{- range concat (include "tollkeep.logging" . | fromJsonArray) $node.env }}
             - {{ toJson . }}
             {{- end }}
+          {{- if .Values.metrics.enabled }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: TOLLKEEP_METRICS_PORT, value: {{ quote .Values.metrics.nodePort }}}
+          ports:
+            - {name: tollkeep-stats, containerPort: {{ .Values.metrics.nodePort }}}
+          {{- end }}
           startupProbe:
             httpGet: {host: 127.0.0.1, port: {{ $node.healthPort }}, path: /readyz}
             periodSeconds: 1
@@ -66,6 +72,7 @@ spec:
           {{- include "tollkeep.container" (list . 0 "SYS_ADMIN") | nindent 10 }}
           command: {{ toJson $installer }}
           args: ["--daemon-set={{ .Release.Namespace }}/tollkeep-node"]
+          env: {{ include "tollkeep.logging" . }}
           startupProbe:
             exec: {command: {{ append $installer "--check" | toJson }}}
             periodSeconds: 1

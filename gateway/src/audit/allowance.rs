@@ -15,6 +15,9 @@ use crate::{config::Limits, quota::Pace};
 /// How many events of each kind were left out.
 pub(super) type Folded = BTreeMap<&'static str, u64>;
 
+/// The kind of those that the sandbox itself gave up.
+pub(super) const ABANDONED: &str = "abandoned";
+
 pub(super) struct Allowance {
     /// Requests and denials, in a second.
     rates: (usize, usize),
@@ -61,9 +64,10 @@ impl Allowance {
         if !self.is_crowding(whole_backlog) && pace.take(self.rates.1).is_ok() {
             return Fate::Written;
         }
+        super::meter::count_folded(event);
         let mut folded = self.folded.lock();
         let fate = if folded.is_empty() { Fate::FirstFolded } else { Fate::Folded };
-        *folded.entry(event.denial.as_ref().map_or("abandoned", Denial::code)).or_default() += 1;
+        *folded.entry(event.denial.as_ref().map_or(ABANDONED, Denial::code)).or_default() += 1;
         fate
     }
 

@@ -77,7 +77,6 @@ impl Subject {
     }
 }
 
-#[allow(dead_code, clippy::allow_attributes, reason = "for the metrics")]
 impl Change {
     /// Its `unmapped.change` or its kind of finding, and whether it failed.
     pub(super) fn label(&self) -> (&'static str, bool) {
@@ -91,12 +90,6 @@ impl Change {
         matches!(*self.what, What::Finding(_))
     }
 
-    pub(super) fn count(&self) -> u64 {
-        self.count
-    }
-}
-
-impl Change {
     pub(super) fn new(serial: u64, what: What) -> Self {
         Self { serial, time: SystemTime::now(), count: 1, repeat: None, what: what.into() }
     }

@@ -25,6 +25,17 @@ pub(super) struct Finding {
 }
 
 impl Kind {
+    pub(super) const ALL: [Self; 8] = [
+        Self::MisusedPlaceholder,
+        Self::ForeignCredential,
+        Self::SecretEchoed,
+        Self::PrivateAddress,
+        Self::MetadataAddress,
+        Self::DnsRebinding,
+        Self::DnsExfiltration,
+        Self::DenialBurst,
+    ];
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::MisusedPlaceholder => "misused_placeholder",

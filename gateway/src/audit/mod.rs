@@ -10,6 +10,7 @@ mod event;
 mod file;
 mod finding;
 mod json;
+mod meter;
 mod note;
 mod ocsf;
 mod open;
@@ -54,6 +55,7 @@ pub(crate) use self::{
     event::{Activity, Exchange, Lookup},
     file::LogFile,
     json::MAX_TEXT_BYTES,
+    meter::Meter,
     note::{Note, Step},
     outline::Outline,
     record::Record,
@@ -236,7 +238,10 @@ impl Writer {
                         self.add_event(&subject, &event);
                     }
                     Message::Folding(subject, story) => self.folding.push_back((Instant::now(), subject, story)),
-                    Message::Change(subject, change) => self.add(&subject, |lines| change.write(&subject, lines)),
+                    Message::Change(subject, change) => {
+                        meter::count_change(&change);
+                        self.add(&subject, |lines| change.write(&subject, lines));
+                    }
                     Message::End(id) => self.watchers.end(&id),
                     Message::Watch(watcher) => self.watchers.add(watcher),
                     Message::Switch(file) => {
@@ -264,6 +269,7 @@ impl Writer {
 
     fn add_event(&mut self, subject: &Subject, event: &Event) {
         self.tally.add(event);
+        meter::count(event);
         self.add(subject, |lines| ocsf::write(subject, event, lines));
     }
 

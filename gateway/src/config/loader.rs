@@ -16,8 +16,19 @@ use tollkeep_matchers::{
 use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
-pub(super) const KEYS: [&str; 10] =
-    ["version", "secrets", "network", "vault", "audit", "sandboxes", "limits", "ceiling", "tenants", "admin"];
+pub(super) const KEYS: [&str; 11] = [
+    "version",
+    "secrets",
+    "network",
+    "vault",
+    "audit",
+    "sandboxes",
+    "limits",
+    "ceiling",
+    "tenants",
+    "admin",
+    "monitoring",
+];
 const LIMIT_KEYS: &[&str] = &[
     "handshake",
     "headers",
@@ -117,6 +128,7 @@ impl Loader {
         if let Some(audit) = self.report.keep(fields.read("audit", |node| super::audit::read(node, file))).flatten() {
             self.config.audit = audit;
         }
+        self.config.monitoring = self.report.keep(fields.read("monitoring", monitoring)).flatten();
         self.tenancy(fields, file);
         if let Some(node) = fields.get("sandboxes") {
             self.sandboxes(node, file);
@@ -184,6 +196,10 @@ impl Loader {
 
 pub(super) fn bindings<'a>(secrets: impl IntoIterator<Item = &'a SecretConfig>) -> Vec<Binding<'a>> {
     secrets.into_iter().map(|secret| Binding { name: &secret.name, hosts: &secret.hosts }).collect()
+}
+
+fn monitoring(node: &Node) -> Result<std::net::SocketAddr, Problem> {
+    super::attach::listen_address(node.fields("`monitoring`", &["listen"])?.require("listen", "\"127.0.0.1:9464\"")?)
 }
 
 fn limits(node: &Node) -> Result<Limits, Problem> {

@@ -23,6 +23,7 @@ pub struct Config {
     pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     pub(crate) limits: Limits,
     pub(crate) audit: super::AuditConfig,
+    pub(crate) monitoring: Option<SocketAddr>,
     pub(crate) sandboxes: Vec<FixedSandbox>,
     pub(crate) tenancy: super::Tenancy,
     /// The configuration, grant and CA files that this was read from.

@@ -29,6 +29,11 @@ pub fn config_schema() -> Value {
         ("audit", "The audit log.", super::audit::schema()),
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
         ("limits", "Deadlines and sizes.", limits()),
+        (
+            "monitoring",
+            "Metrics and probes, for `serve`.",
+            fields(&["listen"], [("listen", "Where to answer /metrics, /healthz and /readyz.", text())]),
+        ),
     ];
     document("Tollkeep configuration", fields(&[], keys.into_iter().chain(super::tenancy::schemas())), json!({}))
 }

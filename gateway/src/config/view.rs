@@ -5,6 +5,11 @@ use std::path::{Path, PathBuf};
 use super::{Config, SecretConfig, submitted_grant};
 
 impl Config {
+    /// `monitoring.listen`.
+    pub fn monitoring(&self) -> Option<std::net::SocketAddr> {
+        self.monitoring
+    }
+
     /// The log that `audit.file` names.
     pub fn audit_file(&self) -> Option<&Path> {
         self.audit.file.as_deref()

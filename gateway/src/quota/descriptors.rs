@@ -18,6 +18,11 @@ static PROCESS: LazyLock<Arc<Stock>> = LazyLock::new(|| {
     Stock::of(limit.unwrap_or(usize::MAX).min(1 << 30) / 8 * 7)
 });
 
+/// How many are taken, and of how many.
+pub(crate) fn descriptors_used() -> (usize, usize) {
+    (PROCESS.used.load(Relaxed), PROCESS.total)
+}
+
 struct Stock {
     total: usize,
     used: AtomicUsize,

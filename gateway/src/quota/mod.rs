@@ -13,7 +13,7 @@ use tollkeep_matchers::Denial;
 
 use self::descriptors::{Account, Side};
 pub(crate) use self::{
-    descriptors::{Held, Reserved},
+    descriptors::{Held, Reserved, descriptors_used},
     pace::Pace,
 };
 use crate::config::Limits;

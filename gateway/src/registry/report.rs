@@ -124,6 +124,15 @@ impl Registry {
         }
     }
 
+    /// The state of each sandbox.
+    pub(crate) async fn states(&self) -> Vec<State> {
+        let (mut states, families) = (Vec::new(), self.index.lock().families());
+        for family in families {
+            states.extend(family.lock().await.members.iter().map(Member::state));
+        }
+        states
+    }
+
     /// The later events of one sandbox. The feed ends when it is revoked.
     pub(crate) async fn watch(&self, caller: &Caller, handle: &Handle) -> Result<Feed, Refusal> {
         let held = self.hold(caller, handle).await?;

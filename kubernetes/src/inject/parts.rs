@@ -13,6 +13,8 @@ const HOST_NAMES: &str = "tollkeep-names";
 const STATE: &str = "tollkeep-state";
 const TOKEN: &str = "tollkeep-token";
 const SECRETS: &str = "tollkeep-secrets";
+/// The chart's PodMonitor looks for it.
+const METRICS_PORT_NAME: &str = "tollkeep-stats";
 pub(super) const NAMES: [&str; 7] = [INIT, SIDECAR, TRUST, HOST_NAMES, STATE, TOKEN, SECRETS];
 
 /// Where every container of an enrolled pod has the trust files.
@@ -93,15 +95,21 @@ fn sidecar(plan: &Plan<'_>, user: u32) -> Value {
     set("restartPolicy", json!("Always"));
     set("command", command(&["sidecar"]));
     let of_pod = |name, field| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
-    let variables = json!([
+    let mut variables = vec![
         of_pod("POD_NAMESPACE", "metadata.namespace"),
         of_pod("POD_NAME", "metadata.name"),
         of_pod("POD_UID", "metadata.uid"),
-        {"name": "TOLLKEEP_STATE_DIR", "value": format!("{state}/gateway")},
-        {"name": "TOLLKEEP_CONTROLLER", "value": plan.controller},
-        {"name": "TOLLKEEP_CONTROLLER_CA", "value": plan.roots},
-    ]);
-    set("env", variables);
+        json!({"name": "TOLLKEEP_STATE_DIR", "value": format!("{state}/gateway")}),
+        json!({"name": "TOLLKEEP_CONTROLLER", "value": plan.controller}),
+        json!({"name": "TOLLKEEP_CONTROLLER_CA", "value": plan.roots}),
+    ];
+    variables.extend_from_slice(&plan.settings.logging);
+    if let Some(port) = plan.settings.sidecar_metrics_port {
+        variables.push(of_pod("POD_IP", "status.podIP"));
+        variables.push(json!({"name": "TOLLKEEP_METRICS_PORT", "value": port.to_string()}));
+        set("ports", json!([{"name": METRICS_PORT_NAME, "containerPort": port}]));
+    }
+    set("env", variables.into());
     let mounts = json!([
         {"name": TRUST, "mountPath": TRUST_FOLDER},
         {"name": STATE, "mountPath": state},

@@ -14,6 +14,12 @@ pub(crate) struct Settings {
     pub(crate) capture: Capture,
     pub(crate) init_resources: Value,
     pub(crate) sidecar_resources: Value,
+    /// Where a sidecar answers scrapes from outside its pod.
+    #[serde(default)]
+    pub(crate) sidecar_metrics_port: Option<u16>,
+    /// The sidecar's `TOLLKEEP_LOG_` variables.
+    #[serde(default)]
+    pub(crate) logging: Vec<Value>,
     /// Runtime classes whose pods have a kernel of their own.
     pub(crate) isolated_runtime_classes: Vec<String>,
     /// Runtime classes whose pods use the node's network stack, as the default one must.
