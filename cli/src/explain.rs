@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, Read, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -43,7 +43,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: &Args) -> ExitCode {
-    match load(args).and_then(|grant| Ok(Question::read(args)?.ask(&grant))) {
+    match load_grant(&args.grant).and_then(|grant| Ok(Question::read(args)?.ask(&grant))) {
         Ok(answer) => {
             // The status stands even if nobody reads the output.
             let _ = writeln!(io::stdout(), "{}", if args.json { answer.json() } else { answer.text() });
@@ -60,14 +60,14 @@ pub(crate) fn main(args: &Args) -> ExitCode {
     }
 }
 
-fn load(args: &Args) -> Result<(Grant, Config), String> {
-    let checked = config::check(&args.grant).map_err(|error| error.to_string())?;
+pub(crate) fn load_grant(path: &Path) -> Result<(Grant, Config), String> {
+    let checked = config::check(path).map_err(|error| error.to_string())?;
     let grant =
         checked.grant.ok_or_else(|| format!("error: --grant needs a grant, and this file is a {}", checked.kind))?;
     Ok((grant, checked.config))
 }
 
-struct Question<'a> {
+pub(crate) struct Question<'a> {
     method: Method,
     /// `None` asks about a bare connection.
     scheme: Option<Scheme>,
@@ -78,15 +78,15 @@ struct Question<'a> {
     body: Vec<u8>,
 }
 
-struct Answer {
-    verdict: Ruling,
+pub(crate) struct Answer {
+    pub(crate) verdict: Ruling,
     actions: Vec<Action>,
     tunnel: Option<Tunnel>,
     /// The `--allow` that would permit it.
     suggestion: Option<String>,
 }
 
-enum Ruling {
+pub(crate) enum Ruling {
     Allowed(Permit),
     Denied(Denial),
     /// What only the upstream could say.
@@ -102,9 +102,14 @@ impl From<Result<Permit, Denial>> for Answer {
 
 impl<'a> Question<'a> {
     fn read(args: &'a Args) -> Result<Self, String> {
-        let method: Method =
-            args.method.parse().map_err(|_| "error: the method comes first, as one word such as GET")?;
-        let url = args.url.trim();
+        let body = args.body.as_deref().map(read_body).transpose()?.unwrap_or_default();
+        Self::new(&args.method, &args.url, &args.headers, body)
+    }
+
+    /// `lines` are its headers.
+    pub(crate) fn new(method: &str, url: &'a str, lines: &[String], body: Vec<u8>) -> Result<Self, String> {
+        let method: Method = method.parse().map_err(|_| "error: the method comes first, as one word such as GET")?;
+        let url = url.trim();
         let (scheme, rest) =
             url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).unwrap_or(("", url));
         let tls_port = scheme.eq_ignore_ascii_case("tls").then(|| Scheme::Https.default_port());
@@ -120,13 +125,12 @@ impl<'a> Question<'a> {
             return Err("error: the URL has no host; write it like https://api.example.com/path".into());
         }
         let mut headers = HeaderMap::new();
-        for (index, line) in args.headers.iter().enumerate() {
+        for (index, line) in lines.iter().enumerate() {
             // A header often holds a credential, so the message gives only its place.
             let bad = || format!("error: header {} is not of the form 'NAME: VALUE', on one line", index + 1);
             let (name, value) = header(line).ok_or_else(bad)?;
             headers.try_append(name, value).map_err(|_| "error: there are too many headers")?;
         }
-        let body = args.body.as_deref().map(read_body).transpose()?.unwrap_or_default();
         if !body.is_empty() && headers.contains_key(CONTENT_ENCODING) {
             return Err("error: give the body decoded, and leave Content-Encoding out".into());
         }
@@ -137,7 +141,7 @@ impl<'a> Question<'a> {
         Ok(Self { method, scheme, default_port, authority: on_the_wire(authority), target, headers, body })
     }
 
-    fn ask(self, (grant, config): &(Grant, Config)) -> Answer {
+    pub(crate) fn ask(self, (grant, config): &(Grant, Config)) -> Answer {
         let to = match Endpoint::parse(&self.authority, self.default_port) {
             Ok(to) => to,
             Err(denial) => return Err(denial).into(),
@@ -220,7 +224,7 @@ fn conditional(permit: &Permit) -> impl Iterator<Item = &Account> {
 }
 
 impl Answer {
-    fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let verdict = match &self.verdict {
             Ruling::Allowed(permit) => {
                 let tunnel =

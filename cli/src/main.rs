@@ -5,6 +5,7 @@ mod admin;
 mod attend;
 mod check;
 mod demo;
+mod diff;
 mod doctor;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
@@ -15,6 +16,7 @@ mod guest;
 mod hook;
 #[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
+mod learn;
 mod logging;
 mod platform;
 mod presets;
@@ -24,6 +26,7 @@ mod sandbox;
 mod schema;
 mod serve;
 mod setup;
+mod test;
 #[cfg(target_os = "linux")]
 mod withheld;
 
@@ -68,6 +71,12 @@ enum Command {
     Check(check::Args),
     /// Say what a grant decides about one request, and why
     Explain(explain::Args),
+    /// Write the smallest grant that allows what an audit log shows, or extend one
+    Learn(learn::Args),
+    /// Check a grant against a file of requests and expected decisions
+    Test(test::Args),
+    /// List the decisions of an audit log that another grant would change
+    Replay(learn::ReplayArgs),
     /// List the presets, or print what one expands to
     Presets(presets::Args),
     /// Print the JSON Schema of a grant or a configuration, or the admin API's OpenAPI document
@@ -109,6 +118,9 @@ fn main() -> ExitCode {
         Command::Kubernetes(_) => elsewhere::refuse(),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
+        Command::Learn(args) => learn::main(&args),
+        Command::Test(args) => test::main(&args),
+        Command::Replay(args) => learn::replay_main(&args),
         Command::Presets(args) => presets::main(&args),
         Command::Schema(args) => schema::main(&args),
         Command::Doctor(args) => doctor::main(&args, &state),

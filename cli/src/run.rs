@@ -27,6 +27,8 @@ use crate::{
 const MAX_WORKERS: usize = 4;
 /// How long the bytes that the command wrote just before its end have to get out.
 const GRACE: Duration = Duration::from_secs(2);
+const OBSERVING: &str = "WARNING: --observe is on. The command can reach ANY public host, with or without a rule.\n  \
+    Observe only code that you trust. Deny rules, address vetting and the binding of secrets still hold.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -42,6 +44,9 @@ pub(crate) struct Args {
     /// Give the command a placeholder in this variable, and use its real value for these hosts
     #[arg(long, value_name = "ENV@HOST[,HOST]")]
     secret: Vec<String>,
+    /// Let requests to public hosts through even if no rule allows them, and record them for `tollkeep learn`
+    #[arg(long)]
+    observe: bool,
     /// Append the audit log to this file [default: runs/ID/audit.jsonl in the state directory]
     #[arg(long, value_name = "FILE")]
     audit: Option<PathBuf>,
@@ -82,6 +87,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let (grant, config) = (args.grant.as_deref(), args.config.as_deref());
     let (config, grant) = Config::for_run(&RunOptions { grant, config, allow: &args.allow, secrets: &args.secret })?;
     config.warnings().iter().for_each(say);
+    let grant = if args.observe { grant.observing() } else { grant };
     let state = state.open()?;
     let id = RunId::generate()?;
     let log =
@@ -119,9 +125,24 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     attach(&sandbox, sockets)?;
     args.publish.iter().try_for_each(|&port| publish(&sandbox, &fence, port))?;
 
+    if args.observe {
+        say(OBSERVING);
+    }
     let status = fence.run();
     report(&runtime.block_on(server.drain(Some(GRACE))), &log);
+    if args.observe {
+        let extending = args.grant.iter().map(|grant| format!(" --grant {}", quoted(grant))).collect::<String>();
+        let command = format!("tollkeep learn {}{extending}", quoted(&log));
+        say(format!("WARNING: this run was observed, so it needed no allow rules. To write them:\n  {command}"));
+    }
     Ok(status?)
+}
+
+/// As one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = crate::learn::shown(path);
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Our own environment, with placeholders in place of anything that holds a secret.

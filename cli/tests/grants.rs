@@ -267,3 +267,48 @@ fn explain_says_what_depends_on_the_past() {
     assert_eq!(answer["conditions"], json!({"push": {"rate": "5/m", "after": ["tests"]}}));
     assert_eq!(explain(&["ci.test"]).1, "allowed by the rule tests\n");
 }
+
+/// The grant and the tests of docs/testing.md.
+fn documented_tests() -> [String; 2] {
+    let text = fs::read_to_string(format!("{ROOT}/docs/testing.md")).unwrap();
+    let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned());
+    blocks.collect::<Vec<_>>().try_into().unwrap()
+}
+
+#[test]
+fn grant_tests_pass_and_each_expectation_can_fail() {
+    let [grant, tests] = documented_tests();
+    let run = |tests: &str, flags: &[&str]| {
+        let folder = folder(&[("grant.yaml", &grant), ("none.yaml", "allow: []"), ("tests.yaml", tests)]);
+        tollkeep(&folder, &[&["test", "tests.yaml"], flags].concat())
+    };
+    assert_eq!(run(&tests, &[]), (0, "tests.yaml: 6 passed, 0 failed\n".into(), String::new()));
+    assert!(run(&tests, &["--grant", "none.yaml"]).1.ends_with("2 passed, 4 failed\n"));
+    for (old, new, wanted) in [
+        (
+            "app/issues/7",
+            "app/pulls/7",
+            "FAILED test 1: reads an issue with the token\n  expected allowed, and it is\n",
+        ),
+        ("rule: issues", "rule: other", "expected allowed by the rule other"),
+        ("secret: github", "secret: []", "expected no secret"),
+        ("secret: []", "secret: github", "expected the secret github"),
+        ("code: no_rule", "code: denied_by_rule", "expected the code denied_by_rule"),
+        ("approval: required", "approval: none", "expected no approval"),
+        ("push: refs/heads/agent/fix", "push: ':refs/heads/agent/fix'", "git delete refs/heads/agent/fix"),
+        ("push: refs/heads/main", "push: refs/heads/a..b", "or else `code: ambiguous_request`"),
+    ] {
+        let (status, output, _) = run(&tests.replace(old, new), &[]);
+        assert!(status == 1 && output.contains(wanted) && output.ends_with("5 passed, 1 failed\n"), "{new}\n{output}");
+    }
+    for (wrong, wanted) in [
+        (tests.replace("rule:", "rules:"), "did you mean `rule`?"),
+        (tests.replace("expect: denied, code", "expect: allowed, code"), "`code` goes with `expect: denied`"),
+        (tests.replace("GET https://", ""), "expected a method and a URL"),
+        (tests.replace("grant: grant.yaml", "grant: gone.yaml"), "cannot read the file"),
+        ("{grant: grant.yaml, tests: []}".into(), "the list is empty"),
+    ] {
+        let (status, output, errors) = run(&wrong, &[]);
+        assert!(status == 2 && output.is_empty() && errors.contains(wanted), "{wrong}\n{errors}");
+    }
+}

@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import os
 import random
 import re
-import subprocess
 
 import pytest
+from harness.git import http_backend
 from harness.network import host
 from harness.tollkeep import GITHUB_TOKEN, TOKEN, mask
 from harness.upstream import Reply
@@ -46,21 +45,7 @@ def repository(upstream, tollkeep, tmp_path):
             return Reply(status=401, headers={"www-authenticate": 'Basic realm="GitHub"'})
         if "/info/lfs/" in request.path:
             return lfs_server(request, large_files)
-        cgi = {
-            "GIT_PROJECT_ROOT": str(tmp_path),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": request.headers.get("git-protocol", ""),
-            "HTTP_CONTENT_ENCODING": request.headers.get("content-encoding", ""),
-            "CONTENT_TYPE": request.headers.get("content-type", ""),
-            "PATH_INFO": request.path,
-            "QUERY_STRING": request.query,
-            "REMOTE_USER": "test",
-            "REQUEST_METHOD": request.method,
-        }
-        output = subprocess.check_output(["git", "http-backend"], input=request.body, env=os.environ | cgi)
-        head, _, body = output.partition(b"\r\n\r\n")
-        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        return Reply(body, int(headers.pop("Status", "200").split()[0]), headers)
+        return http_backend(tmp_path, request)
 
     (tollkeep.home / ".gitconfig").write_text(GIT_CONFIG)
     (tmp_path / "first").mkdir()

@@ -133,6 +133,11 @@ impl Policy {
         self.layers().all(|layer| layer.grant.names(host))
     }
 
+    /// Whether requests to the host may pass with no rule of the sandbox's own.
+    pub(crate) fn observes(&self, host: &Host) -> bool {
+        self.grant.is_observing() && self.bounds.iter().all(|bound| bound.grant.names(host))
+    }
+
     pub(crate) fn form_watch(&self, request: &Request<'_>) -> Option<FormWatch> {
         self.layers().find_map(|layer| layer.grant.form_watch(request))
     }

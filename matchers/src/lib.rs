@@ -30,6 +30,7 @@ mod sequence;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trail;
 mod value;
 
 pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
@@ -46,3 +47,4 @@ pub use preset::{OpenPreset, Preset};
 pub use protocol::{AwsTarget, Body, Errands, Extent, Fate, Finding, Framing, Sifter, Voice, Witness};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;
+pub use trail::{Activity, BadTrail, Lesson, Replay, Trail};

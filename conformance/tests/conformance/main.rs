@@ -31,6 +31,7 @@ mod grpc;
 mod harness;
 mod history;
 mod identity;
+mod learning;
 mod limits;
 mod logins;
 mod mcp;

@@ -639,3 +639,23 @@ fn h2_what_a_ping_carries_counts_as_bytes() {
         assert!(socket.closed(1008).contains("limit_reached"));
     });
 }
+
+#[test]
+fn d14_an_observed_socket_is_learned_with_its_calls() {
+    isolated(|world| {
+        let heard = Heard::echo(world);
+        let call = |method| json!({"jsonrpc": "2.0", "id": 1, "method": method}).to_string();
+        let mut gateway = world.run("deny: [{jsonrpc: {method: never}}]").flags(&["--observe"]).start();
+        let socket = Socket::open(&gateway.sandbox(), upgrade("other.example.com/live"));
+        assert_eq!(socket.ask(call("watch")), call("watch"));
+        assert!(socket.ask(call("never")).contains("denied_by_rule"));
+        gateway.stop();
+
+        let learned = world.tollkeep(&["learn", "../logs/run.jsonl"]).exits(0).stdout;
+        let gateway = world.run(&*learned.replace("version: 1\n", "")).start();
+        let socket = Socket::open(&gateway.sandbox(), upgrade("other.example.com/live"));
+        assert_eq!(socket.ask(call("watch")), call("watch"));
+        assert!(socket.ask(call("other")).contains("no_rule"));
+        assert_eq!(heard.take(), [call("watch"), call("watch")]);
+    });
+}

@@ -8,7 +8,7 @@ use std::{
 
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 use http::{Method, StatusCode};
-use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme, Tunnel};
+use tollkeep_matchers::{Action, Denial, Endpoint, Host, RuleName, Scheme, SecretMisuse, Tunnel};
 
 use super::{Subject, Trace, allowance::Folded};
 use crate::broker::Brokered;
@@ -107,6 +107,16 @@ impl Event {
             self.suggestion = None;
         }
         (self.denial, self.cut_short) = (Some(denial), None);
+    }
+
+    /// The secret that `denial` withholds, if an observed request lacks only a rule that names it. That is no finding.
+    pub(crate) fn wanted_secret<'a>(&self, denial: &'a Denial) -> Option<&'a str> {
+        match denial {
+            Denial::SecretNotGranted { secret, misuse: SecretMisuse::UnnamedByRule } => {
+                self.observed.map(|_| &**secret)
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn set_status(&mut self, status: StatusCode) {

@@ -161,6 +161,7 @@ pub(super) fn particulars(out: &mut Json<'_>, event: &Event) -> serde_json::Resu
     }
     out.some_text(r#","lookup_for":"#, event.lookup_for.as_deref()).flag(r#","masked":"#, event.masked);
     out.some_text(r#","observed":"#, event.observed).some_text(r#","approval":"#, event.approval.as_deref());
+    out.some_text(r#","wanted_secret":"#, event.denial.as_ref().and_then(|denial| event.wanted_secret(denial)));
     out.some_text(r#","tunnel":"#, event.tunnel.map(|kind| if kind == Tunnel::Tls { "tls" } else { "tcp" }));
     let Activity::Http(exchange) = &event.activity else { return Ok(()) };
     let unlisted = exchange.method.as_ref().filter(|_| listed_method(exchange).is_none());

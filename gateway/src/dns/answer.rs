@@ -74,6 +74,10 @@ fn look_up(sandbox: &Shared, policy: &Policy, query: &Query, record: &mut Record
         Some(Host::Name(name)) if is_under(name.as_str(), "localhost").is_some() => {
             (ResponseCode::NoError, wants_address.then_some(Ipv4Addr::LOCALHOST))
         }
+        Some(ref host @ Host::Name(ref name)) if policy.observes(host) && !is_search_expansion(name, policy) => {
+            record.observed = Some("no_rule");
+            (ResponseCode::NoError, wants_address.then(|| addresses.of(name, policy.settings.limits.names)))
+        }
         host => {
             let action = format!("a lookup of {text}");
             let refusing = host.as_ref().and_then(|host| policy.layers().find(|layer| !layer.grant.names(host))?.bound);

@@ -27,6 +27,7 @@ impl Exchange<'_> {
             match ruling {
                 Ruling::Allowed(permits) => {
                     self.record.rule = Some(permits.joint.rule().clone());
+                    self.record.observed = permits.joint.observed();
                     return Ok((permits, facts));
                 }
                 Ruling::Denied(mut denial) => {

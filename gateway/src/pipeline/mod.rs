@@ -153,7 +153,7 @@ impl Exchange<'_> {
         {
             Ok(plan) => plan,
             Err(denial) => {
-                self.record.finding = consent::finding(&denial);
+                self.record.finding = consent::finding(&denial).filter(|it| self.record.wanted_secret(it).is_none());
                 let denial = permits.blame(policy, denial, |own| admit::authorise(&request, own, policy).is_ok());
                 return Err(self.hear_out(body.upload, denial).await);
             }

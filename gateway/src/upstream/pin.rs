@@ -36,13 +36,14 @@ pub(crate) struct Pinned<'p> {
 
 impl<'p> Pinned<'p> {
     pub(crate) async fn resolve(permit: &'p Permit, settings: &Settings) -> Result<Self, Denial> {
-        let to = permit.endpoint();
+        // Nobody chose an observed host, so the gateway must see for itself where it leads.
+        let (to, is_observed) = (permit.endpoint(), permit.observed().is_some());
         let parent = settings.parent.clone().filter(|parent| parent.terms.carries(&to.host));
         let mut answers = match &to.host {
             Host::Address(address) => vec![*address],
             Host::Name(name) => match settings.network.hosts.get(name) {
                 Some(fixed) => fixed.clone(),
-                None if parent.as_ref().is_some_and(|parent| parent.terms.resolves) => {
+                None if !is_observed && parent.as_ref().is_some_and(|parent| parent.terms.resolves) => {
                     let addresses = vec![(Ipv4Addr::UNSPECIFIED, to.port).into()];
                     return Ok(Self { permit, addresses, parent, identity: None });
                 }
@@ -52,7 +53,7 @@ impl<'p> Pinned<'p> {
         alternate_families(&mut answers);
         let (mut addresses, mut refusal) = (Vec::new(), None);
         for address in answers.into_iter().map(|ip| SocketAddr::new(ip.to_canonical(), to.port)) {
-            match vet(&to.host, address, &settings.network, &settings.node) {
+            match vet(&to.host, address, &settings.network, &settings.node, is_observed) {
                 Ok(()) => addresses.push(address),
                 Err(denial) => refusal = refusal.or(Some(denial)),
             }

@@ -76,7 +76,14 @@ impl Node {
     }
 }
 
-pub(super) fn vet(host: &Host, address: SocketAddr, network: &Network, node: &Node) -> Result<(), Denial> {
+/// A host that `is_observed` is opened only by its exact name.
+pub(super) fn vet(
+    host: &Host,
+    address: SocketAddr,
+    network: &Network,
+    node: &Node,
+    is_observed: bool,
+) -> Result<(), Denial> {
     let ip = unwrapped(address.ip());
     let opened = |exact_only: bool| {
         network.private.iter().any(|(pattern, ranges)| {
@@ -87,8 +94,8 @@ pub(super) fn vet(host: &Host, address: SocketAddr, network: &Network, node: &No
         Class::Shut(class) => (class, false),
         _ if node.listens_on(address) => ("one of Tollkeep's own listeners", false),
         Class::Loopback if !opened(true) => ("a loopback address", true),
-        Class::Private(class) if !opened(false) => (class, true),
-        Class::Public if node.has_address(ip) && !opened(false) => ("an address of Tollkeep's own machine", true),
+        Class::Private(class) if !opened(is_observed) => (class, true),
+        Class::Public if node.has_address(ip) && !opened(is_observed) => ("an address of Tollkeep's own machine", true),
         Class::Public | Class::Loopback | Class::Private(_) => return Ok(()),
     };
     Err(Denial::AddressBlocked { host: host.to_string(), class, can_be_opened })
@@ -107,7 +114,7 @@ mod tests {
         let fresh = Instant::now() + Duration::from_hours(1);
         node.interfaces.store(Some(Arc::new((fresh, vec!["93.184.216.9".parse().unwrap()]))));
         let address = SocketAddr::new(address.parse().unwrap(), 443);
-        vet(&Host::parse("api.corp.example").unwrap(), address, &network, &node).is_ok()
+        vet(&Host::parse("api.corp.example").unwrap(), address, &network, &node, false).is_ok()
     }
 
     #[test]

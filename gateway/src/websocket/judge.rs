@@ -84,7 +84,7 @@ impl Judge<'_> {
         let (permits, was_read) = self.decide(message, policy, record, voice).await?;
         self.check_given(&permits, policy)?;
         let plan = survey.authorise(&permits.joint, self.channel).map_err(|denial| {
-            record.finding = Some(denial.clone()).filter(is_finding);
+            record.finding = Some(denial.clone()).filter(|it| is_finding(it) && record.wanted_secret(it).is_none());
             let survey = || MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
             permits.blame(policy, denial, |permit| survey().authorise(permit, self.channel).is_ok())
         })?;
@@ -123,6 +123,7 @@ impl Judge<'_> {
             match ruling {
                 layers::Ruling::Allowed(permits) => {
                     record.rule = Some(permits.joint.rule().clone());
+                    record.observed = permits.joint.observed();
                     return Ok((permits, was_read));
                 }
                 layers::Ruling::Denied(denial) => return Err(denial),

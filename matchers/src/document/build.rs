@@ -34,6 +34,25 @@ impl Node {
         matches!(self.value, Value::List(_))
     }
 
+    /// The same tree as JSON. What YAML takes for a number or a Boolean stays one.
+    pub fn to_json(&self) -> String {
+        let is_typed =
+            |text| serde_json::from_str(text).is_ok_and(|it: serde_json::Value| it.is_number() || it.is_boolean());
+        let as_text = |text: &str| serde_json::Value::from(text).to_string();
+        match &self.value {
+            Value::Null => "null".into(),
+            Value::Scalar { text, is_plain: true } if is_typed(text) => text.to_string(),
+            Value::Scalar { text, .. } => as_text(text),
+            Value::List(items) => format!("[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(",")),
+            Value::Mapping(entries) => {
+                let entry = |(key, value): &(Self, Self)| {
+                    format!("{}:{}", as_text(key.text().unwrap_or_default()), value.to_json())
+                };
+                format!("{{{}}}", entries.iter().map(entry).collect::<Vec<_>>().join(","))
+            }
+        }
+    }
+
     /// One line of YAML that reads back as the same tree.
     pub(crate) fn to_yaml(&self) -> String {
         match &self.value {

@@ -3,6 +3,7 @@
 //! Grants and the operator's configuration are both read through this. It serves Tollkeep's own crates, and is not a
 //! stable interface.
 
+mod append;
 mod build;
 mod conceal;
 mod duration;
@@ -15,6 +16,7 @@ mod syntax;
 mod tree;
 mod write;
 
+pub(crate) use append::append_items;
 pub use conceal::looks_like_a_token;
 pub(crate) use duration::spell_duration;
 pub use node::{Fields, Node, closest};

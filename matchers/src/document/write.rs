@@ -64,6 +64,19 @@ impl Yaml {
         if text.contains('*') || text.is_empty() { Self::map().with("equals", text) } else { text.into() }
     }
 
+    pub(super) fn to_json(&self) -> String {
+        let as_text = |text: &str| serde_json::Value::from(text).to_string();
+        match self {
+            Self::Text(text) => as_text(text),
+            Self::Number(_) | Self::Bool(_) => self.to_string(),
+            Self::List(items) => format!("[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(", ")),
+            Self::Map(entries) => {
+                let entries = entries.iter().map(|(key, value)| format!("{}: {}", as_text(key), value.to_json()));
+                format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+
     /// `lead` starts the first line, and sets the indent of the others.
     fn spread(&self, lead: &str, out: &mut String) {
         let (line, indent) = (format!("{lead}{self}"), " ".repeat(lead.len()));

@@ -8,7 +8,7 @@ use super::{
     flag::{suggest_request, suggest_tunnel},
     hearing::Hearing,
     hint::MAX_HINT_CANDIDATES,
-    rule::Head,
+    rule::{Head, Rule},
 };
 use crate::{
     Body, Denial, Endpoint, Facts, Request,
@@ -27,9 +27,21 @@ impl Grant {
     }
 
     fn hear(&self, input: &Input<'_>, facts: &Facts, age: Duration) -> Decision {
+        if self.is_observing() { self.observe(input, facts, age) } else { self.hear_with(None, input, facts, age) }
+    }
+
+    /// `stand_in` allows what no rule does.
+    pub(super) fn hear_with(
+        &self,
+        stand_in: Option<&Rule>,
+        input: &Input<'_>,
+        facts: &Facts,
+        age: Duration,
+    ) -> Decision {
         let request = input.request;
         let head = Head::new(request);
         let mut hearing = Hearing::open(self, &head, input.is_message, facts);
+        stand_in.into_iter().for_each(|rule| hearing.admit(rule));
         let verdict = match self.check_age(age).map_err(Stop::from).and_then(|()| hearing.conclude(input)) {
             Ok(Verdict::Allowed(permit)) => Verdict::Allowed(hearing.complete(permit)),
             Ok(verdict) => verdict,

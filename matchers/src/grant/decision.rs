@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Tally, index::Rank, rule::Rule};
 use crate::{
     AwsTarget, Capture, Denial, Endpoint, Extent, Question, RuleName, Voice, inert,
-    protocol::{Call, Protocol},
+    protocol::{Call, Identifiers, Protocol},
 };
 
 /// How much of a call's name is kept.
@@ -51,6 +51,8 @@ pub struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     rule: Option<RuleName>,
     outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Identifiers>,
 }
 
 /// What became of one action.
@@ -67,7 +69,11 @@ impl Action {
     pub(super) fn new(call: &Call<'_>, rule: Option<&RuleName>, outcome: Outcome) -> Self {
         let (kind, name) = call.label();
         let name = inert(name.as_bytes(), MAX_NAME_SHOWN).into_owned();
-        Self { protocol: call.protocol(), kind, name, rule: rule.cloned(), outcome }
+        Self { protocol: call.protocol(), kind, name, rule: rule.cloned(), outcome, args: None }
+    }
+
+    pub(super) fn identifying(self, call: &Call<'_>) -> Self {
+        Self { args: call.identifiers(), ..self }
     }
 
     /// `None` if it was denied for want of a rule.
@@ -104,6 +110,7 @@ pub struct Permit {
     pub(super) unnamed_issuer: Option<&'static str>,
     pub(super) is_aws_issuer: bool,
     is_only_to_upgrade: bool,
+    pub(super) observed: Option<&'static str>,
     /// The protocols that the request was read as.
     pub(crate) protocols: Vec<Protocol>,
     pub(super) tally: Tally,
@@ -134,6 +141,7 @@ impl Permit {
             unnamed_issuer: None,
             is_aws_issuer: false,
             is_only_to_upgrade: false,
+            observed: None,
             protocols: Vec::new(),
             tally: Tally::default(),
         })
@@ -187,6 +195,11 @@ impl Permit {
             && (self.foreign_credentials || !rule.foreign_credentials)
             && (self.ranges || !rule.ranges)
             && !rule.captures()
+    }
+
+    /// The code of the denial that it stands in for, if only an [observing](super::Grant::observing) grant gave it.
+    pub fn observed(&self) -> Option<&'static str> {
+        self.observed
     }
 
     /// The only place that this permit leads to.

@@ -230,6 +230,7 @@ impl Draft {
             captured,
             accounts,
             tracked,
+            stand_in: None,
         };
         lint::check_tunnels(&grant, &self.places, report);
         if report.has_errors() {

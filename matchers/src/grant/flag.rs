@@ -33,7 +33,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 /// The text for `--allow` that permits this method, origin and path and no other. It is safe inside single quotes.
 pub fn suggest_request(method: &Method, scheme: Scheme, to: &Endpoint, path: &str) -> String {
-    let path = utf8_percent_encode(path, ESCAPED).to_string();
+    let path = escape_path(path);
     let origin = match to.host {
         // Without the port, 10.0.0.0/8 would be a range.
         Host::Address(_)
@@ -46,6 +46,11 @@ pub fn suggest_request(method: &Method, scheme: Scheme, to: &Endpoint, path: &st
         _ => spell_origin(scheme, to),
     };
     format!("{method} {origin}{path}")
+}
+
+/// The pattern that only this path, or this part of one, matches.
+pub(crate) fn escape_path(path: &str) -> String {
+    utf8_percent_encode(path, ESCAPED).to_string()
 }
 
 /// The text for `--allow` that permits a tunnel.

@@ -18,9 +18,11 @@ use crate::{
 };
 
 /// The allowed actions that a decision lists.
-const MAX_ACTIONS_LISTED: usize = 64;
+pub(crate) const MAX_ACTIONS_LISTED: usize = 64;
 /// What one request may make the gateway ask.
 const MAX_QUESTIONS: usize = 100;
+
+const STAND_IN: Rank = Rank::MAX;
 
 type Rules<'a> = Vec<(Rank, &'a Rule)>;
 
@@ -66,6 +68,11 @@ impl<'a> Hearing<'a> {
         let deny = grant.deny.for_path(host, || head.paths(Effect::Deny)).filter(|(_, rule)| denies(rule)).collect();
         let (tally, actions, questions, asking) = Default::default();
         Self { grant, head, facts, allow, deny, near, tally, claimants, actions, questions, asking }
+    }
+
+    /// Hears the request with the stand-in of an observing grant, which comes after every rule.
+    pub(super) fn admit(&mut self, stand_in: &'a Rule) {
+        self.allow.push((STAND_IN, stand_in));
     }
 
     pub(super) fn is_open_to_plain_rules(&self) -> bool {
@@ -285,7 +292,10 @@ impl<'a> Hearing<'a> {
 
     /// While a fact is missing, the permit is what the call would get at best.
     fn allow_call(&mut self, call: &Call<'_>) -> Result<Option<Permit>, Denial> {
-        let (to, picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
+        let (to, mut picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
+        if picked.is_empty() {
+            picked.extend(self.allow.iter().filter(|(rank, _)| *rank == STAND_IN).map(|&rule| (rule, Vec::new())));
+        }
         let sure = Permit::of(to, picked.iter().filter(|(_, questions)| questions.is_empty()).map(|(rule, _)| *rule));
         if call.is_upkeep() {
             self.tally.keep_up(picked.iter().map(|((_, rule), _)| *rule));
@@ -327,7 +337,8 @@ impl<'a> Hearing<'a> {
 
     fn list(&mut self, call: &Call<'_>, permit: Option<&Permit>) {
         if let Some(permit) = permit.filter(|_| self.actions.len() < MAX_ACTIONS_LISTED) {
-            self.actions.push(Action::new(call, Some(permit.rule()), Outcome::Allowed));
+            let action = Action::new(call, Some(permit.rule()), Outcome::Allowed);
+            self.actions.push(if self.grant.is_observing() { action.identifying(call) } else { action });
         }
     }
 

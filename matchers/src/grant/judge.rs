@@ -90,7 +90,8 @@ impl<'a> Bench<'a> {
             true => self.claimants.is_empty(),
             false => is_claimed && picks(rule, call),
         };
-        first(self.allow.iter().copied().filter(|(_, rule)| allows(rule))).map(|rule| &rule.name)
+        let rule = first(self.allow.iter().copied().filter(|(_, rule)| allows(rule)));
+        rule.or(self.layer.grant.stand_in.as_deref()).map(|rule| &rule.name)
     }
 
     fn denying(&self, call: &Call<'_>) -> Option<&'a RuleName> {

@@ -16,10 +16,12 @@ mod issuers;
 mod judge;
 mod layer;
 mod lint;
+mod observe;
 mod particulars;
 mod proposal;
 mod provisos;
 mod read;
+mod recall;
 mod remotes;
 mod rule;
 mod schema;
@@ -35,13 +37,16 @@ pub use combine::GrantPart;
 pub use decision::{Action, Decision, Outcome, Permit, Verdict};
 pub use describe::Description;
 pub use draft::{Binding, Draft};
+pub(crate) use flag::escape_path;
 pub use flag::{suggest_request, suggest_tunnel};
+pub(crate) use hearing::MAX_ACTIONS_LISTED;
 use index::RuleSet;
 pub(crate) use judge::Judge;
 pub use layer::{BoundKind, Layer};
 pub use particulars::Particulars;
 pub use proposal::Proposal;
 pub use provisos::{Provisos, Rate};
+pub(crate) use recall::{Doubt, Recalled};
 pub use remotes::GitRemote;
 pub(crate) use rule::Effect;
 use rule::Rule;
@@ -67,6 +72,8 @@ pub struct Grant {
     captured: RuleSet,
     accounts: Vec<Arc<Account>>,
     tracked: Option<Box<Tracked>>,
+    /// While it is [observing](Self::observing): the rule for what has none.
+    stand_in: Option<Box<Rule>>,
 }
 
 /// What the gateway does with a connection.

@@ -28,12 +28,19 @@ impl Grant {
     pub fn git_remotes(&self) -> Vec<GitRemote<'_>> {
         let mut remotes = Vec::new();
         for rule in self.allow.rules().iter().filter(|rule| !rule.secrets.is_empty()) {
-            for selector in &rule.selectors {
-                let Selector::Git(git) = selector else { continue };
+            let of_git = |selector: &Selector| match selector {
+                Selector::Git(git) => Some((git.paths(), git.writes())),
+                _ => None,
+            };
+            // An observed job has no git rules yet, and may use git on any host that is open to it.
+            let is_whole_host = self.is_observing() && rule.selectors.is_empty() && rule.paths.is_empty();
+            for (paths, writes) in
+                rule.selectors.iter().filter_map(of_git).chain(is_whole_host.then(|| (vec![String::new()], true)))
+            {
                 for (host, (scheme, port)) in
                     rule.hosts.iter().flat_map(|host| rule.origins().map(move |it| (host, it)))
                 {
-                    let (paths, secrets, writes) = (git.paths(), rule.secrets.as_slice(), git.writes());
+                    let (paths, secrets) = (paths.clone(), rule.secrets.as_slice());
                     remotes.push(GitRemote { scheme, host, port, paths, secrets, writes });
                 }
             }

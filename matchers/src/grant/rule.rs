@@ -28,7 +28,7 @@ pub enum Tunnel {
 }
 
 impl Tunnel {
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Tls => "tls",
             Self::Tcp => "tcp",

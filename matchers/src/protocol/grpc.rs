@@ -6,7 +6,7 @@ use http::{HeaderValue, Method, Response, header::CONTENT_TYPE};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{Input, Notice, Stop, Voice, Wording, response};
+use super::{Deed, Input, Notice, Recollection, Stop, Voice, Wording, response};
 use crate::{
     Denial, Request,
     document::{Node, Problem, schema},
@@ -77,6 +77,11 @@ fn is_grpc(request: &Request<'_>) -> bool {
     matches!(suffix, Some([] | [b'+' | b';', ..])) && types.next().is_none() && request.method() == Method::POST
 }
 
+/// The service and the method of a recorded call.
+pub(super) fn names(deed: &Deed) -> (&str, &str) {
+    deed.name.split_once('/').unwrap_or((&deed.name, ""))
+}
+
 impl Call<'_> {
     pub(super) fn label(&self) -> (&'static str, Cow<'_, str>) {
         ("method", format!("{}/{}", self.service, self.method).into())
@@ -114,6 +119,14 @@ impl Selector {
         (call.is_grpc || trial.effect == Effect::Deny && (call.has_grpc_type || names_some))
             && self.service.include(&call.service, trial.effect)
             && self.method.include(&call.method, trial.effect)
+    }
+
+    pub(super) fn recalls(&self, deed: &Deed, trial: &Trial<'_>) -> Recollection {
+        let (service, method) = names(deed);
+        Ok(self.matches(
+            &Call { service: service.into(), method: method.into(), is_grpc: true, has_grpc_type: true },
+            trial,
+        ))
     }
 
     pub(super) fn is_near(&self, call: &Call<'_>) -> bool {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use http::Response;
 use serde_json::{Value, json};
 
-use super::{Input, Notice, Stop, Wording, response};
+use super::{Deed, Input, Notice, Recollection, Stop, Wording, response};
 use crate::{
     Denial,
     document::{Node, Problem, schema},
@@ -141,6 +141,10 @@ impl Selector {
 
     pub(super) fn matches(&self, call: &Call<'_>, trial: &Trial<'_>) -> Result<bool, Denial> {
         Ok(self.method.include(call.method, trial.effect) && self.params.hold(call.params, trial)?)
+    }
+
+    pub(super) fn recalls(&self, deed: &Deed, trial: &Trial<'_>) -> Recollection {
+        Ok(self.method.include(&deed.name, trial.effect) && self.params.recall(deed.args.as_ref(), trial)?)
     }
 
     pub(super) fn is_near(&self, call: &Call<'_>) -> bool {

@@ -7,14 +7,18 @@
 //! - `Call::label` names a call for people: what sort it is, and which. It holds no argument's value.
 //! - `Selector` is the protocol's key in a rule. `matches` says whether it picks a call, and `is_near` whether it is
 //!   worth a hint. Its `Display` goes into the grant's fingerprint, so different selectors never read alike.
+//! - `Selector::recalls` and `pick` do without the request: see `recorded`.
 
 mod aws;
 mod git;
 mod graphql;
 mod grpc;
+mod identifiers;
 mod input;
 mod jsonrpc;
 mod mcp;
+mod recognise;
+mod recorded;
 mod sift;
 mod voice;
 mod witness;
@@ -24,8 +28,11 @@ use std::fmt;
 pub use aws::AwsTarget;
 pub(crate) use aws::{Declared, is_signed_for_s3};
 pub(crate) use git::pushed_ids;
+pub(crate) use identifiers::{Identifier, Identifiers};
 pub use input::{Body, Extent};
 pub(crate) use input::{Input, Stop};
+pub(crate) use recognise::recognise;
+pub(crate) use recorded::{Deed, Pick, Picked, Recollection};
 use serde_json::Value;
 pub use sift::{Errands, Fate, Framing, Sifter};
 pub use voice::Voice;

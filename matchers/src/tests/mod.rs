@@ -10,6 +10,7 @@ mod grpc;
 mod handshakes;
 mod hosts;
 mod jsonrpc;
+mod learning;
 mod mcp;
 mod mcp_replies;
 mod paths;

@@ -8,6 +8,7 @@ use crate::{
     document::{Node, Problem},
     grant::Effect,
     json::{Found, Json, JsonPath},
+    protocol::{Identifiers, Recollection},
     request::query::{Kinship, Parameter, fold_key},
 };
 
@@ -106,6 +107,15 @@ impl Conditions {
         self.0.iter().try_fold(true, |all, each| Ok(each.holds(document, trial)? && all))
     }
 
+    /// Whether they hold for a call of which only these arguments are left.
+    pub(crate) fn recall(&self, known: Option<&Identifiers>, trial: &Trial<'_>) -> Recollection {
+        let each: Vec<_> = self.0.iter().map(|each| each.recall(known?, trial)).collect();
+        if each.contains(&Some(false)) {
+            return Ok(false);
+        }
+        if each.contains(&None) { Err("an argument") } else { Ok(true) }
+    }
+
     /// A path that a form cannot spell is a value that cannot be read.
     pub(crate) fn hold_in_form(&self, form: &[Parameter<'_>], effect: Effect) -> bool {
         self.0.iter().all(|each| match each.path.form_key() {
@@ -122,6 +132,18 @@ impl Conditions {
 }
 
 impl PathCondition {
+    fn recall(&self, known: &Identifiers, trial: &Trial<'_>) -> Option<bool> {
+        let Condition { when_absent, skips_gaps, .. } = self.condition;
+        let Some(value) = known.0.get(&*self.text) else {
+            // It was missing or null, and the record does not say which.
+            let is_alike = skips_gaps || self.condition.fits_json(&Json::Null, trial) == when_absent;
+            return (known.lack(&self.text) && is_alike).then_some(when_absent);
+        };
+        let trial = Trial::new(trial.effect, trial.facts);
+        let fits = self.condition.fits_json(&value.as_ref()?.to_json(), &trial);
+        trial.into_questions().is_empty().then_some(fits)
+    }
+
     fn holds(&self, document: Option<&Json<'_>>, trial: &Trial<'_>) -> Result<bool, Denial> {
         let Some(document) = document else { return Ok(self.condition.when_absent) };
         let is_deny = trial.effect == Effect::Deny;

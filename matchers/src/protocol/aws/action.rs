@@ -95,12 +95,9 @@ fn by_path(input: &Input<'_>, service: &str) -> Result<Option<Action>, Stop> {
         return Err(UNCLEAR.into());
     }
     let segments: Vec<_> = request.path().split('/').skip(1).collect();
-    let covered = |name: &'static str, covered_by| Action { name: name.into(), covered_by };
     let name = match (service, request.method().as_str(), &*segments) {
-        ("bedrock", "POST", ["model", _, "converse"]) => return Ok(Some(covered("Converse", &["InvokeModel"]))),
-        ("bedrock", "POST", ["model", _, "converse-stream"]) => {
-            return Ok(Some(covered("ConverseStream", &["InvokeModelWithResponseStream"])));
-        }
+        ("bedrock", "POST", ["model", _, "converse"]) => Some("Converse"),
+        ("bedrock", "POST", ["model", _, "converse-stream"]) => Some("ConverseStream"),
         ("bedrock", "POST", ["model", _, "invoke"]) => Some("InvokeModel"),
         ("bedrock", "POST", ["model", _, "invoke-with-response-stream"]) => Some("InvokeModelWithResponseStream"),
         ("bedrock", "POST", ["model", _, "count-tokens"]) => Some("CountTokens"),
@@ -114,5 +111,14 @@ fn by_path(input: &Input<'_>, service: &str) -> Result<Option<Action>, Stop> {
         ("bedrock", "GET", ["inference-profiles", _]) => Some("GetInferenceProfile"),
         _ => issuers::at_path(service, request),
     };
-    Ok(name.map(Action::named))
+    Ok(name.map(|name| Action { name: name.into(), covered_by: covering(service, name) }))
+}
+
+/// The other names under which a rule picks an action.
+pub(super) fn covering(service: &str, name: &str) -> &'static [&'static str] {
+    match (service, name) {
+        ("bedrock", "Converse") => &["InvokeModel"],
+        ("bedrock", "ConverseStream") => &["InvokeModelWithResponseStream"],
+        _ => &[],
+    }
 }

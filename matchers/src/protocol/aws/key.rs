@@ -70,6 +70,11 @@ impl Keys {
         Ok(Self::One { name, readings })
     }
 
+    /// What the keys of a listing start with.
+    pub(super) fn prefix(&self) -> Option<&str> {
+        if let Self::Many(readings) = self { Some(&readings.first()?.text) } else { None }
+    }
+
     /// All that start with a query's `prefix`, which is still encoded.
     pub(super) fn under(raw: &str) -> Result<Self, Denial> {
         let mut readings = Vec::new();

@@ -8,6 +8,7 @@ mod endpoint;
 mod issuers;
 mod key;
 mod operations;
+mod recorded;
 mod s3;
 mod scope;
 mod selector;
@@ -15,9 +16,9 @@ mod wording;
 
 use std::borrow::Cow;
 
-pub(super) use self::wording::voice_by_head;
 pub(crate) use self::{endpoint::Declared, scope::is_signed_for_s3, selector::Selector};
 use self::{endpoint::Site, key::Keys, scope::Scope};
+pub(super) use self::{recorded::pick, wording::voice_by_head};
 use super::{Input, Stop};
 use crate::{Denial, Request};
 

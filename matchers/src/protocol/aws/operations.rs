@@ -162,6 +162,12 @@ pub(super) fn as_copy(action: &Action) -> Option<Action> {
     Some(Action { name: (*copy).into(), covered_by: WRITE })
 }
 
+/// What a listed operation acts on, and the other names under which a rule picks it.
+pub(super) fn by_name(name: &str) -> Option<(Subject, &'static [&'static str])> {
+    let listed = operations().find(|(_, own)| own.name == name).map(|(subject, own)| (subject, own.covered_by));
+    listed.or_else(|| COPIES.iter().any(|(_, copy)| *copy == name).then_some((Subject::Object, WRITE)))
+}
+
 /// Every name that a rule can use.
 pub(super) fn names() -> Vec<String> {
     let listed = operations().flat_map(|(_, own)| own.covered_by.iter().copied().chain([own.name]));

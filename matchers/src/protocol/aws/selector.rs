@@ -12,6 +12,7 @@ use super::{
 use crate::{
     document::{Fields, Node, Problem, closest, schema},
     grant::Effect,
+    protocol::{Deed, Recollection},
     value::{Names, RegexBudget},
 };
 
@@ -79,6 +80,14 @@ impl Selector {
     /// Whether it picks `call` by its action's name, with no wildcard.
     pub(crate) fn names(&self, call: &Call) -> bool {
         self.matches(call) && call.action.as_ref().is_some_and(|action| self.action.spell(&action.name))
+    }
+
+    pub(in crate::protocol) fn recalls(&self, deed: &Deed) -> Recollection {
+        let call = Call::recorded(deed)?;
+        if !matches!(&call.keys, Keys::Many(readings) if readings.is_empty()) || self.keys.is_empty() {
+            return Ok(self.matches(&call));
+        }
+        if (Self { keys: Vec::new(), ..self.clone() }).matches(&call) { Err("a listing's prefix") } else { Ok(false) }
     }
 
     pub(in crate::protocol) fn is_near(&self, call: &Call) -> bool {

@@ -4,6 +4,7 @@
 
 mod pattern;
 mod push;
+mod recorded;
 mod route;
 mod selector;
 mod wording;
@@ -12,7 +13,12 @@ use std::{borrow::Cow, rc::Rc};
 
 use http::Method;
 
-pub(super) use self::{route::is_claimed, wording::voice_by_head};
+pub(super) use self::{
+    recorded::{OPTION, UNREAD_PUSH, guess, pick, repository_of},
+    route::is_claimed,
+    selector::PERMISSIONS,
+    wording::voice_by_head,
+};
 pub(crate) use selector::Selector;
 
 use self::{

@@ -4,14 +4,16 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{Act, Call, pattern::Pattern};
+use super::{Act, Call, pattern::Pattern, recorded};
 use crate::{
+    Request,
     document::{Node, Problem, schema},
     grant::Effect,
+    protocol::{Deed, Recollection},
     value::{Names, RegexBudget, Trial},
 };
 
-const PERMISSIONS: [&str; 4] = ["fetch", "push", "delete", "push_options"];
+pub(in crate::protocol) const PERMISSIONS: [&str; 4] = ["fetch", "push", "delete", "push_options"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
@@ -86,6 +88,18 @@ impl Selector {
             (Act::LfsBreakLock, Effect::Deny) => delete.is_any() || push.is_any(),
         };
         is_picked && self.has_repository(call, effect)
+    }
+
+    pub(in crate::protocol) fn recalls(&self, deed: &Deed, request: &Request<'_>, trial: &Trial<'_>) -> Recollection {
+        let call = Call::recorded(deed, request)?;
+        let tests_options = self.options.as_ref().is_some_and(|names| !names.is_any());
+        let tests_refs = matches!(self.push, Refs::Some(_));
+        match call.act {
+            _ if !self.has_repository(&call, trial.effect) => Ok(false),
+            Act::PushOption(_) if tests_options && recorded::option_of(deed).is_none() => Err("a push option's value"),
+            Act::Push(_) if tests_refs && deed.is_unread_push() => Err("the pushed refs"),
+            _ => Ok(self.matches(&call, trial)),
+        }
     }
 
     pub(in crate::protocol) fn is_near(&self, call: &Call<'_>) -> bool {

@@ -148,6 +148,10 @@ fn spell_hash(hash: &[u8]) -> String {
     hash.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
+pub(super) fn is_upkeep(deed: &super::Deed) -> bool {
+    deed.kind == "message" || deed.name == "__typename"
+}
+
 impl Call {
     pub(super) fn is_upkeep(&self) -> bool {
         !matches!(self, Self::Field(root) if !root.field.is_typename())

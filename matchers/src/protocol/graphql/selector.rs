@@ -17,6 +17,7 @@ use crate::{
     Denial,
     document::{Node, Problem, schema},
     grant::Effect,
+    protocol::{Deed, Recollection},
     value::{Conditions, Names, RegexBudget, Trial},
 };
 
@@ -92,6 +93,18 @@ impl Selector {
         }
         root.is_picked.set(true);
         Ok(true)
+    }
+
+    pub(in crate::protocol) fn recalls(&self, deed: &Deed, trial: &Trial<'_>) -> Recollection {
+        if super::is_upkeep(deed) {
+            return Ok(trial.effect == Effect::Allow);
+        }
+        let is_kind = self.kinds.is_empty() || self.kinds.iter().any(|kind| kind.word() == deed.kind);
+        if !is_kind || !self.field.include(&deed.name, trial.effect) || !self.args.recall(deed.args.as_ref(), trial)? {
+            return Ok(false);
+        }
+        let reads_on = self.only.is_some() || self.without.is_some() || !self.persisted.is_empty();
+        if reads_on { Err("the query's text") } else { Ok(true) }
     }
 
     pub(in crate::protocol) fn is_near(&self, call: &Call) -> bool {

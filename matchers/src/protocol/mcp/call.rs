@@ -14,7 +14,7 @@ pub(super) const ELICITATION: &str = "elicitation/create";
 pub(super) const ROOTS: &str = "roots/list";
 
 /// What a client needs to connect, look around and stay connected.
-const UPKEEP: [&str; 13] = [
+pub(super) const UPKEEP: [&str; 13] = [
     "initialize",
     "logging/setLevel",
     "notifications/cancelled",
@@ -98,6 +98,10 @@ pub(super) fn read<'a>(member: &Member<'a>, calls: &mut Vec<Call<'a>>) -> Result
         }
     }
     Ok(())
+}
+
+pub(super) fn reaches_a_subject(method: &str) -> bool {
+    [CALL_TOOL, GET_PROMPT, COMPLETE, LISTEN].contains(&method) || ON_A_RESOURCE.contains(&method)
 }
 
 fn is_misspelt(method: &str) -> bool {

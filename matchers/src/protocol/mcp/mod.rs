@@ -4,6 +4,7 @@
 
 mod call;
 mod headers;
+mod recorded;
 mod reply;
 mod selector;
 mod uri;
@@ -12,6 +13,7 @@ mod wording;
 pub(crate) use call::Call;
 use call::Subject;
 use http::{Method, header::ACCEPT};
+pub(super) use recorded::{has_own_header, is_own_method, pick};
 pub(crate) use reply::Reader;
 pub(crate) use selector::Selector;
 

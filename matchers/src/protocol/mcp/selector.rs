@@ -6,12 +6,14 @@ use serde_json::Value;
 
 use super::{
     call::{Arguments, CALL_TOOL, COMPLETE, Call, GET_PROMPT, LISTEN, ON_A_RESOURCE, Subject},
+    recorded,
     uri::{self, Uris},
 };
 use crate::{
     Denial,
     document::{Node, Problem, schema},
     grant::Effect,
+    protocol::{Deed, Recollection},
     value::{Conditions, Names, RegexBudget, Trial},
 };
 
@@ -110,6 +112,24 @@ impl Selector {
     fn starts_tasks(&self) -> bool {
         matches!(self.target, Target::Any | Target::Tool(..))
             && self.method.as_ref().is_none_or(|methods| methods.include(CALL_TOOL, Effect::Allow))
+    }
+
+    pub(in super::super) fn recalls(&self, deed: &Deed, trial: &Trial<'_>) -> Recollection {
+        // These leave the conditions out of the match.
+        let call = Call::recorded(deed, if trial.effect == Effect::Allow { Arguments::Some } else { Arguments::All })?;
+        let picks = |selector: &Self| selector.matches(&call, trial) == Ok(true);
+        match (&self.target, call.subject) {
+            (_, Subject::Prompt(..) | Subject::Resource(_)) if self.method.is_some() => {
+                if picks(&Self { method: None, ..self.clone() }) { Err("the MCP method") } else { Ok(false) }
+            }
+            (Target::Resource(uris), Subject::Resource(_)) if !uris.is_any() && !recorded::is_whole_uri(deed) => {
+                Err("a resource's whole URI")
+            }
+            (Target::Tool(_, conditions) | Target::Prompt(_, conditions), Subject::Tool(..) | Subject::Prompt(..)) => {
+                Ok(picks(self) && conditions.recall(deed.args.as_ref(), trial)?)
+            }
+            _ => Ok(picks(self)),
+        }
     }
 
     pub(in super::super) fn is_near(&self, call: &Call<'_>) -> bool {

@@ -1,0 +1,186 @@
+//! The few arguments of a call that say whose resources it concerns. They are recorded only while a run is observed.
+//!
+//! A value is kept only under a listed key, and only if it has the shape of a name. So free text and credentials stay out.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    document::{Yaml, looks_like_a_token},
+    json::Json,
+};
+
+/// In lower case, and without `_` or `-`. Each also counts with one of [`ENDINGS`]. docs/learn.md lists the same ones.
+const KEYS: [&str; 20] = [
+    "account",
+    "bucket",
+    "channel",
+    "cluster",
+    "database",
+    "fullpath",
+    "group",
+    "login",
+    "namespace",
+    "namewithowner",
+    "org",
+    "organization",
+    "owner",
+    "project",
+    "repo",
+    "repository",
+    "table",
+    "team",
+    "tenant",
+    "workspace",
+];
+const ENDINGS: [&str; 6] = ["", "id", "key", "name", "path", "slug"];
+/// Real calls have three at most.
+const MAX_COUNT: usize = 8;
+const MAX_KEY_BYTES: usize = 40;
+const MAX_VALUE_BYTES: usize = 200;
+/// Stands for those beyond [`MAX_COUNT`].
+const MORE: &str = "more";
+
+/// By JSON path. `None` says that the call had a value there which was not fit to keep.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Identifiers(pub(crate) BTreeMap<String, Option<Identifier>>);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Identifier {
+    Switch(bool),
+    Number(i64),
+    Text(String),
+}
+
+impl Identifiers {
+    /// Those of `arguments` and of the objects directly in it. With `has_node_ids`, any id counts, as in GraphQL.
+    pub(super) fn of(arguments: Option<&Json<'_>>, has_node_ids: bool) -> Self {
+        let mut found = Self::default();
+        match arguments {
+            Some(whole @ Json::Object(members)) => {
+                found.add("$", whole, has_node_ids);
+                for (key, inner) in members.iter().filter(|(key, _)| is_plain_key(key)) {
+                    found.add(&format!("$.{key}"), inner, has_node_ids);
+                }
+            }
+            Some(Json::Array(items)) => {
+                (0..).zip(items).for_each(|(at, inner)| found.add(&format!("$[{at}]"), inner, has_node_ids));
+            }
+            _ => {}
+        }
+        found
+    }
+
+    /// One value that is no JSON argument.
+    pub(super) fn one(name: &str, value: Option<&str>) -> Self {
+        Self([(name.into(), value.and_then(|value| text(value, false)))].into())
+    }
+
+    fn add(&mut self, parent: &str, object: &Json<'_>, has_node_ids: bool) {
+        let Json::Object(members) = object else { return };
+        // As in `{owner, name}`, and in `project: {id}`.
+        let has_owner = members.iter().any(|(key, _)| key == "owner");
+        let is_named_object = parent.strip_prefix("$.").is_some_and(Self::always_hold);
+        let is_node_id = |key: &str| matches!(key, "id" | "ids") || key.ends_with("Id") && key != "clientMutationId";
+        for (key, value) in members.iter().filter(|(key, value)| is_plain_key(key) && *value != Json::Null) {
+            let is_node_id = has_node_ids && is_node_id(key);
+            let is_own_name = has_owner && key == "name" || is_named_object && ENDINGS.contains(&&**key);
+            let kept = match value {
+                _ if !(Self::always_hold(key) || is_own_name || is_node_id) => continue,
+                Json::String(value) => text(value, is_node_id),
+                Json::Number(number) => number.as_i64().map(Identifier::Number),
+                Json::Boolean(value) => Some(Identifier::Switch(*value)),
+                Json::Object(_) if parent == "$" && Self::has_any(&format!("$.{key}"), value, has_node_ids) => continue,
+                _ => None,
+            };
+            if self.0.len() >= MAX_COUNT {
+                self.0.insert(MORE.into(), None);
+                return;
+            }
+            self.0.insert(format!("{parent}.{key}"), kept);
+        }
+    }
+
+    fn has_any(parent: &str, object: &Json<'_>, has_node_ids: bool) -> bool {
+        let mut inside = Self::default();
+        inside.add(parent, object, has_node_ids);
+        !inside.0.is_empty()
+    }
+
+    /// Whether a value under `key` is recorded in every protocol, whatever stands beside it.
+    fn always_hold(key: &str) -> bool {
+        let key = key.replace('_', "").to_ascii_lowercase();
+        KEYS.iter().filter_map(|start| key.strip_prefix(start)).any(|rest| ENDINGS.contains(&rest))
+    }
+
+    /// Whether the call had nothing but a null at `path`.
+    pub(crate) fn lack(&self, path: &str) -> bool {
+        let is_inside =
+            |own: &String| own.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        last_key(path).is_some_and(Self::always_hold) && !self.0.contains_key(MORE) && !self.0.keys().any(is_inside)
+    }
+
+    /// Whether each has its value, under a path such as a gateway writes.
+    pub(crate) fn are_whole(&self) -> bool {
+        self.0.iter().all(|(path, value)| value.is_some() && last_key(path).is_some())
+    }
+}
+
+/// Of a path like `$.key`, `$.parent.key` or `$[0].key`.
+fn last_key(path: &str) -> Option<&str> {
+    let (parent, key) = path.rsplit_once('.')?;
+    let index = parent.strip_prefix("$[").and_then(|rest| rest.strip_suffix(']'));
+    let is_index = index.is_some_and(|index| index.parse::<u32>().is_ok_and(|number| number.to_string() == index));
+    (is_plain_key(key) && (parent == "$" || is_index || parent.strip_prefix("$.").is_some_and(is_plain_key)))
+        .then_some(key)
+}
+
+impl Identifier {
+    pub(crate) fn to_json(&self) -> Json<'_> {
+        match self {
+            Self::Switch(value) => Json::Boolean(*value),
+            Self::Number(number) => Json::Number((*number).into()),
+            Self::Text(text) => Json::String(text.into()),
+        }
+    }
+
+    /// The condition that only this value fits.
+    pub(crate) fn to_yaml(&self) -> Yaml {
+        match self {
+            Self::Switch(value) => Yaml::Bool(*value),
+            Self::Number(number) => Yaml::Number(*number),
+            Self::Text(text) => Yaml::exactly(text),
+        }
+    }
+}
+
+/// Whether a JSON path can spell it after a dot.
+fn is_plain_key(key: &str) -> bool {
+    key.len() <= MAX_KEY_BYTES
+        && key.starts_with(|c: char| c.is_ascii_alphabetic())
+        && key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+        && !looks_like_a_token(key)
+}
+
+/// A node's id is random, and may end as base64 does.
+fn text(value: &str, is_node_id: bool) -> Option<Identifier> {
+    let is_name = value.len() <= MAX_VALUE_BYTES
+        && value
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"._-/#".contains(&b) || is_node_id && b"=+".contains(&b))
+        && (is_node_id || !value.split(['/', '.', '#']).any(looks_like_a_token));
+    is_name.then(|| Identifier::Text(value.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_key_is_documented() {
+        let page = include_str!("../../../docs/learn.md").replace('_', "").to_lowercase();
+        for key in super::KEYS.iter().chain(&super::ENDINGS[1..]) {
+            assert!(page.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+}
