@@ -1,7 +1,7 @@
 //! A client of the admin API, on its Unix socket or over TLS.
 
 use std::{
-    env, fmt,
+    env, fmt, fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -64,6 +64,19 @@ pub(crate) struct Unreachable(String);
 impl AdminArgs {
     pub(crate) fn is_default(&self) -> bool {
         self.admin.is_none()
+    }
+
+    /// The gateway that was named, or else `serve` and each `run` of the state directory, of which some may be gone.
+    pub(crate) fn gateways(&self, state: &StateArgs) -> Result<Vec<(String, Client)>, Failure> {
+        if let Some(given) = &self.admin {
+            return Ok(vec![(given.clone(), self.client(state)?)]);
+        }
+        let runs = fs::read_dir(state.path()?.join("runs")).into_iter().flatten().flatten();
+        let mut all: Vec<_> = runs.map(|run| (format!("run-{}", run.file_name().display()), run.path())).collect();
+        all.push(("serve".into(), state.path()?));
+        all.sort();
+        let sockets = all.into_iter().map(|(name, folder)| (name, folder.join("admin.sock")));
+        Ok(sockets.filter(|(_, path)| path.exists()).map(|(name, path)| (name, Client::Socket(path))).collect())
     }
 
     pub(crate) fn client(&self, state: &StateArgs) -> Result<Client, Failure> {

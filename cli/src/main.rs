@@ -2,6 +2,7 @@
 #![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "shared modules have parts for `run` and `guest`"))]
 
 mod admin;
+mod approvals;
 mod attend;
 mod check;
 mod demo;
@@ -60,6 +61,8 @@ enum Command {
     Serve(serve::Args),
     /// Create, change and end the sandboxes of a running gateway
     Sandbox(sandbox::Args),
+    /// See the requests and proposed rules that wait for a person, and decide on them
+    Approvals(approvals::Args),
     /// Relay the network of a microVM to the gateway on its host
     Guest(guest::Args),
     /// Give a container a sandbox while it runs, as an OCI hook
@@ -107,6 +110,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, &state),
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
+        Command::Approvals(args) => approvals::main(&args, &state),
         #[cfg(target_os = "linux")]
         Command::Guest(args) => guest::main(&args),
         #[cfg(not(target_os = "linux"))]

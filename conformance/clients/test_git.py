@@ -8,6 +8,7 @@ import re
 import pytest
 from harness.git import http_backend
 from harness.network import host
+from harness.ocsf import LIFECYCLE
 from harness.tollkeep import GITHUB_TOKEN, TOKEN, mask
 from harness.upstream import Reply
 
@@ -163,6 +164,35 @@ def test_a_refused_push_says_why(tollkeep, upstream, repository, arguments, reje
         assert f"! [remote rejected] {ref} (Denied by Tollkeep: No rule allows the git {reason} at " in errors
     assert "remote: The nearest rule" in errors
     assert pushes(upstream) == []
+
+
+@pytest.mark.parametrize("version", ["HTTP/1.1", "HTTP/2"])
+def test_a_push_waits_for_approval(tollkeep, upstream, repository, version):
+    (tollkeep.work / "more").write_bytes(random.Random(2).randbytes(3 << 20))
+    held = "  - {host: github.com, git: {repo: acme/app, push: refs/heads/main}, secret: github, approval: required}"
+    tollkeep.write("grant.yaml", SECRETS + AGENT + held)
+    script = f"""
+        git config --global http.version {version}
+        {CLONE}; mv ../more .; git add more; git commit -qm Third
+        git push -q origin main || git push -q origin main
+        git rev-parse HEAD"""
+    output = tollkeep.shell(
+        f"""
+        printf 'n not today\\ny\\n' | tollkeep approvals review > shown &
+        trap "kill $!" EXIT
+        tollkeep run --grant grant.yaml -- sh -ec '{script}'
+        """,
+        env={"GH_TOKEN": GITHUB_TOKEN, "API_TOKEN": TOKEN},
+    )
+    head = output.stdout.strip()
+    assert "! [remote rejected] main -> main (Denied by Tollkeep: " in output.stderr
+    assert "not today" in output.stderr
+    assert host("git fsck --no-progress; git rev-parse main", repository) == head
+    shown = (tollkeep.work / "shown").read_text()
+    assert shown.count("| the git push refs/heads/main") == 2
+    assert head in shown.replace("\n  : ", "")
+    steps = [event["unmapped"]["change"] for event in tollkeep.events(LIFECYCLE) if "comment" in event]
+    assert steps == ["approval_held", "approval_denied", "approval_held", "approval_granted"]
 
 
 def test_a_refused_discovery_says_why(tollkeep, upstream, repository):

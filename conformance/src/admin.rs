@@ -53,7 +53,12 @@ impl Admin {
 
     /// Makes a call such as `POST /v1/sandboxes`. The status is 0 if no gateway answers.
     pub fn call(&self, line: &str, body: impl Display) -> Reply {
-        self.start(line, &body.to_string()).reply()
+        self.call_with(line, &[], &body.to_string())
+    }
+
+    /// Like [`Admin::call`], with more headers.
+    pub fn call_with(&self, line: &str, headers: &[String], body: &str) -> Reply {
+        self.start(line, headers, body).reply()
     }
 
     /// What a GET of `target` yields.
@@ -65,7 +70,7 @@ impl Admin {
     /// Opens an event stream.
     #[track_caller]
     pub fn events(&self, target: &str) -> Events {
-        let mut call = self.start(&format!("GET {target}"), "");
+        let mut call = self.start(&format!("GET {target}"), &[], "");
         let (status, headers) = call.head();
         assert_eq!((status, headers.get("content-type")), (200, Some("application/x-ndjson")));
         Events { call, unread: Vec::new() }
@@ -83,7 +88,7 @@ impl Admin {
         Sandbox::new(way, address.parse().unwrap(), env, Roots::from_pem(inside["ca"].as_str().unwrap()), None)
     }
 
-    fn start(&self, line: &str, body: &str) -> Call {
+    fn start(&self, line: &str, headers: &[String], body: &str) -> Call {
         let wire = match &self.place {
             // The other end of a new pair is closed at once, as a dead gateway's is.
             Place::Socket(path) => {
@@ -96,6 +101,7 @@ impl Admin {
             }
         };
         let call = request(&line.replacen(' ', " tollkeep", 1)).body(body);
+        let call = headers.iter().fold(call, |call, header| call.header(header));
         let call = self.token.iter().fold(call, |call, token| call.header(&format!("authorization: Bearer {token}")));
         Connection::new(wire, Version::Http1, false, Default::default()).start(call)
     }

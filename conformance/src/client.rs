@@ -241,7 +241,7 @@ impl Reply {
 
     pub(crate) fn is_denial(&self, code: &str) -> bool {
         let statuses: &[u16] = match code {
-            "ambiguous_request" | "unknown_protocol" => &[400],
+            "ambiguous_request" | "unknown_protocol" | "invalid_proposal" => &[400],
             "token_expired" => &[401],
             "proxy_password" => &[407],
             "quota_reached" => &[429],

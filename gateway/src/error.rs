@@ -33,6 +33,8 @@ pub enum Error {
     Refused(String),
     #[error("cannot read the parent proxy's credentials at {0}. They must be USER:PASSWORD.")]
     ParentLogin(String),
+    #[error("cannot read the key of `approvals.webhook` at {0}. Make one with `openssl rand -base64 32`.")]
+    WebhookKey(String),
     #[error("a cryptographic operation failed: {0}")]
     Crypto(String),
 }

@@ -11,6 +11,7 @@ use tollkeep_vault_adapters::Location;
 
 use crate::{
     Error, StateDir, Summary,
+    approval::Desk,
     audit::{self, Audit, LogFile},
     config::Config,
     redact::Screen,
@@ -26,6 +27,7 @@ pub struct Gateway {
     settings: ArcSwap<Settings>,
     pub(crate) audit: Audit,
     stop_audit: audit::Stop,
+    pub(crate) desk: Arc<Desk>,
     pub(crate) draining: CancellationToken,
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
@@ -46,6 +48,7 @@ impl Gateway {
             settings,
             audit,
             stop_audit,
+            desk: Arc::default(),
             draining,
             closing,
             tasks,
@@ -81,7 +84,8 @@ impl Gateway {
         let login = settings.vault.iter().flat_map(|vault| vault.locations());
         let origins = settings.secrets.iter().map(|secret| &secret.config.origin);
         let own = origins.flat_map(|origin| origin.locations().into_iter().chain(origin.ambient_aws_locations()));
-        own.chain(login).chain(parent).cloned().collect()
+        let webhook = settings.approvals.webhook.iter().map(|webhook| &webhook.secret);
+        own.chain(login).chain(webhook).chain(parent).cloned().collect()
     }
 
     /// The operator's own view of them.

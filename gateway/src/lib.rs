@@ -5,6 +5,7 @@
 //! gateway never learns how they were captured.
 
 mod admin;
+mod approval;
 pub mod attach;
 mod audit;
 mod bound;

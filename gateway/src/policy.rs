@@ -122,6 +122,13 @@ impl Policy {
         screen
     }
 
+    /// For text that a person will read, whichever host it is for.
+    pub(crate) fn screen_for_all(&self) -> Screen {
+        let mut screen = Screen::default();
+        self.secrets.iter().chain(self.captures.all().iter()).for_each(|secret| secret.add_to(&mut screen));
+        screen
+    }
+
     /// The names of the operator's secrets that `text` holds, itself or as a token that was won with them.
     pub(crate) fn secrets_in(&self, text: &[u8]) -> Vec<String> {
         let captured = self.captures.all();

@@ -17,7 +17,9 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Error, Gateway, LoginCopy, dns,
+    Error, Gateway, LoginCopy,
+    approval::Docket,
+    dns,
     dns::Addresses,
     ingress,
     pipeline::{Budget, Memory, Redirects},
@@ -48,6 +50,7 @@ pub(crate) struct Shared {
     pub(crate) mailboxes: Arc<Mailboxes>,
     pub(crate) errands: Arc<Semaphore>,
     pub(crate) quota: Quota,
+    pub(crate) docket: Docket,
     /// Take no new work, and finish what is in flight.
     pub(crate) draining: CancellationToken,
     closing: CancellationToken,
@@ -69,6 +72,7 @@ impl Sandbox {
             mailboxes: Arc::default(),
             errands: Semaphore::new(MAX_ERRANDS).into(),
             quota: Quota::new(&settings.limits),
+            docket: Docket::new(&gateway.desk),
             draining: gateway.draining.child_token(),
             closing: gateway.closing.child_token(),
             tasks: gateway.tasks.clone(),

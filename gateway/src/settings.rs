@@ -8,8 +8,9 @@ use tollkeep_vault_adapters::Context;
 
 use crate::{
     Error, StateDir,
+    approval::Webhook,
     broker::{Brokered, Releases},
-    config::{Config, Limits, Network, Privilege, SecretConfig, Tenancy, Tenant},
+    config::{ApprovalTerms, Config, Limits, Network, Privilege, SecretConfig, Tenancy, Tenant},
     tls,
     upstream::{Node, Parent, Resolver},
 };
@@ -18,6 +19,8 @@ use crate::{
 pub(crate) struct Settings {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
+    pub(crate) approvals: ApprovalTerms,
+    pub(crate) webhook: Option<Arc<Webhook>>,
     pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
@@ -85,9 +88,15 @@ impl Settings {
             }
             secrets.push(Arc::new(secret));
         }
+        let webhook = match &config.approvals.webhook {
+            Some(terms) => Some(Webhook::load(terms, &context).await?.into()),
+            None => None,
+        };
         Ok(Self {
             network: config.network.clone(),
             limits: config.limits,
+            approvals: config.approvals.clone(),
+            webhook,
             vault: config.vault.clone(),
             secrets,
             unavailable,

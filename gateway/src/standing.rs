@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tollkeep_matchers::Denial;
 
 use crate::{
+    approval::Holds,
     history::{Saving, Ticket},
     layers::Permits,
     policy::Policy,
@@ -32,6 +33,8 @@ pub(crate) trait Case: Send + Sync {
 pub(crate) struct Standing {
     sandbox: Arc<Shared>,
     case: Box<dyn Case>,
+    /// The rules under which a person approved it.
+    approved: Holds,
     state: Mutex<State>,
 }
 
@@ -47,7 +50,7 @@ impl Standing {
     /// Pays for what `policy` has permitted. `length` is what it will send, if that is known.
     pub(crate) async fn open(
         sandbox: &Arc<Shared>,
-        (policy, permits): (&Arc<Policy>, &Permits),
+        (policy, permits, approved): (&Arc<Policy>, &Permits, Holds),
         case: Box<dyn Case>,
         length: Option<u64>,
     ) -> Result<Arc<Self>, Denial> {
@@ -55,9 +58,10 @@ impl Standing {
         let now = sandbox.policy();
         let newer = if Arc::ptr_eq(&now, policy) { None } else { case.judge(&now, policy)?.map(Box::new) };
         let (by, permits) = newer.as_deref().map_or((policy, permits), |newer| (&now, newer));
+        approved.cover(by, permits)?;
         let ticket = Ticket::buy(by, permits, length).await?;
         let state = State { policy: now, ticket, has_left: false, ending: None };
-        Ok(Arc::new(Self { sandbox: sandbox.clone(), case, state: state.into() }))
+        Ok(Arc::new(Self { sandbox: sandbox.clone(), case, approved, state: state.into() }))
     }
 
     pub(crate) fn check(&self) -> Result<(), Denial> {
@@ -113,6 +117,7 @@ impl Standing {
         }
         // Also where a rule has ended, since a protocol's upkeep may rest on another.
         if let Some(permits) = self.case.judge(&policy, &state.policy)? {
+            self.approved.cover(&policy, &permits)?;
             state.ticket.renew(&policy, &permits);
         }
         state.policy = policy;

@@ -14,6 +14,7 @@ use tokio::{
 use tollkeep_matchers::{Denial, Endpoint, Grant, Handling, Host, Tunnel, suggest_tunnel};
 
 use crate::{
+    approval::{self, Exhibit, Holds},
     audit::{Activity, Record},
     history::Ticket,
     layers::Permits,
@@ -91,7 +92,14 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
         policy.subject.audit.admit().await?;
         let permits = opening.decide(&policy)?;
         record.rule = Some(permits.joint.rule().clone());
-        let standing = Standing::open(sandbox, (&policy, &permits), Box::new(opening.clone()), None).await?;
+        let holds = Holds::of(&policy, &permits);
+        if !holds.is_empty() {
+            let (mut early, exhibit) = (Vec::new(), async { Ok(Exhibit::of_tunnel(to)) });
+            let gone = hung_up(&mut client, &mut early);
+            Box::pin(approval::obtain(sandbox, (&policy, &permits, &holds), &mut record, exhibit, gone)).await?;
+            client.unread(&early);
+        }
+        let standing = Standing::open(sandbox, (&policy, &permits, holds), Box::new(opening.clone()), None).await?;
         let dialling = within(limits.connect, to, async {
             let pinned = match opening.basis {
                 Basis::Grant(_) => {
@@ -118,6 +126,16 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
         }
         Err(denial) => refuse(&client, denial, &mut record),
     }
+}
+
+/// Returns at the end of what `client` sends, which is kept in `early`, unless it sends more than a buffer holds.
+async fn hung_up(client: &mut Stream, early: &mut Vec<u8>) {
+    while early.len() < *BUFFER_BYTES.end() {
+        if !matches!(client.read_buf(early).await, Ok(1..)) {
+            return;
+        }
+    }
+    std::future::pending().await
 }
 
 fn refuse(client: &Stream, denial: Denial, record: &mut Record) {

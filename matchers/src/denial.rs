@@ -242,7 +242,7 @@ impl Denial {
             Self::ApprovalDenied { .. } => "Do not send it again unchanged.".into(),
             Self::ApprovalTimeout { .. } => "Tell your user to watch `tollkeep approvals`, then send it again.".into(),
             Self::TooManyApprovals { .. } => "Wait until the earlier ones are decided, and for a minute.".into(),
-            Self::BadProposal { .. } => "http://tollkeep.internal/ says how to propose a rule.".into(),
+            Self::BadProposal { .. } => "http://tollkeep.internal/proposals says how to propose a rule.".into(),
             Self::HistoryUnavailable { .. } => "The operator should check the gateway's state directory.".into(),
             Self::Unjudgeable { .. } => "Send the request again.".into(),
             // The nearest rule of a bound is not the sandbox's to know.

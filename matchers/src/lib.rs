@@ -37,8 +37,8 @@ pub use denial::{Denial, Flaw, RuleName, SecretMisuse};
 pub use facts::{Facts, Question};
 pub use grant::{
     Account, Action, Binding, BoundKind, Capture, Charge, Decision, Description, Draft, GitRemote, Grant, GrantPart,
-    Handling, InvalidGrant, Layer, Outcome, Particulars, Permit, Proposal, Provisos, Rate, Tally, Tunnel, Verdict,
-    suggest_request, suggest_tunnel,
+    Handling, InvalidGrant, Layer, Outcome, Particulars, Permit, Proposal, Provisos, Rate, Sample, Tally, Tunnel,
+    Verdict, suggest_request, suggest_tunnel,
 };
 pub use host::{BadHostPattern, Endpoint, Host, HostName, HostPattern, Scheme};
 pub use json::FieldPath;

@@ -8,6 +8,8 @@ use crate::FetchError;
 
 /// For one call to a store or a token service.
 const CALL_DEADLINE: Duration = Duration::from_secs(8);
+/// Of the reply to [`Context::post`], which says little more than yes or no.
+const MAX_REPLY_BYTES: usize = 64 * 1024;
 
 /// The surroundings of one configuration's sources. The operator named their endpoints, so those are not vetted.
 pub struct Context {
@@ -62,6 +64,29 @@ impl Context {
     ) -> Self {
         let proxy = reqwest::Proxy::custom(move |to| to.host_str().is_none_or(&is_proxied).then(|| url.clone()));
         Self { proxy: Some(authorization.into_iter().fold(proxy, reqwest::Proxy::custom_http_auth)), ..self }
+    }
+
+    /// Posts `body` to a service of the operator's, by the way that sources are reached. The error is a clause.
+    pub async fn post(
+        &self,
+        to: &crate::mint::Endpoint,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> Result<http::Response<Vec<u8>>, &'static str> {
+        const DOWN: &str = "it cannot be reached, or its certificate is not trusted";
+        let failed = |error: reqwest::Error| if error.is_timeout() { "it did not answer in time" } else { DOWN };
+        let request = self.http().map_err(|_| DOWN)?.post(to.url()).body(body);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let mut reply = request.send().await.map_err(failed)?;
+        let mut whole = http::Response::new(Vec::new());
+        (*whole.status_mut(), *whole.headers_mut()) = (reply.status(), std::mem::take(reply.headers_mut()));
+        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+            whole.body_mut().extend_from_slice(&chunk);
+            if whole.body().len() > MAX_REPLY_BYTES {
+                return Err("its reply is over 64 KiB");
+            }
+        }
+        Ok(whole)
     }
 
     /// A client that trusts the gateway's roots.

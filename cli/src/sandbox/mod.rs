@@ -2,7 +2,7 @@
 
 mod args;
 mod env;
-mod table;
+pub(crate) mod table;
 
 use std::{
     io::{self, ErrorKind, Write},

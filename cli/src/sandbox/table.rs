@@ -58,10 +58,12 @@ pub(super) fn details(sandbox: &Value) -> String {
     parts.extend(usage.map(|usage| table(&USAGE, usage)));
     let grant = sandbox.get("grant").and_then(Value::as_str);
     parts.extend(grant.map(|grant| grant.lines().map(|line| printable(line) + "\n").collect()));
+    let added = sandbox.get("added").and_then(Value::as_array).filter(|added| !added.is_empty());
+    parts.extend(added.map(|added| table(&[("ADDED BY", "/id"), ("PROPOSAL", "/proposal")], added)));
     parts.join("\n")
 }
 
-pub(super) fn text(root: &Value, pointer: &str) -> String {
+pub(crate) fn text(root: &Value, pointer: &str) -> String {
     match root.pointer(pointer) {
         None | Some(Value::Null) => NOTHING.into(),
         Some(Value::Object(members)) if members.is_empty() => NOTHING.into(),
@@ -79,13 +81,13 @@ fn printable(text: &str) -> String {
     inert(text.as_bytes(), MAX_CELL_BYTES).into_owned()
 }
 
-fn table(columns: &[(&str, &str)], items: &[Value]) -> String {
+pub(crate) fn table(columns: &[(&str, &str)], items: &[Value]) -> String {
     let heading = columns.iter().map(|(title, _)| (*title).into()).collect();
     let rows = items.iter().map(|item| columns.iter().map(|(_, pointer)| text(item, pointer)).collect());
     aligned(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
-fn aligned(rows: &[Vec<String>]) -> String {
+pub(crate) fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
     let widths: Vec<usize> = (0..).map_while(width).collect();
     let line = |row: &Vec<String>| {

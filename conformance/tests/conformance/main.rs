@@ -11,6 +11,7 @@
 
 mod addresses;
 mod admin;
+mod approvals;
 mod audit;
 mod aws;
 mod bodies;

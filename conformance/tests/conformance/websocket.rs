@@ -11,6 +11,8 @@ use tollkeep_conformance::{
 };
 use tungstenite::handshake::derive_accept_key;
 
+use crate::approvals::Approver;
+
 const KEY: &str = "AAECAwQFBgcICQoLDA0ODw==";
 /// The first byte of a frame is its opcode and, if it ends its message, `LAST`.
 const LAST: u8 = 0x80;
@@ -657,5 +659,50 @@ fn d14_an_observed_socket_is_learned_with_its_calls() {
         assert_eq!(socket.ask(call("watch")), call("watch"));
         assert!(socket.ask(call("other")).contains("no_rule"));
         assert_eq!(heard.take(), [call("watch"), call("watch")]);
+    });
+}
+
+#[test]
+fn p1_a_message_that_needs_approval_waits_and_those_behind_it_too() {
+    let keys = "
+        allow:
+          - {host: api.example.com, path: /live, websocket: allow, jsonrpc: {method: look}}
+          - {host: api.example.com, path: /live, websocket: allow, jsonrpc: {method: pay}, approval: required}
+          - {host: other.example.com, websocket: allow, approval: required}";
+    let call = |method: &str| json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": [5]}).to_string();
+    isolated(|world| {
+        let (heard, gateway, admin) = (Heard::echo(world), world.serve(keys), world.admin());
+        let socket = Socket::open(&gateway.sandbox(), upgrade("api.example.com/live"));
+        socket.send(TEXT, call("pay"));
+        let shown = admin.settle("deny");
+        assert_eq!(
+            (&shown["kind"], &shown["request"]["actions"][0]["action"]),
+            (&json!("message"), &json!("the JSON-RPC method pay"))
+        );
+        assert!(socket.text(TEXT).contains("approver refused"));
+        socket.send(TEXT, call("pay"));
+        socket.send(TEXT, call("look"));
+        admin.pending::<1>();
+        assert_eq!(heard.take(), [""; 0]);
+        admin.settle("approve");
+        assert_eq!([socket.text(TEXT), socket.text(TEXT)], [call("pay"), call("look")]);
+        socket.send(TEXT, call("pay"));
+        admin.pending::<1>();
+        socket.wire.cut();
+        admin.pending::<0>();
+        assert_eq!(heard.take().len(), 2);
+
+        // Under a rule that reads no message, the handshake waits, and so does each message.
+        let sandbox = gateway.sandbox();
+        let opening = std::thread::spawn(move || Socket::open(&sandbox, upgrade("other.example.com/live")));
+        assert_eq!(admin.settle("approve")["summary"], "a WebSocket to other.example.com/live");
+        let socket = opening.join().unwrap();
+        socket.send(TEXT, "one");
+        assert_eq!(admin.settle("approve")["request"]["body"]["text"], "one");
+        assert_eq!(socket.text(TEXT), "one");
+        socket.send(TEXT, "two");
+        admin.settle("deny");
+        assert!(socket.closed(1008).contains("approval_denied"));
+        assert_eq!(heard.take(), ["one"]);
     });
 }

@@ -1,5 +1,6 @@
 //! The admin API: HTTP and JSON in front of the registry, on a Unix socket and optionally on TCP with TLS.
 
+mod approvals;
 mod attachment;
 mod calls;
 mod events;
@@ -108,10 +109,11 @@ impl Admin {
         peer: Peer,
     ) -> Result<axum::response::Response, Infallible> {
         let call = format!("{} {}", request.method(), request.uri().path());
-        let (by, reply) = match Session::of(request.headers(), peer, &self.registry) {
+        let needs_token = !approvals::is_signed_call(&request);
+        let (by, reply) = match needs_token.then(|| Session::of(request.headers(), peer, &self.registry)).transpose() {
             Ok(session) => {
-                let by = session.caller.to_string();
-                request.extensions_mut().insert(session);
+                let by = session.as_ref().map_or_else(|| "unknown".into(), |session| session.caller.to_string());
+                session.map(|session| request.extensions_mut().insert(session));
                 // In a task of its own, so that a caller who hangs up leaves no change half made.
                 let answered = tokio::spawn(self.router.call(request)).await;
                 let cut_short =

@@ -7,8 +7,9 @@ use super::{problem::MEDIA_TYPE, routes::Described};
 
 /// The admin API, in OpenAPI 3.1.
 pub fn admin_openapi() -> Value {
+    let described = Described::openapi().merge_from(super::approvals::Described::openapi());
     // Serialising strings and numbers cannot fail.
-    let mut document = serde_json::to_value(Described::openapi()).unwrap_or_default();
+    let mut document = serde_json::to_value(described).unwrap_or_default();
     let about = "Creates and changes the sandboxes of one gateway. Every call is safe to repeat.";
     set(&mut document, "", "info", json!({"title": "Tollkeep admin API", "version": "1", "description": about}));
     set(&mut document, "", "security", json!([{"token": []}, {}]));
@@ -28,7 +29,8 @@ pub fn admin_openapi() -> Value {
     let paths = document.get_mut("paths").and_then(Value::as_object_mut);
     for (path, operations) in paths.into_iter().flatten() {
         for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
-            set(operation, "", "tags", json!(["sandboxes"]));
+            let is_about_approvals = path.starts_with("/v1/approvals") || path == "/v1/webhook";
+            set(operation, "", "tags", json!([if is_about_approvals { "approvals" } else { "sandboxes" }]));
             set(operation, "/responses", "4XX", problem("The call is at fault, and changed nothing."));
             set(operation, "/responses", "503", problem("The gateway is stopping, or cannot store the change."));
             if path.contains("{sandbox}") {

@@ -42,6 +42,7 @@ pub(super) fn router() -> Router<Arc<Registry>> {
         .route("/v1/sandboxes/{sandbox}/pause", post(pause))
         .route("/v1/sandboxes/{sandbox}/resume", post(resume))
         .route("/v1/sandboxes/{sandbox}/fork", post(fork))
+        .merge(super::approvals::router())
         .fallback(async || Code::NotFound.because("There is no such route. GET /v1/openapi.json lists them."))
         .method_not_allowed_fallback(async || Code::WrongMethod.because("The route takes the methods in `Allow`."))
 }

@@ -56,7 +56,7 @@ pub(crate) use self::{
     file::LogFile,
     json::MAX_TEXT_BYTES,
     meter::Meter,
-    note::{Note, Step},
+    note::{About, Note, Step},
     outline::Outline,
     record::Record,
     secrets::{Reporter, SecretLog},

@@ -7,7 +7,6 @@ use super::{Outline, Subject, change::Change, json::Json, ocsf};
 const ENTITY_MANAGEMENT: u32 = 3004;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(dead_code, clippy::allow_attributes, reason = "for approvals")]
 pub(crate) enum Step {
     Create,
     Fork,
@@ -52,7 +51,6 @@ pub(crate) struct Note {
 }
 
 /// An approval or a proposal.
-#[allow(dead_code, clippy::allow_attributes, reason = "for approvals")]
 pub(crate) struct About {
     pub(crate) id: String,
     pub(crate) summary: String,
@@ -61,7 +59,6 @@ pub(crate) struct About {
 }
 
 impl Subject {
-    #[allow(dead_code, clippy::allow_attributes, reason = "for approvals")]
     pub(crate) fn note_about(self: &Arc<Self>, step: Step, by: &impl ToString, about: About) {
         let About { id, summary, request, comment } = about;
         self.record(Note { name: Some(summary), id: Some(id), request, comment, ..Note::new(step, by) });

@@ -75,13 +75,13 @@ pub(crate) fn strip_trailers(trailers: &mut HeaderMap, settings: &Settings) {
     }
 }
 
-pub(super) fn is_credential_header(name: &HeaderName, network: &Network) -> bool {
+pub(crate) fn is_credential_header(name: &HeaderName, network: &Network) -> bool {
     let mut known = HEADERS.into_iter().chain(network.credential_headers.iter().map(HeaderName::as_str));
     known.any(|known| same_name(known, name.as_str().as_bytes()))
 }
 
 /// `key` and `value` are decoded.
-pub(super) fn is_credential_parameter(key: &[u8], value: &[u8], network: &Network) -> bool {
+pub(crate) fn is_credential_parameter(key: &[u8], value: &[u8], network: &Network) -> bool {
     let mut known = QUERY_KEYS.into_iter().chain(network.credential_query_keys.iter().map(String::as_str));
     // `key` is too common a word to refuse outright.
     let is_google_key = key.eq_ignore_ascii_case(b"key") && value.starts_with(b"AIza");

@@ -1,5 +1,6 @@
 //! Reads a header's value as a credential, and writes it again around the real secret.
 
+use aws_lc_rs::hmac;
 use base64::{
     Engine, alphabet,
     engine::{
@@ -45,6 +46,13 @@ pub(crate) fn basic(pair: &[u8]) -> HeaderValue {
 
 pub(crate) fn basic_of(pair: &tollkeep_vault_adapters::Value) -> HeaderValue {
     basic(super::expose(pair))
+}
+
+/// A webhook's key, written as Standard Webhooks has it: 24 to 64 bytes in base64, perhaps after `whsec_`.
+pub(crate) fn signing_key(text: &tollkeep_vault_adapters::Value) -> Option<hmac::Key> {
+    let text = super::expose(text).trim_ascii();
+    let key = Zeroizing::new(ANY_PADDING.decode(text.strip_prefix(b"whsec_").unwrap_or(text)).ok()?);
+    (24..=64).contains(&key.len()).then(|| hmac::Key::new(hmac::HMAC_SHA256, &key))
 }
 
 impl Template {

@@ -29,8 +29,8 @@ pub use self::tokens::LoginCopy;
 pub(crate) use self::{
     aws::{Chunks, KEY_ID_VARIABLE, Payload, Rejection},
     binding::{Bindings, Placeholders},
-    foreign::strip_trailers,
-    header::{basic, basic_of},
+    foreign::{is_credential_header, is_credential_parameter, strip_trailers},
+    header::{basic, basic_of, signing_key},
     message::MessageSurvey,
     release::Releases,
     secret::Brokered,

@@ -16,7 +16,7 @@ use tollkeep_matchers::{
 use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 12] = [
     "version",
     "secrets",
     "network",
@@ -28,6 +28,7 @@ pub(super) const KEYS: [&str; 11] = [
     "tenants",
     "admin",
     "monitoring",
+    "approvals",
 ];
 const LIMIT_KEYS: &[&str] = &[
     "handshake",
@@ -107,6 +108,7 @@ impl Loader {
         let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
         secrets::conceal(&root);
         super::parent::conceal(&root);
+        super::approvals::conceal(&root);
         super::tenancy::conceal(&root);
         root.get("vault").inspect(|section| super::vault::conceal(section, ""));
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
@@ -129,6 +131,8 @@ impl Loader {
             self.config.audit = audit;
         }
         self.config.monitoring = self.report.keep(fields.read("monitoring", monitoring)).flatten();
+        let approvals = fields.read("approvals", |node| super::approvals::read(node, file));
+        self.config.approvals = self.report.keep(approvals).flatten().unwrap_or_default();
         self.tenancy(fields, file);
         if let Some(node) = fields.get("sandboxes") {
             self.sandboxes(node, file);
@@ -194,7 +198,7 @@ impl Loader {
     }
 }
 
-pub(super) fn bindings<'a>(secrets: impl IntoIterator<Item = &'a SecretConfig>) -> Vec<Binding<'a>> {
+pub(crate) fn bindings<'a>(secrets: impl IntoIterator<Item = &'a SecretConfig>) -> Vec<Binding<'a>> {
     secrets.into_iter().map(|secret| Binding { name: &secret.name, hosts: &secret.hosts }).collect()
 }
 

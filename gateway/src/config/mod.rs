@@ -2,6 +2,7 @@
 //!
 //! Loading is all or nothing. It reports as many errors as it can find, and never reads a secret.
 
+mod approvals;
 mod attach;
 mod audit;
 mod flags;
@@ -26,7 +27,9 @@ mod view;
 use std::path::Path;
 
 pub(crate) use self::{
+    approvals::{ApprovalTerms, WebhookTerms},
     audit::AuditConfig,
+    loader::bindings,
     places::Places,
     secrets::default_slots,
     submitted::submitted_grant,

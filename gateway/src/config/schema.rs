@@ -28,6 +28,7 @@ pub fn config_schema() -> Value {
         ("vault", "How to reach Vault or OpenBao, and log in.", super::vault::schema()),
         ("audit", "The audit log.", super::audit::schema()),
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
+        ("approvals", "What waits for a person, and who is told of it.", super::approvals::schema()),
         ("limits", "Deadlines and sizes.", limits()),
         (
             "monitoring",

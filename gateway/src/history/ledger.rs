@@ -50,6 +50,13 @@ impl Ledger {
         rules.is_empty() || successes.any(|at| within.is_none_or(|within| at.age() <= within))
     }
 
+    /// What no wait can mend is told first.
+    pub(super) fn check_affordable(&self, dues: &Dues, length: Option<u64>, now: Instant) -> Result<(), Denial> {
+        self.check_order(dues, false)?;
+        dues.tracked().try_for_each(|due| self.check_total(due).and(self.check_bytes(due, length.unwrap_or(1))))?;
+        self.check_rates(dues, now)
+    }
+
     /// Checks `until` and `after`. What `is_open` already outlives a `within`, and is not ended by its own doing.
     pub(super) fn check_order(&self, dues: &Dues, is_open: bool) -> Result<(), Denial> {
         let terms = || dues.0.iter().flat_map(|due| due.terms.iter().map(move |term| (due, term)));

@@ -43,9 +43,6 @@ impl Ticket {
     /// Checks and spends as one step, and waits until what must outlast a crash is durable. `length` is that of the
     /// body, if it is known. A refusal spends nothing.
     pub(crate) async fn buy(policy: &Arc<Policy>, permits: &Permits, length: Option<u64>) -> Result<Self, Denial> {
-        if let Some(rule) = permits.by_layer(policy).find_map(|(_, permit)| permit.tally().approvals().next()) {
-            return Err(Denial::ApprovalTimeout { rule: rule.clone() });
-        }
         let mut ticket = Self::held(policy, permits);
         if let Some(saving) = ticket.spend(length)? {
             Box::pin(timeout(SAVE_DEADLINE, saving)).await.map_err(|_| UNSAVED)??;
@@ -63,6 +60,11 @@ impl Ticket {
         (self.policy, self.dues) = (policy.clone(), Dues::of(policy, permits));
     }
 
+    /// Whether it could be bought now, as far as that is known without its length.
+    pub(crate) fn check_affordable(&self) -> Result<(), Denial> {
+        self.policy.history.ledger.lock().check_affordable(&self.dues, Some(0), Instant::now())
+    }
+
     fn spend(&mut self, length: Option<u64>) -> Result<Option<Saving>, Denial> {
         let (dues, history) = (&self.dues, &self.policy.history);
         if dues.tracked().next().is_none() && !dues.any(|provisos| !provisos.is_empty()) {
@@ -70,10 +72,7 @@ impl Ticket {
         }
         let mut ledger = history.ledger.lock();
         let now = Instant::now();
-        // What no wait can mend is told first.
-        ledger.check_order(dues, false)?;
-        dues.tracked().try_for_each(|due| ledger.check_total(due).and(ledger.check_bytes(due, length.unwrap_or(1))))?;
-        ledger.check_rates(dues, now)?;
+        ledger.check_affordable(dues, length, now)?;
         ledger.open(dues)?;
 
         let (mut pending, mut is_first) = (Vec::new(), false);

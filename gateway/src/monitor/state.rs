@@ -35,6 +35,8 @@ pub(super) async fn read(watched: &Watched) -> Page {
                 STATES.map(|(state, name)| (name, states.iter().filter(|other| **other == state).count() as u64));
             page.gauges(("sandboxes", "state"), "Sandboxes, by state", rows);
         }
+        let help = "Requests and proposed rules that wait for a person";
+        page.gauge("approvals_pending", help, registry.gateway.desk.pending() as u64);
         read_audit(&mut page, &registry.gateway);
     }
     page

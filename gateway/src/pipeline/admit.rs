@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tollkeep_matchers::{Body, Denial, Facts, KeptRequest, Permit, Request, SecretMisuse, Sifter};
 
-use super::{Exchange, inspect::Inspected, spare::Spare};
+use super::{Exchange, Link, inspect::Inspected, spare::Spare};
 use crate::{
+    approval::Holds,
     broker::{Brokered, Plan, Survey},
     layers::{Permits, Ruling},
     policy::Policy,
@@ -25,16 +26,21 @@ struct Kept {
 
 impl Exchange<'_> {
     pub(super) async fn admit(
-        &self,
+        &mut self,
         (request, body, facts): (&Request<'_>, &mut Inspected, Facts),
         permits: &Permits,
         plan: &Plan<'_>,
     ) -> Result<Arc<Standing>, Denial> {
-        let sandbox = &self.link.sandbox;
+        let Self { link: Link { sandbox, .. }, .. } = *self;
         let (Body::Whole(bytes) | Body::Partial(bytes)) = body.so_far();
         let mut kept = Spare::default();
         let has_room = kept.add(bytes, &sandbox.budget, &self.policy.settings.limits);
         let is_whole = has_room && matches!(body.so_far(), Body::Whole(_));
+        let holds = Holds::of(self.policy, permits);
+        if !holds.is_empty() {
+            // After the copy, which must have only what a rule has read, and so has no content coding.
+            Box::pin(self.hold((request, body, &facts), (permits, &holds), plan)).await?;
+        }
         let case = Box::new(Kept {
             request: request.keep(),
             body: kept,
@@ -44,7 +50,7 @@ impl Exchange<'_> {
             is_sifted: Sifter::is_needed(&permits.joint),
             is_captured: permits.joint.capture().is_some(),
         });
-        Standing::open(sandbox, (self.policy, permits), case, body.length(request.headers())).await
+        Standing::open(sandbox, (self.policy, permits, holds), case, body.length(request.headers())).await
     }
 }
 

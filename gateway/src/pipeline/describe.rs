@@ -10,7 +10,7 @@ pub(crate) const INTERNAL_HOST: &str = "tollkeep.internal";
 
 pub(super) fn answer(request: &Request<'_>, policy: &Policy) -> Result<Response<String>, Denial> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) || request.path() != "/" {
-        let action = format!("anything at {INTERNAL_HOST} but GET /");
+        let action = format!("anything at {INTERNAL_HOST} but GET / and /proposals");
         return Err(Denial::NoRule { action, nearest: None, redirected_by: None });
     }
     let accepts = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -33,6 +33,10 @@ pub(super) fn answer(request: &Request<'_>, policy: &Policy) -> Result<Response<
         text.extend(seconds_left.map(|seconds| format!("\nTime left: {seconds} seconds.\n")));
         text.extend(
             variables.iter().map(|(secret, variable)| format!("\nTo use the secret {secret}, send ${variable}.\n")),
+        );
+        let takes_proposals = policy.settings.approvals.proposals > 0;
+        text.extend(
+            takes_proposals.then_some("\nTo ask a person for a rule, see http://tollkeep.internal/proposals.\n"),
         );
         ("text/plain; charset=utf-8", text)
     };

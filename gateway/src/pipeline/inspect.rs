@@ -1,13 +1,16 @@
 //! Reads as much of a request's body as a rule needs, within the limits on one body and on all of a sandbox's.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, header};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 use tollkeep_matchers::{Body, Denial, Extent, Flaw};
 
 use super::{BAD_BODY, bad_body};
@@ -26,6 +29,10 @@ const BAD_CODING: Denial = Denial::Ambiguous(Flaw {
     cause: "a rule must read its body, whose content coding is unknown or corrupt",
     remedy: "Send it plain, or in one of gzip, deflate, br and zstd.",
 });
+/// A body of no stated length that pauses this long is a stream, whose client may be waiting for the reply.
+const STREAM_PAUSE: Duration = Duration::from_secs(2);
+/// What is gathered of a body that is known not to fit, for an approver to see.
+const SAMPLE_BYTES: usize = 64 * 1024;
 
 /// The bytes that one sandbox has the gateway hold for judging.
 #[derive(Default)]
@@ -58,10 +65,7 @@ impl Share {
             if self.try_grow_to(bytes, limits) {
                 return Ok(());
             }
-            if self.bytes > 0
-                || tokio::time::timeout(limits.headers, freed).await.is_err()
-                || bytes > limits.buffer_bytes
-            {
+            if self.bytes > 0 || timeout(limits.headers, freed).await.is_err() || bytes > limits.buffer_bytes {
                 return Err(NO_ROOM);
             }
         }
@@ -95,6 +99,8 @@ pub(super) struct Inspected {
 struct Read {
     /// Without the content coding.
     bytes: BytesMut,
+    /// In place of `bytes`, once an approval shares them.
+    frozen: Option<Bytes>,
     decoder: Option<Decoder>,
     coded_bytes: usize,
     is_whole: bool,
@@ -108,8 +114,8 @@ impl Inspected {
 
     pub(super) fn so_far(&self) -> Body<'_> {
         match &self.read {
-            Some(read) if read.is_whole => Body::Whole(&read.bytes),
-            Some(read) => Body::Partial(&read.bytes),
+            Some(read) if read.is_whole => Body::Whole(read.held()),
+            Some(read) => Body::Partial(read.held()),
             None if http_body::Body::is_end_stream(&self.upload) => Body::Whole(&[]),
             None => Body::Partial(&[]),
         }
@@ -165,6 +171,41 @@ impl Inspected {
         Ok(())
     }
 
+    /// Reads on, as the bytes come, until the body ends, outgrows the limits or proves to be a stream.
+    pub(super) async fn gather(
+        &mut self,
+        headers: &HeaderMap,
+        budget: &Arc<Budget>,
+        limits: &Limits,
+    ) -> Result<(), Denial> {
+        if matches!(self.so_far(), Body::Whole(_)) {
+            return Ok(());
+        }
+        let length = self.length(headers);
+        let most =
+            if length.is_some_and(|length| length > limits.body_bytes as u64) { SAMPLE_BYTES } else { usize::MAX };
+        let read = match &mut self.read {
+            Some(read) => read,
+            unread => unread.insert(Box::new(Read::new(&HeaderMap::new(), budget)?)),
+        };
+        while !read.is_whole && read.bytes.len() < most && read.share.try_grow_to(read.bytes.len(), limits) {
+            let pause = if length.is_some() { Duration::MAX } else { STREAM_PAUSE };
+            let Ok(chunk) = timeout(pause, self.upload.next_chunk()).await else { break };
+            let chunk = chunk.map_err(bad_body)?;
+            read.is_whole = chunk.is_none() || http_body::Body::is_end_stream(&self.upload);
+            read.bytes.extend_from_slice(&chunk.unwrap_or_default());
+        }
+        // The last chunk was taken before its size was known, and is held whether or not there is room.
+        read.share.try_grow_to(read.bytes.len(), limits);
+        Ok(())
+    }
+
+    /// What has been read, without a copy. No more may be read here.
+    pub(super) fn freeze(&mut self) -> Bytes {
+        let Some(read) = self.read.as_deref_mut() else { return Bytes::new() };
+        read.frozen.get_or_insert_with(|| read.bytes.split().freeze()).clone()
+    }
+
     /// The body to forward, which starts with exactly the bytes that were judged.
     pub(super) fn into_upload(mut self, headers: &mut HeaderMap) -> Upload {
         let Some(read) = self.read else { return self.upload };
@@ -175,7 +216,7 @@ impl Inspected {
             }
         }
         if read.is_whole && !self.upload.has_trailers() {
-            headers.insert(header::CONTENT_LENGTH, read.bytes.len().into());
+            headers.insert(header::CONTENT_LENGTH, read.held().len().into());
         } else if read.decoder.is_some() {
             headers.remove(header::CONTENT_LENGTH);
         }
@@ -187,7 +228,18 @@ impl Inspected {
 impl Read {
     fn new(headers: &HeaderMap, budget: &Arc<Budget>) -> Result<Self, Denial> {
         let decoder = Coding::of(headers).map_err(|_| BAD_CODING)?.map(Decoder::new);
-        Ok(Self { bytes: BytesMut::new(), decoder, coded_bytes: 0, is_whole: false, share: Share::new(budget) })
+        Ok(Self {
+            bytes: BytesMut::new(),
+            frozen: None,
+            decoder,
+            coded_bytes: 0,
+            is_whole: false,
+            share: Share::new(budget),
+        })
+    }
+
+    fn held(&self) -> &[u8] {
+        self.frozen.as_deref().unwrap_or(&self.bytes)
     }
 
     async fn add(&mut self, chunk: Bytes, limits: &Limits) -> Result<(), Denial> {
@@ -216,6 +268,6 @@ impl Read {
 /// So that the share lasts until the bytes have been sent.
 impl AsRef<[u8]> for Read {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        self.held()
     }
 }

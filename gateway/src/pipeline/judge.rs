@@ -11,6 +11,7 @@ use crate::{
     layers::{Hearing, Permits, Ruling},
     policy::Policy,
     standing::watch,
+    upstream::OnInterim,
 };
 
 impl Exchange<'_> {
@@ -69,12 +70,17 @@ impl Exchange<'_> {
         headers: &HeaderMap,
         body: &mut Inspected,
     ) -> Result<(), Denial> {
-        if body.upload.stop_waiting_for_upstream() {
-            let mut go_on = Response::new(());
-            *go_on.status_mut() = StatusCode::CONTINUE;
-            (self.on_interim)(go_on);
-        }
+        invite_body(body, self.on_interim);
         Box::pin(body.read(extent, headers, &self.link.sandbox.budget, &self.policy.settings.limits)).await
+    }
+}
+
+/// The body is about to be read here, so a client that waits for a 100 Continue gets it.
+pub(super) fn invite_body(body: &mut Inspected, on_interim: OnInterim<'_>) {
+    if body.upload.stop_waiting_for_upstream() {
+        let mut go_on = Response::new(());
+        *go_on.status_mut() = StatusCode::CONTINUE;
+        on_interim(go_on);
     }
 }
 

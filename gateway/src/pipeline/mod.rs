@@ -1,17 +1,19 @@
 //! The one way that an HTTP request leaves a sandbox, whatever its version and however it arrived:
 //!
-//! canonicalise → inspect and decide → pay → resolve and pin → connect and verify → attach secrets → send → redact
-//! → sift, with one audit record.
+//! canonicalise → inspect and decide → hold → pay → resolve and pin → connect and verify → attach secrets → send
+//! → redact → sift, with one audit record.
 
 mod admit;
 mod consent;
 mod describe;
 mod facts;
+mod hold;
 mod inspect;
 mod judge;
 mod link;
 mod outcome;
 mod payload;
+mod proposals;
 mod redirects;
 mod refusal;
 mod reply;
@@ -128,6 +130,9 @@ impl Exchange<'_> {
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
             policy.subject.audit.admit().await?;
+            if let Some(rest) = request.path().strip_prefix(proposals::PATH) {
+                return Box::pin(self.answer_about_proposals(&request, rest, body)).await.map(Answer::Local);
+            }
             return describe::answer(&request, policy).map(|reply| Answer::Local(reply.map(String::into_bytes)));
         }
 

@@ -141,6 +141,7 @@ impl Registry {
             row.set_grant(&source);
             row.revision += 1;
         }
+        row.drop_additions();
         let way = if was_attached || row.is_paused {
             Way::Stays
         } else {

@@ -11,8 +11,9 @@ use tokio::task::spawn_blocking;
 use tollkeep_matchers::Grant;
 
 use super::{
-    Caller, Code, Refusal,
+    Addition, Caller, Code, Refusal,
     allowance::{Allowances, Charge},
+    row::Row,
 };
 use crate::{audit::Outline, config::submitted_grant, settings::Settings};
 
@@ -48,6 +49,11 @@ impl Source {
 
     pub(super) fn given(grant: Arc<Grant>) -> Arc<Self> {
         Self::bounded(grant, Vec::new())
+    }
+
+    /// Whether its tenant may hold it beside its others.
+    pub(super) fn check_room(&self) -> Result<(), Refusal> {
+        self.charge.iter().try_for_each(Charge::check)
     }
 
     pub(super) fn bounded(grant: Arc<Grant>, ceilings: Vec<Arc<Grant>>) -> Arc<Self> {
@@ -87,7 +93,7 @@ impl Grants {
         let compiled = spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
         let ((grant, warnings), text) = compiled.map_err(|report: String| Code::InvalidGrant.at("grant", report))?;
         let source = self.keep(key.0.as_deref(), key.1.clone(), (text, grant), warnings);
-        source.charge.iter().try_for_each(Charge::check)?;
+        source.check_room()?;
         let mut admitted = self.admitted.lock();
         if admitted.len() == admitted.capacity() {
             admitted.retain(|_, source| source.strong_count() > 0);
@@ -100,6 +106,25 @@ impl Grants {
     pub(super) fn restore(&self, tenant: Option<&str>, digest: String, text: String) -> Result<Arc<Source>, String> {
         let grant = Grant::parse("grant", text.as_bytes()).map_err(|error| error.to_string())?;
         Ok(self.keep(tenant, digest, (text, grant), Vec::new()))
+    }
+
+    /// `source` with the rules that a stored sandbox has had added.
+    pub(super) fn with_additions(&self, row: &Row, source: Arc<Source>) -> Result<Arc<Source>, String> {
+        row.additions().iter().try_fold(source, |source, Addition { id, proposal }| {
+            let added = source.grant.consider(id, proposal.as_bytes(), None).map_err(|error| error.to_string())?;
+            Ok(self.widened(row.tenant.as_deref(), &source, added.amended))
+        })
+    }
+
+    /// For one sandbox alone: `grant` in place of that of `source`, which it extends. Its row keeps the digest of
+    /// the grant as it was given, and this one is for the log.
+    pub(super) fn widened(&self, tenant: Option<&str>, source: &Source, grant: Grant) -> Arc<Source> {
+        let Source { digest, text, warnings, ceilings, .. } = source;
+        let bytes = TEXT_FACTOR * text.as_ref().map_or(0, String::len) + grant.weight();
+        let charge = tenant.map(|tenant| self.allowances.charge(tenant, bytes));
+        let digest = hash(format!("{digest}+{:016x}", grant.fingerprint()).as_bytes());
+        let (text, warnings, ceilings) = (text.clone(), warnings.clone(), ceilings.clone());
+        Source { grant: grant.into(), digest, text, warnings, ceilings, charge, outline: OnceLock::new() }.into()
     }
 
     fn keep(

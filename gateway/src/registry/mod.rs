@@ -7,6 +7,7 @@ mod allowance;
 mod assign;
 mod create;
 mod environment;
+mod extend;
 mod family;
 mod fixed;
 mod grants;
@@ -34,8 +35,9 @@ pub use self::{
 };
 pub(crate) use self::{
     create::Order,
+    extend::Addition,
     refusal::{Code, Refusal},
-    report::{Filter, Page, Report, State},
+    report::{Filter, Page, Report, State, rfc3339},
     row::{Labels, is_id},
     store::{Saved, Store},
     update::Amendment,
@@ -98,7 +100,7 @@ impl Registry {
     ) -> Arc<Self> {
         let (index, grants, views) = Default::default();
         let is_open = RwLock::new(true);
-        Arc::new_cyclic(|this| Self {
+        let registry = Arc::new_cyclic(|this| Self {
             subject: Subject::gateway(gateway.audit.clone()).into(),
             gateway,
             reloads: watch::Sender::new(()),
@@ -110,7 +112,9 @@ impl Registry {
             grants,
             views,
             is_open,
-        })
+        });
+        registry.gateway.desk.registry.get_or_init(|| Arc::downgrade(&registry));
+        registry
     }
 
     /// Waits for the calls under way, refuses later ones, and stops listening for sandboxes.

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use utoipa::ToSchema;
 
 use super::{
-    Caller, Handle, Labels, Refusal, Registry,
+    Addition, Caller, Handle, Labels, Refusal, Registry,
     family::{Member, Presence},
     row::Maker,
 };
@@ -56,6 +56,8 @@ pub(crate) struct Report {
     /// The grant's text, as it was sent. Only a call for this one sandbox has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     grant: Option<String>,
+    /// The proposals that were accepted since it got this grant. Each is one more rule.
+    added: Vec<Addition>,
     /// What is legal in the grant, but probably not meant.
     warnings: Vec<String>,
     /// Its rules that have `limit`, `after` or `until`.
@@ -191,6 +193,7 @@ impl Member {
             attach: row.attach.as_ref().map(|attach| Attachment::shown(attach, row.address)),
             grant_name: policy.grant.name().map(Into::into),
             grant: None,
+            added: row.additions().to_vec(),
             warnings: source.iter().flat_map(|source| &source.warnings).cloned().collect(),
             usage: policy.history.report(&policy.grant),
         }
@@ -207,7 +210,7 @@ impl Member {
     }
 }
 
-fn rfc3339(time: SystemTime) -> String {
+pub(crate) fn rfc3339(time: SystemTime) -> String {
     let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let time = OffsetDateTime::UNIX_EPOCH.saturating_add(seconds.try_into().unwrap_or(time::Duration::MAX));
     let (hour, minute, second, milli) = time.to_hms_milli();

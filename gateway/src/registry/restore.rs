@@ -27,6 +27,7 @@ impl Registry {
                 let compile = || self.grants.restore(row.tenant.as_deref(), digest.clone(), text.clone());
                 sources.entry((row.tenant.clone(), digest)).or_insert_with(compile).clone()
             });
+            let source = source.map(|source| self.grants.with_additions(&row, source?));
             let source = source.transpose().map_err(|cause| {
                 let cause = format!("a stored grant cannot be read:\n{cause}\n");
                 Error::State { path: self.gateway.state.path().into(), cause, remedy: UPGRADE }

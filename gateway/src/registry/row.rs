@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::grants::Source;
+use super::{Addition, grants::Source};
 use crate::{
     Error,
     attach::{Attach, Door},
@@ -82,6 +82,8 @@ pub(super) enum Maker {
 pub(super) struct Granted {
     pub(super) digest: String,
     pub(super) since: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) added: Vec<Addition>,
 }
 
 /// Milliseconds since 1970.
@@ -136,13 +138,23 @@ impl Row {
         self.grant.as_ref().is_some_and(|granted| granted.digest == source.digest)
     }
 
+    pub(super) fn additions(&self) -> &[Addition] {
+        self.grant.as_ref().map_or(&[], |granted| &granted.added)
+    }
+
+    /// Goes back to the grant as it was given.
+    pub(super) fn drop_additions(&mut self) {
+        self.revision += u64::from(!self.additions().is_empty());
+        self.grant.iter_mut().for_each(|granted| granted.added.clear());
+    }
+
     /// Its `ttl` starts now.
     pub(super) fn set_grant(&mut self, source: &Source) {
         self.set_grant_since(source, SystemTime::now());
     }
 
     pub(super) fn set_grant_since(&mut self, source: &Source, since: SystemTime) {
-        self.grant = Some(Granted { digest: source.digest.clone(), since: Time::of(since) });
+        self.grant = Some(Granted { digest: source.digest.clone(), since: Time::of(since), added: Vec::new() });
     }
 
     pub(super) fn since(&self) -> Since {

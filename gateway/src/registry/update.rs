@@ -63,8 +63,9 @@ impl Registry {
         let mut row = before.clone();
         (row.tenant, row.task) = (new.tenant, new.task.or(row.task));
         row.labels = new.labels.unwrap_or(row.labels);
-        // The same grant again is a repeat of the call, unless it has run out.
-        let source = source.filter(|source| !row.has_grant(source) || (policy.is_over() && is_current));
+        // The same grant again is a repeat of the call, unless it has run out or has been added to.
+        let is_stale = is_current && (policy.is_over() || !row.additions().is_empty());
+        let source = source.filter(|source| !row.has_grant(source) || is_stale);
         source.iter().for_each(|source| row.set_grant(source));
         if row == before {
             return Ok(held.member().report());

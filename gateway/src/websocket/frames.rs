@@ -9,7 +9,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     sync::Mutex,
 };
 use tollkeep_matchers::{Denial, Flaw};
@@ -97,6 +97,13 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
             } else {
                 return Ok(message);
             }
+        }
+    }
+
+    /// Returns if the peer has gone and left nothing more to read.
+    pub(super) async fn hung_up(&mut self) {
+        if self.input.fill_buf().await.is_ok_and(|more| !more.is_empty()) {
+            std::future::pending().await
         }
     }
 

@@ -7,6 +7,7 @@ use tollkeep_matchers::{Body, Denial, Facts, Flaw, Permit, Request, SecretMisuse
 use zeroize::Zeroizing;
 
 use crate::{
+    approval::{self, Exhibit, Holds, Passage},
     audit::{Activity, Exchange, Record},
     broker::{Brokered, MessageSurvey},
     history::Ticket,
@@ -43,12 +44,13 @@ pub(super) enum Ruling {
 }
 
 impl Judge<'_> {
-    pub(super) async fn rule_on(&self, message: &[u8]) -> Ruling {
+    /// `gone` ends if the client hangs up.
+    pub(super) async fn rule_on(&self, message: &[u8], gone: impl Future<Output = ()>) -> Ruling {
         let policy = self.link.sandbox.policy();
         let (mut record, mut voice) = (self.record(&policy), Voice::default());
-        match self.hear(message, &policy, &mut record, &mut voice).await {
+        match self.hear((message, gone), &policy, &mut record, &mut voice).await {
             Ok((ruling, was_read)) => {
-                if was_read {
+                if was_read || record.approval.is_some() {
                     record.pinned = Some(self.channel.address().ip());
                     record.progress().add_sent(message.len());
                 } else {
@@ -73,7 +75,7 @@ impl Judge<'_> {
     /// Also says whether the message's content mattered. Other messages are only counted, in the connection's record.
     async fn hear(
         &self,
-        message: &[u8],
+        (message, gone): (&[u8], impl Future<Output = ()>),
         policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
@@ -81,13 +83,23 @@ impl Judge<'_> {
         policy.subject.audit.admit().await?;
         let survey = MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
         record.finding = survey.misplaced();
-        let (permits, was_read) = self.decide(message, policy, record, voice).await?;
+        let mut facts = Facts::default();
+        let (permits, was_read) = self.decide((message, &mut facts), policy, record, voice).await?;
         self.check_given(&permits, policy)?;
         let plan = survey.authorise(&permits.joint, self.channel).map_err(|denial| {
             record.finding = Some(denial.clone()).filter(|it| is_finding(it) && record.wanted_secret(it).is_none());
             let survey = || MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
             permits.blame(policy, denial, |permit| survey().authorise(permit, self.channel).is_ok())
         })?;
+        let holds = Holds::of(policy, &permits);
+        if !holds.is_empty() {
+            let exhibit = async {
+                let mut secrets = self.secrets.lock().clone();
+                secrets.extend(plan.iter().flat_map(|plan| plan.secrets()));
+                Ok(Exhibit::of(Passage::of_message((&self.upgrade, message, &facts), secrets, &permits.joint), policy))
+            };
+            Box::pin(approval::obtain(&self.link.sandbox, (policy, &permits, &holds), record, exhibit, gone)).await?;
+        }
         let length = message.len() as u64;
         let mut ticket = Ticket::buy(policy, &permits, Some(length)).await?;
         let swapped = match &plan {
@@ -110,14 +122,14 @@ impl Judge<'_> {
 
     async fn decide(
         &self,
-        message: &[u8],
+        (message, facts): (&[u8], &mut Facts),
         policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
     ) -> Result<(Permits, bool), Denial> {
-        let (mut facts, mut body) = (Facts::default(), Body::Partial(&[]));
+        let mut body = Body::Partial(&[]);
         loop {
-            let Hearing { ruling, actions, voice: spoken, .. } = policy.decide_message(&self.upgrade, body, &facts);
+            let Hearing { ruling, actions, voice: spoken, .. } = policy.decide_message(&self.upgrade, body, facts);
             (record.actions, *voice) = (actions, spoken);
             let was_read = matches!(body, Body::Whole(_));
             match ruling {
@@ -132,7 +144,7 @@ impl Judge<'_> {
                 layers::Ruling::NeedsFacts(questions, permit) => {
                     self.check_secrets(&permit, policy)?;
                     let asker = (self.link, policy, &mut *record);
-                    Box::pin(pipeline::find_out(asker, &self.upgrade, questions, &permit, &mut facts)).await?;
+                    Box::pin(pipeline::find_out(asker, &self.upgrade, questions, &permit, facts)).await?;
                 }
             }
         }
@@ -162,8 +174,10 @@ impl Judge<'_> {
     pub(super) async fn withdrawn(&self) -> Denial {
         let mut generation = Arc::downgrade(&self.link.sandbox.policy().settings);
         self.watch(&self.link.sandbox.policy());
+        let mut approved = None;
         let check = |policy: &Arc<Policy>| {
             let permits = self.reopen(policy)?;
+            approved.get_or_insert_with(|| Holds::of(policy, &permits)).cover(policy, &permits)?;
             self.check_given(&permits, policy)?;
             if generation.as_ptr() != Arc::as_ptr(&policy.settings) {
                 generation = Arc::downgrade(&policy.settings);

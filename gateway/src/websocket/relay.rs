@@ -181,7 +181,7 @@ impl Relay<'_> {
                 CLOSE if message.payload.len() <= size_of::<u16>() => Ruling::Forward,
                 OpCode::Control(_) => Box::pin(self.judge.rule_on_control(message.payload.len())).await,
                 OpCode::Data(_) if self.is_closing.load(Relaxed) => continue,
-                OpCode::Data(_) => self.judge.rule_on(&message.payload).await,
+                OpCode::Data(_) => self.judge.rule_on(&message.payload, client.hung_up()).await,
             };
             let sent = match ruling {
                 Ruling::Forward => self.to_upstream.send(message.opcode, &message.payload).await,

@@ -170,7 +170,8 @@ impl Node {
     ) -> Result<T, Problem> {
         let text = self.text()?.trim();
         // YAML 1.1 reads a leading zero as octal.
-        let number = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| !text.starts_with('0'));
+        let number =
+            text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|_| text == "0" || !text.starts_with('0'));
         number.filter(|number| range.contains(number)).ok_or_else(|| {
             self.problem(format!("expected a whole number from {} to {}", range.start(), range.end()))
                 .help("write digits alone, with no leading zero")

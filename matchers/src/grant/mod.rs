@@ -24,6 +24,7 @@ mod read;
 mod recall;
 mod remotes;
 mod rule;
+mod sample;
 mod schema;
 mod tally;
 
@@ -51,6 +52,7 @@ pub use remotes::GitRemote;
 pub(crate) use rule::Effect;
 use rule::Rule;
 pub use rule::Tunnel;
+pub use sample::Sample;
 pub use tally::{Charge, Tally};
 use thiserror::Error;
 

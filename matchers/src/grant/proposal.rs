@@ -1,7 +1,7 @@
 //! A rule that a sandbox asks to have added to its grant. Its text is hostile.
 
 use super::{
-    Binding, Draft, Grant, InvalidGrant, flag, read,
+    Binding, Draft, Grant, InvalidGrant, Sample, flag, read,
     rule::{Effect, Rule, sorted},
 };
 use crate::{
@@ -31,6 +31,8 @@ pub struct Proposal {
     pub reason: Option<String>,
     /// What whoever decides should weigh.
     pub warnings: Vec<String>,
+    /// Requests that the rule may allow.
+    pub samples: Vec<Sample>,
 }
 
 impl Grant {
@@ -46,7 +48,9 @@ impl Grant {
             secrets.into_iter().for_each(|secrets| alone.check_secrets(secrets, &mut report));
             let alone = alone.finish(&mut report)?;
             let amended = Draft::extending(self, rule.clone(), node, budget.0).finish(&mut report)?;
-            Some(Proposal { amended, alone, adds: rule.summary().to_string(), reason, warnings: self.cautions(&rule) })
+            let amended = Self { stand_in: self.stand_in.clone(), ..amended };
+            let (adds, warnings, samples) = (rule.summary().to_string(), self.cautions(&rule), Sample::across(&rule));
+            Some(Proposal { amended, alone, adds, reason, warnings, samples })
         });
         proposal.ok_or_else(|| InvalidGrant(report.to_string()))
     }

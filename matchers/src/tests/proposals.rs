@@ -22,7 +22,7 @@ fn consider(text: &str) -> Result<Proposal, String> {
 
 #[test]
 fn a_proposal_adds_one_rule_and_keeps_the_rest() {
-    let Proposal { amended, alone, adds, reason, warnings } =
+    let Proposal { amended, alone, adds, reason, warnings, .. } =
         consider(r#"{"rule": "api.test", "reason": "to look"}"#).unwrap();
     assert_eq!((&*adds, reason.as_deref()), ("any method on api.test over https on port 443", Some("to look")));
     assert!(warnings[0].contains("conditions on") && warnings[0].contains("pay"), "{warnings:?}");
@@ -63,6 +63,24 @@ fn a_proposal_cannot_reach_beyond_one_plain_rule() {
         "{rule: 'tcp://cache.test:6379'}",
     ] {
         consider(text).unwrap_or_else(|report| panic!("{text}\n{report}"));
+    }
+}
+
+#[test]
+fn samples_spell_out_wildcards_and_omissions() {
+    for (rule, expected) in [
+        ("a.test", "GET https://a.test/any/path, POST https://a.test/any/path, DELETE https://a.test/any/path"),
+        ("'PUT http://*.a.test:81/v1/*/x'", "PUT http://any.a.test:81/v1/any/x"),
+        ("'tcp://10.1.0.0/16:22'", "a tunnel to 10.1.0.0:22"),
+        ("'tls://**.a.test'", "a tunnel to any.name.a.test:443"),
+        ("{host: a.test, path: /mcp, mcp: {tool: x}}", "POST https://a.test/mcp"),
+    ] {
+        let Proposal { alone, samples, .. } = consider(&format!("{{rule: {rule}}}")).unwrap();
+        assert_eq!(samples.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), expected);
+        for sample in samples {
+            assert_eq!(sample.passes(&alone), (!rule.contains("mcp")).then_some(true), "{sample}");
+            assert_eq!(sample.passes(&grant(GRANT)), Some(false), "{sample}");
+        }
     }
 }
 

@@ -32,7 +32,7 @@ impl FromStr for Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn url(&self) -> Url {
+    pub(crate) fn url(&self) -> Url {
         self.0.clone()
     }
 

@@ -1,0 +1,31 @@
+//! What a proposed rule would add, by example, and where the sandbox's bounds would stop it.
+
+use tollkeep_matchers::{Proposal, Sample};
+
+use super::proposal::{Rejected, bad};
+use crate::policy::Policy;
+
+const MAX_EXAMPLES: usize = 6;
+
+/// Returns requests that only the rule would allow, and warnings. A rule that shows no use within the bounds is refused.
+pub(super) fn survey(proposal: &Proposal, policy: &Policy) -> Result<(Vec<String>, Vec<String>), Rejected> {
+    let Proposal { alone, amended, samples, .. } = proposal;
+    let is_added = |sample: &&Sample| {
+        [alone, amended].iter().all(|grant| sample.passes(grant) != Some(false))
+            && sample.passes(&policy.grant) != Some(true)
+    };
+    let (mut examples, mut warnings) = (Vec::new(), Vec::new());
+    for sample in samples.iter().filter(is_added) {
+        match policy.bounds.iter().find(|bound| sample.passes(&bound.grant) == Some(false)) {
+            Some(bound) => warnings.push(format!("It asks for more than {} allows, such as {sample}.", bound.kind)),
+            None if sample.passes(amended).is_none() => examples.push(format!("{sample}, with a body that it allows")),
+            None => examples.push(sample.to_string()),
+        }
+    }
+    if examples.is_empty() && !warnings.is_empty() {
+        return Err(bad("it is beyond the operator's ceiling or a parent's grant, which no approval can pass"));
+    }
+    examples.truncate(MAX_EXAMPLES);
+    warnings.truncate(1);
+    Ok((examples, warnings))
+}

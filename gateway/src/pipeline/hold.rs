@@ -1,0 +1,43 @@
+//! Keeps a request that needs approval, and its body, until a person has decided.
+
+use std::future::pending;
+
+use tollkeep_matchers::{Body, Denial, Facts, Request};
+
+use super::{Exchange, inspect::Inspected, judge::invite_body, unless_stalled};
+use crate::{
+    approval::{self, Exhibit, Holds, Passage},
+    broker::Plan,
+    layers::Permits,
+};
+
+impl Exchange<'_> {
+    /// A client that hangs up meanwhile cancels this.
+    pub(super) async fn hold(
+        &mut self,
+        (request, body, facts): (&Request<'_>, &mut Inspected, &Facts),
+        (permits, holds): (&Permits, &Holds),
+        plan: &Plan<'_>,
+    ) -> Result<(), Denial> {
+        let Self { link, policy, on_interim, .. } = *self;
+        let (progress, limits) = (self.record.progress().clone(), &policy.settings.limits);
+        let exhibit = async {
+            invite_body(body, on_interim);
+            let gathering = body.gather(request.headers(), &link.sandbox.budget, limits);
+            unless_stalled(&progress, limits.stall, request.endpoint(), gathering).await?;
+            let passage = Passage {
+                request,
+                is_message: false,
+                is_whole: matches!(body.so_far(), Body::Whole(_)),
+                is_as_sent: !body.was_decoded(),
+                has_trailers: body.upload.has_trailers(),
+                body: body.freeze(),
+                facts,
+                secrets: plan.secrets(),
+                permit: &permits.joint,
+            };
+            Ok(Exhibit::of(passage, policy))
+        };
+        approval::obtain(&link.sandbox, (policy, permits, holds), self.record, exhibit, pending()).await
+    }
+}
