@@ -115,10 +115,10 @@ impl Grant {
         Some(allow.into_iter().chain(deny).map(spell).chain(claimed.iter().map(|it| it.key().into())).collect())
     }
 
-    /// Whether only a protocol's rules could allow it.
-    pub(crate) fn claims(&self, seen: &Seen) -> bool {
-        let head = seen.exchange().and_then(|exchange| exchange.head(&seen.to).ok());
-        head.is_some_and(|head| !self.claims.on(&Head::new(&head.request())).is_empty())
+    /// The protocols whose rules alone could allow it.
+    pub(crate) fn claimants(&self, seen: &Seen) -> Vec<Protocol> {
+        let Some(head) = seen.exchange().and_then(|exchange| exchange.head(&seen.to).ok()) else { return Vec::new() };
+        self.claims.on(&Head::new(&head.request())).iter().filter_map(|rule| rule.protocol()).collect()
     }
 
     /// With the allow rules of `other` too. It is unchecked, and serves only [`Self::recall`].

@@ -400,3 +400,23 @@ fn what_the_log_lacks_is_in_doubt_unless_the_rules_are_the_same() {
     let doubts = [(&same, None), (&same, Some(&before)), (&changed, Some(&before))];
     assert_eq!(doubts.map(|(grant, before)| Replay::of(&log, grant, before).has_doubts()), [true, false, true]);
 }
+
+#[test]
+fn a_protocol_keeps_its_path_from_whatever_else_was_sent_there() {
+    let junk = post("/graphql", json!({"junk": 1}));
+    let job = [tool("search", json!({})), rpc("/mcp", "vendor/status", json!({})), query("{viewer {id}}")];
+    let lesson = lesson(observed(&[&job[..], std::slice::from_ref(&junk)].concat()));
+    let learned = grant(&lesson.to_grant());
+    assert_eq!(job.map(|request| outcome(&learned, &request)), [ALLOWED; 3]);
+    assert_eq!(outcome(&learned, &query("mutation {drop}")), "no_rule");
+    assert_eq!(
+        lesson.remarks(),
+        ["left out: POST https://api.test/graphql\n    its path is a protocol's, and it is no call"]
+    );
+}
+
+#[test]
+fn the_start_of_a_push_allows_no_ref() {
+    let lesson = lesson(observed(&[fetch("acme/app").replace("upload", "receive")]));
+    assert!(lesson.is_empty() && lesson.remarks()[0].contains("the log names no ref"));
+}

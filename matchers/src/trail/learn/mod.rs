@@ -1,7 +1,7 @@
 //! The smallest readable rules that allow what a log says was done.
 //!
-//! The log's text is the sandbox's choice. It reaches a rule only as an escaped literal, each action's rule is compiled
-//! and tried by itself first, and the whole is tried again at the end. What fails is left out, and said so.
+//! The log's text is the sandbox's choice. It reaches a rule only as an escaped literal, and each action's rule is compiled
+//! and tried by itself before it is merged with others. What fails is left out, and said so.
 
 mod paths;
 mod sketch;
@@ -25,6 +25,7 @@ use crate::{
 
 /// More than anyone reads on a terminal.
 const MAX_REMARKS: usize = 50;
+const TOO_LARGE: &str = "the rules do not fit in one grant. Start from presets, and extend that with --grant";
 const NEAR_A_FINDING: &str = "Another request to this host raised a finding, and was left out.";
 
 /// What a log teaches, beyond what a grant already allows.
@@ -66,11 +67,11 @@ impl Lesson {
             }
         }
         let (denied, passed) = actions(&usable).into_iter().partition(|(seen, _)| seen.result.lacked_a_rule());
-        let (mut steps, more);
-        (lesson.passed, steps) = lesson.study(passed);
+        let (mut kept, more);
+        (lesson.passed, kept) = lesson.study(passed);
         (lesson.denied, more) = lesson.study(denied);
-        steps.extend(more);
-        steps.iter().for_each(|step| lesson.confirm(step));
+        kept.extend(more);
+        kept.iter().for_each(|(step, is_upkeep)| lesson.confirm(step, *is_upkeep));
 
         let hosts: BTreeSet<_> = alarming.iter().map(|(to, _)| &to.host).collect();
         for learned in lesson.passed.iter_mut().chain(&mut lesson.denied) {
@@ -80,8 +81,9 @@ impl Lesson {
         lesson
     }
 
-    /// The rules for those of `actions` that lack one, and the actions that they are for.
-    fn study(&mut self, actions: Vec<(Seen, Times)>) -> (Vec<Learned>, Vec<Step>) {
+    /// The rules for those of `actions` that lack one, and the actions that they are for, each with whether it is only
+    /// upkeep for the others.
+    fn study(&mut self, actions: Vec<(Seen, Times)>) -> (Vec<Learned>, Vec<(Step, bool)>) {
         let steps: Vec<_> = actions.into_iter().filter_map(|(seen, times)| self.step(seen, times)).collect();
         let context = Context::of(&steps);
         let wishes: Vec<_> = steps.iter().map(|step| context.wish(step)).collect();
@@ -100,27 +102,29 @@ impl Lesson {
         };
         let (mut rules, mut kept) = (Vec::new(), Vec::new());
         for round in 0..3 {
-            let mut sketch = Sketch::default();
+            let (mut sketch, mut taken) = (Sketch::default(), Vec::new());
             let own: Vec<_> = wanted.extract_if(.., |(_, wish)| rank(&wish.kind) == round).collect();
             for (step, wish) in own {
                 match self.obstacle(&step.seen, &wish.kind) {
                     Some(why) => self.leave(&step.seen, &step.times, why),
                     None => {
+                        taken.push((step, matches!(wish.kind, Kind::Call(.., None))));
                         sketch.add(wish);
-                        kept.push(step);
                     }
                 }
             }
             let is_handshake = |seen: &Seen| seen.exchange().is_some_and(|it| it.form == Form::Handshake);
             let handshakes =
                 wanted.extract_if(.., |(step, wish)| is_handshake(&step.seen) && sketch.add_handshake(wish));
-            kept.extend(handshakes.map(|(step, _)| step));
+            taken.extend(handshakes.map(|(step, _)| (step, true)));
             let learned = sketch.finish();
-            // If they do not compile, `confirm` tells of each action that is left without a rule.
-            if let Some(grant) = compile(&learned) {
-                self.known = self.known.with_rules_of(&grant);
-                rules.extend(learned);
-            }
+            let Some(grant) = compile(&learned) else {
+                taken.iter().for_each(|(step, _)| self.leave(&step.seen, &step.times, TOO_LARGE));
+                continue;
+            };
+            self.known = self.known.with_rules_of(&grant);
+            rules.extend(learned);
+            kept.extend(taken);
         }
         rules.sort_by(|a, b| a.to.cmp(&b.to));
         (rules, kept)
@@ -157,18 +161,23 @@ impl Lesson {
                 (!self.known.admits_tunnel(&seen.to, *kind)).then_some("other rules must see inside that port")
             }
             (_, Handling::Tunnel(_)) => Some("the grant has a tunnel to that port"),
-            (Kind::Plain(_), _) => self.known.claims(seen).then_some("its path is a protocol's, and it is no call"),
+            (Kind::Plain(_), _) => {
+                (!self.known.claimants(seen).is_empty()).then_some("its path is a protocol's, and it is no call")
+            }
             (Kind::Call(..), _) => None,
         }
     }
 
-    fn confirm(&mut self, Step { seen, times, .. }: &Step) {
-        let is_git = seen.exchange().is_some_and(|it| it.deeds.iter().any(|deed| deed.protocol == Protocol::Git));
-        let why = match self.known.recall(seen) {
-            Recalled::Allowed { .. } => return,
-            Recalled::Unknown(Doubt::Unread(_)) if self.known.claims(seen) => "its path is another protocol's",
-            Recalled::Unknown(_) => return,
-            _ if is_git => "the log names no ref that it was for. Record the job with --observe",
+    /// Merging loses nothing, but another protocol may have claimed the place since, and upkeep needs a real call.
+    fn confirm(&mut self, Step { seen, times, .. }: &Step, is_upkeep: bool) {
+        let own = seen.exchange().and_then(|exchange| exchange.deeds.first()).map(|deed| deed.protocol);
+        let is_refused = || !matches!(self.known.recall(seen), Recalled::Allowed { .. } | Recalled::Unknown(_));
+        let why = match own {
+            _ if !is_upkeep && self.known.claimants(seen).iter().any(|&other| Some(other) != own) => {
+                "its path is another protocol's"
+            }
+            _ if !is_upkeep || !is_refused() => return,
+            Some(Protocol::Git) => "the log names no ref that it was for. Record the job with --observe",
             _ => "no rule could be written for it beside the others",
         };
         self.leave(seen, times, why);
@@ -226,14 +235,19 @@ fn caveats(activity: &Activity) -> Vec<String> {
 fn actions(records: &[(&Seen, &Times)]) -> BTreeMap<Seen, Times> {
     let exchanges = || records.iter().filter_map(|(seen, _)| Some((&seen.to, seen.exchange()?)));
     let is_mcp = |deed: &Deed| deed.protocol == Protocol::Mcp && deed.kind != "session";
-    let mcp: BTreeSet<_> = exchanges().filter(|(_, it)| it.deeds.iter().any(is_mcp)).map(|(to, _)| to).collect();
+    let mcp = exchanges().filter(|(_, it)| it.deeds.iter().any(is_mcp));
+    let mcp_paths: BTreeSet<_> = mcp.map(|(to, it)| (to, &it.path)).collect();
+    let mcp_hosts: BTreeSet<_> = mcp_paths.iter().map(|(to, _)| *to).collect();
     let unread = exchanges().filter(|(_, it)| it.form == Form::Message && it.deeds.is_empty());
     let unread: BTreeSet<_> = unread.map(|(to, it)| (to, &it.path)).collect();
-    // Other streams look like MCP's, and other sockets have a `ping` too.
-    let is_lookalike = |to: &Endpoint, exchange: &Exchange, deed: &Deed| match (deed.protocol, &*deed.kind) {
-        (Protocol::Mcp, "session") => exchange.path.ends_with("/sse") && !mcp.contains(to),
-        (Protocol::Graphql, "message") => unread.contains(&(to, &exchange.path)),
-        _ => false,
+    // Other streams look like MCP's, other sockets have a `ping` too, and an MCP server may have methods of its own.
+    let reread = |to: &Endpoint, exchange: &Exchange, deed: &Deed| match (deed.protocol, &*deed.kind) {
+        (Protocol::Mcp, "session") if exchange.path.ends_with("/sse") && !mcp_hosts.contains(to) => None,
+        (Protocol::Graphql, "message") if unread.contains(&(to, &exchange.path)) => None,
+        (Protocol::JsonRpc, _) if mcp_paths.contains(&(to, &exchange.path)) => {
+            Some(Deed { protocol: Protocol::Mcp, args: None, ..deed.clone() })
+        }
+        _ => Some(deed.clone()),
     };
     let mut all = BTreeMap::<Seen, Times>::new();
     for &(seen, times) in records {
@@ -251,7 +265,7 @@ fn actions(records: &[(&Seen, &Times)]) -> BTreeMap<Seen, Times> {
             add(with(exchange.head(&seen.to).ok().and_then(|head| Deed::guess(&head.request()))));
         }
         for deed in &exchange.deeds {
-            add(with(Some(deed).filter(|deed| !is_lookalike(&seen.to, exchange, deed)).cloned()));
+            add(with(reread(&seen.to, exchange, deed)));
         }
     }
     all

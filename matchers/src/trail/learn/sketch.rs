@@ -9,6 +9,9 @@ use crate::{
     protocol::{Pick, Protocol},
 };
 
+/// More than a reviewer reads.
+const MANY_PATHS: usize = 30;
+
 /// One thing that a rule should allow.
 #[derive(Clone)]
 pub(super) struct Wish {
@@ -177,8 +180,11 @@ fn request_rule(
     scheme: Scheme,
     (shape, paths): (Shape, BTreeSet<String>),
     calls: Option<(&str, Yaml)>,
-    tally: Tally,
+    mut tally: Tally,
 ) -> Learned {
+    tally
+        .notes
+        .extend((paths.len() > MANY_PATHS).then(|| "If this is a package registry, a preset is shorter.".into()));
     let rule = Yaml::map()
         .with("host", to.host.to_string())
         .with_some("scheme", (scheme == Scheme::Http).then(|| scheme.as_str()))
