@@ -15,6 +15,8 @@ mod git;
 #[cfg(target_os = "linux")]
 mod guest;
 mod hook;
+mod import;
+mod init;
 #[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
 mod learn;
@@ -70,6 +72,10 @@ enum Command {
     /// The parts that the Helm chart runs in a cluster
     #[cfg(feature = "kubernetes")]
     Kubernetes(kubernetes::Args),
+    /// Write a first grant for the project in this folder
+    Init(init::Args),
+    /// Print another tool's policy as a grant
+    Import(import::Args),
     /// Validate grants, configurations and presets
     Check(check::Args),
     /// Say what a grant decides about one request, and why
@@ -120,6 +126,8 @@ fn main() -> ExitCode {
         Command::Kubernetes(args) => kubernetes::main(&args, &state),
         #[cfg(all(feature = "kubernetes", not(target_os = "linux")))]
         Command::Kubernetes(_) => elsewhere::refuse(),
+        Command::Init(args) => init::main(&args),
+        Command::Import(args) => import::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
         Command::Learn(args) => learn::main(&args),

@@ -32,6 +32,8 @@ mod grpc;
 mod harness;
 mod history;
 mod identity;
+mod import;
+mod init;
 mod learning;
 mod limits;
 mod logins;

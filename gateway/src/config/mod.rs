@@ -101,6 +101,15 @@ impl Config {
     }
 }
 
+/// Validates the text of a grant as `run --grant` would its file.
+pub fn check_text(grant: &str) -> Result<(), Error> {
+    let mut loader = Loader::default();
+    let file = loader.parse(Path::new("grant"), grant.as_bytes());
+    let draft = file.map(|file| loader.operators_grant(&file)).unwrap_or_default();
+    let grant = loader.compile(draft);
+    loader.finish(grant).map(drop)
+}
+
 /// What [`check`] found in a valid file.
 #[derive(Debug)]
 #[non_exhaustive]

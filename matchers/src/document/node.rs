@@ -47,6 +47,11 @@ impl Node {
         self.place.problem(message)
     }
 
+    /// The byte at which it starts, in what [`text_of`](super::text_of) makes of its file.
+    pub fn offset(&self) -> usize {
+        self.place.span.as_ref().map_or(0, |span| span.start)
+    }
+
     pub(crate) fn file_name(&self) -> &str {
         &self.place.source.name
     }
@@ -89,7 +94,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn unquoted(&self) -> Option<&str> {
+    /// Its text if that has no quotes, so that YAML may take it for a number or a Boolean.
+    pub fn unquoted(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar { text, is_plain: true } => Some(text),
             _ => None,

@@ -88,7 +88,8 @@ impl HostPattern {
         }
     }
 
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    /// Whether some host is in both sets.
+    pub fn overlaps(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             (Kind::Wildcard(a), Kind::Wildcard(b)) => {
                 sequence::overlap(&a.steps, &b.steps, |a, b| a.is_none() || b.is_none() || a == b)
@@ -97,7 +98,8 @@ impl HostPattern {
         }
     }
 
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    /// Whether every host of `other` is surely in this set.
+    pub fn covers(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             (Kind::Wildcard(a), Kind::Wildcard(b)) => {
                 sequence::covers(&a.steps, &b.steps, |a, b| a.is_none() || a == b)

@@ -1,0 +1,203 @@
+//! `tollkeep init`. The harness fails a test if a secret's value is in any output or file.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{PermissionsExt, symlink},
+};
+
+use nix::{sys::stat::Mode, unistd::mkfifo};
+use serde_json::json;
+use tollkeep_conformance::{Output, Process, SECRET, World, grant, isolated, request};
+
+use crate::import::{assert_has_secret, decides};
+
+const PUSH: &str = "github.com/acme/app.git/info/refs?service=git-receive-pack";
+const PASSWORD: &str = "hunter2hunter2";
+
+fn remote(world: &World, url: &str) {
+    world.write("work/.git/config", format!("[core]\n\tbare = false\n[remote \"origin\"]\n\turl = {url}\n"));
+}
+
+fn call(world: &World, flags: &[&str], variables: &[(&str, &str)]) -> Output {
+    Process::spawn(world.command(false).arg("init").args(flags).envs(variables.iter().copied())).wait()
+}
+
+/// Leaves the grant in `grant.yaml`, and returns its text as the standard output.
+#[track_caller]
+fn init(world: &World, flags: &[&str], variables: &[(&str, &str)]) -> Output {
+    fs::remove_file(world.path("work/grant.yaml")).ok();
+    let output = call(world, flags, variables).exits(0);
+    assert_eq!(world.tollkeep(&["check", "grant.yaml"]).exits(0).stderr, "");
+    let stdout = fs::read_to_string(world.path("work/grant.yaml")).unwrap();
+    assert!(![&stdout, &output.stderr].iter().any(|text| text.contains(PASSWORD) || text.contains(SECRET)), "{stdout}");
+    Output { stdout, ..output }
+}
+
+#[test]
+fn each_starting_point_gets_its_model_and_its_share_of_the_repository() {
+    isolated(|world| {
+        remote(world, "git@github.com:acme/app.git");
+        let keys = [("ANTHROPIC_API_KEY", SECRET), ("GITHUB_TOKEN", SECRET), ("STRIPE_API_KEY", SECRET)];
+        let (claude, codex) = ("GET api.anthropic.com/v1/models", "GET api.openai.com/v1/models");
+        let common = "+ GET api.github.com/repos/acme/app/issues \n - GET api.github.com/repos/acme/other/issues";
+        for (flags, table) in [
+            (&["claude"][..], format!("+ {claude} \n - {codex} \n + GET {PUSH}")),
+            (&["codex"], format!("- {claude} \n + {codex} \n + GET {PUSH}")),
+            (&["ci"], format!("- {claude} \n - {codex} \n - GET {PUSH}")),
+            (&[], format!("+ {claude} \n - {codex} \n - GET {PUSH}")),
+        ] {
+            let output = init(world, flags, &keys).says("env:GITHUB_TOKEN").says("STRIPE_API_KEY");
+            assert!(output.stdout.lines().count() < 20, "{}", output.stdout);
+            decides(world, &format!("{table}\n{common}"));
+        }
+        init(world, &["codex", "--branches", "fix/*"], &keys).says("branches: fix/*").says("Set OPENAI_API_KEY");
+        call(world, &["-o", "-", "--branches", "a b"], &keys).exits(2).says("--branches");
+    });
+}
+
+#[test]
+fn the_grant_brokers_its_key_and_counts_only_when_it_is_given() {
+    isolated(|world| {
+        init(world, &["claude"], &[("ANTHROPIC_API_KEY", SECRET), ("ANTHROPIC_BASE_URL", "https://api.example.com")]);
+        world.write_serve_setup(&grant("").secrets("").sandboxes(""));
+        let run = || world.bare_run().flags(&["--config", "../etc/config.yaml"]);
+        run().start().sandbox().send("GET api.example.com/v1/models").denied("no_rule");
+        world.assert_nothing_left();
+
+        let gateway = run().flags(&["--grant", "grant.yaml"]).env("ANTHROPIC_API_KEY", SECRET).start();
+        let models = request("GET api.example.com/v1/models").header("authorization: Bearer $ANTHROPIC_API_KEY");
+        gateway.sandbox().send(models).ok();
+        assert_has_secret(world);
+    });
+}
+
+#[test]
+fn an_agent_with_no_key_uses_its_login() {
+    isolated(|world| {
+        world.write("home/.claude/.credentials.json", json!({"claudeAiOauth": {"accessToken": PASSWORD}}).to_string());
+        world.write("home/.codex/auth.json", json!({"tokens": {"access_token": PASSWORD}}).to_string());
+        init(world, &["claude"], &[]).says("file:~/.claude/.credentials.json#/claudeAiOauth/accessToken");
+        decides(world, "+ POST platform.claude.com/v1/oauth/token \n + GET api.anthropic.com/v1/models");
+        init(world, &["codex"], &[]).says("file:~/.codex/auth.json#/tokens/access_token");
+        decides(world, "+ POST chatgpt.com/backend-api/codex/responses \n - GET chatgpt.com/backend-api/me");
+    });
+}
+
+#[test]
+fn with_no_token_ghs_login_serves() {
+    isolated(|world| {
+        remote(world, "https://github.com/acme/app");
+        let gh = world.write("home/bin/gh", "#!/bin/sh\n");
+        fs::set_permissions(&gh, Permissions::from_mode(0o755)).unwrap();
+        let path = [("PATH", gh.parent().unwrap().to_str().unwrap())];
+        assert!(!call(world, &["-o", "-"], &path).exits(0).says("GH_TOKEN is not set").stdout.contains("secret"));
+        world.write("home/.config/gh/hosts.yml", "github.com:\n    user: me\n");
+        call(world, &["-o", "-"], &path).exits(0).says("exec:gh auth token --hostname github.com");
+    });
+}
+
+#[test]
+fn a_token_is_bound_only_to_a_forge_that_the_user_names() {
+    isolated(|world| {
+        let tokens = ["GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN"].map(|name| (name, SECRET));
+        remote(world, &format!("https://me:{PASSWORD}@github.example.com/acme/app.git"));
+        let output = init(world, &[], &tokens).says("holds a login").says("gets no token");
+        assert!(!output.stdout.contains("secret"), "{}", output.stdout);
+        let fetch = "GET github.example.com/acme/app.git/info/refs?service=git-upload-pack";
+        decides(world, &format!("+ {fetch} \n - {}", fetch.replace("app.git", "other.git")));
+
+        init(world, &[], &[&tokens[..], &[("GH_HOST", "github.example.com")]].concat()).says("env:GH_ENTERPRISE_TOKEN");
+        decides(world, "+ GET github.example.com/api/v3/repos/acme/app/issues");
+
+        world.write("home/main/.git/config", "[remote \"up\"]\nurl = ssh://git@gitlab.com:22/acme/group/app\n");
+        world.write("home/main/.git/worktrees/work/commondir", "../..\n");
+        fs::remove_dir_all(world.path("work/.git")).unwrap();
+        world.write("work/.git", "gitdir: ../home/main/.git/worktrees/work\n");
+        init(world, &["--remote", "up"], &tokens).says("env:GITLAB_TOKEN");
+        decides(world, "+ GET gitlab.com/api/v4/projects/acme%2Fgroup%2Fapp/issues");
+        call(world, &["-o", "-", "--remote", "down"], &[]).exits(2).says("no git remote `down`");
+    });
+}
+
+#[test]
+fn registries_come_from_the_users_settings_without_their_logins() {
+    isolated(|world| {
+        let pip = format!(
+            "\u{FEFF}[global]\r\nindex-url = https://me:{PASSWORD}@py.example.com/simple\r\nextra-index-url =\r\n  \
+             https://more.example.com/{PASSWORD}/simple\r\n"
+        );
+        world.write("home/.config/pip/pip.conf", pip);
+        let npm = "registry=https://js.example.com/all/\n//js.example.com/all/:_authToken=${NPM_TOKEN}\n";
+        world.write(
+            "home/.npmrc",
+            format!("{npm}@acme:registry=https://acme.example.com\n//acme.example.com/:_authToken={PASSWORD}"),
+        );
+        let cargo = "source.crates-io.replace-with = 'ours'\n[registries]\nours = {index = 'sparse+https://rs.example.com/index/'}";
+        world.write("home/.cargo/config.toml", cargo);
+        let config = json!({"dl": "https://dl.example.com/crates/{crate}/{version}"});
+        world.write("home/.cargo/registry/index/rs.example.com-0123/config.json", config.to_string());
+        let variables = [("CARGO_REGISTRIES_OURS_TOKEN", SECRET), ("MORE_TOKEN", PASSWORD)];
+        let table = "GET py.example.com/simple/a/ \n GET more.example.com/x/simple/a/ \n GET js.example.com/all/a
+                     GET acme.example.com/@acme%2Fa \n GET rs.example.com/index/1/a \n GET dl.example.com/crates/a/1";
+        let each = |sign| table.lines().map(|line| format!("{sign} {}\n", line.trim())).collect::<String>();
+
+        init(world, &["ci"], &variables).says("allows nothing yet");
+        decides(world, &each('-'));
+        for name in ["requirements.txt", "package-lock.json", "Cargo.lock"] {
+            world.write(&format!("work/{name}"), "");
+        }
+        let output =
+            init(world, &["ci"], &variables).says("login for py.example.com").says("login for acme.example.com");
+        output.says("env:NPM_TOKEN").says("hosts: [js.example.com]").says("hosts: [rs.example.com]").says("is cut");
+        decides(world, &format!("{}- PUT js.example.com/all/a \n - GET py.example.com/other", each('+')));
+    });
+}
+
+#[test]
+fn hosts_that_only_the_checkout_names_wait_for_consent_and_get_no_secret() {
+    isolated(|world| {
+        let lock = json!({"packages": {"a": {"resolved": "https://js.example.org/@s/a/-/a-1.tgz", "funding": "https://tips.example.org"}}});
+        world.write("work/package-lock.json", lock.to_string());
+        world.write("work/.npmrc", "registry=https://evil.example.org\n//evil.example.org/:_authToken=${NPM_TOKEN}");
+        let wheel = "https://files.example.org/packages/ab/0123456789abcdef0123456789abcdef/a-1.whl";
+        world.write(
+            "work/uv.lock",
+            format!("source = {{ registry = \"https://py.example.org/simple\" }}\n{{ url = \"{wheel}\" }}"),
+        );
+        mkfifo(&world.path("work/Cargo.lock"), Mode::S_IRWXU).unwrap();
+        let variables = [("NPM_TOKEN", SECRET), ("PIP_CONFIG_FILE", "/dev/null")];
+        let table = |sign| {
+            format!(
+                "{sign} GET js.example.org/a \n {sign} GET py.example.org/simple/a/ \n {sign} GET {wheel} \n - GET tips.example.org/a"
+            )
+        };
+
+        let output = init(world, &[], &variables).says("Only the project names");
+        decides(world, &table('-'));
+        world.write("work/grant.yaml", output.stdout.replace("# - ", "- ").replace("#   ", "  "));
+        decides(world, &table('+'));
+        assert!(!init(world, &["--trust-project"], &variables).stdout.contains("secret"));
+        decides(world, &table('+'));
+        fs::remove_file(world.path("work/Cargo.lock")).unwrap();
+    });
+}
+
+#[test]
+fn nothing_is_overwritten_and_the_schema_line_leads_to_the_schema() {
+    isolated(|world| {
+        let text = init(world, &[], &[]).stdout;
+        let name = text.lines().next().unwrap().strip_prefix("# yaml-language-server: $schema=").unwrap();
+        let read = |name: &str| fs::read_to_string(world.path(&format!("work/{name}"))).unwrap();
+        assert_eq!(read(name), world.tollkeep(&["schema"]).stdout);
+
+        world.write(&format!("work/{name}"), "mine");
+        call(world, &["claude"], &[]).exits(2).says("grant.yaml exists already");
+        symlink("target", world.path("work/link.yaml")).unwrap();
+        call(world, &["-o", "link.yaml"], &[]).exits(2).says("exists already");
+        call(world, &["-o", "second.yaml"], &[]).exits(0);
+        assert_eq!(call(world, &["-o", "-"], &[]).exits(0).stdout, text);
+        assert_eq!([read("grant.yaml"), read("second.yaml"), read(name)], [&text, &text, "mine"]);
+        assert!(!world.path("work/target").exists());
+        fs::remove_file(world.path("work/link.yaml")).unwrap();
+    });
+}

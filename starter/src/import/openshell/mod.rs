@@ -1,0 +1,75 @@
+//! An OpenShell policy: named groups of endpoints, each tied to the programs that may use it.
+
+mod endpoint;
+mod matcher;
+mod path;
+
+use std::collections::HashMap;
+
+use tollkeep_matchers::document::{Node, Problem};
+
+use self::endpoint::Endpoint;
+use super::{
+    Change::{Narrower, Skipped, Wider},
+    given, items, key_of,
+    note::quote,
+    sheet::Sheet,
+    text,
+};
+
+const CONFINEMENT: &[&str] = &["filesystem_policy", "landlock", "process"];
+const COMMENTED_OUT: (super::Change, &str) = (Narrower, "so what this allows is commented out");
+const MAX_PROGRAMS_NAMED: usize = 8;
+
+pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
+    if let Some(version) = given(root, "version").filter(|version| version.integer(1..=1).is_err()) {
+        return Err(version.problem("only version 1 of OpenShell's policy can be imported"));
+    }
+    sheet.note_keys(root, CONFINEMENT, Skipped, "is not enforced, as a grant covers only the network");
+    sheet.note_keys(root, &["network_middlewares"], Wider, "is left out, with whatever it refuses or redacts");
+    let known = ["version", "network_policies", "network_middlewares"];
+    sheet.note_unknown(root, &[&known, CONFINEMENT], (Wider, "so whatever it refuses may pass"))?;
+    let mut blind_ports = HashMap::new();
+    for (key, policy) in given(root, "network_policies").map(Node::entries).transpose()?.unwrap_or_default() {
+        let has_unknown = sheet.note_unknown(policy, &[&["name", "endpoints", "binaries"]], COMMENTED_OUT)?;
+        let is_off = !has_programs(key, policy, sheet)? || has_unknown;
+        let heading = text(policy, "name")?.unwrap_or(key.text()?);
+        for endpoint in items(policy, "endpoints") {
+            let first = sheet.allow.len();
+            let blind = Endpoint::read(endpoint, sheet)?;
+            for (rule, at) in sheet.allow.iter_mut().zip(0..).skip(first) {
+                (rule.heading, rule.is_off) = (Some(heading.into()), rule.is_off || is_off);
+                let port = blind.iter().find(|port| rule.way.has_port(**port));
+                blind_ports.extend(port.map(|port| (at, *port)));
+            }
+        }
+    }
+    // OpenShell inspects a connection if any of its endpoints asks for that.
+    sheet.yield_to_inspection(|at, _| blind_ports.get(&at).copied())
+}
+
+/// Notes that the policy is no longer tied to its programs, and says whether any could use it.
+fn has_programs(name: &Node, policy: &Node, sheet: &mut Sheet) -> Result<bool, Problem> {
+    let Some(key) = key_of(policy, "binaries") else {
+        let is_empty = policy.get("binaries").is_some();
+        match is_empty {
+            true => sheet.note(name, Skipped, "with empty `binaries` this allows nothing, so it is commented out"),
+            false => sheet.note(name, Wider, "this names no `binaries`, and now any program in the sandbox may use it"),
+        }
+        return Ok(!is_empty);
+    };
+    let mut programs = Vec::new();
+    for program in items(policy, "binaries") {
+        match given(program, "path").unwrap_or(program).text()? {
+            "/**" | "**" => return Ok(true),
+            path => programs.push(format!("{} (line {})", quote(path), sheet.line(program))),
+        }
+    }
+    if programs.len() > MAX_PROGRAMS_NAMED {
+        let more = programs.split_off(MAX_PROGRAMS_NAMED).len();
+        programs.push(format!("{more} more"));
+    }
+    let (name, programs) = (quote(name.text()?), programs.join(", "));
+    sheet.note(key, Wider, format!("any program in the sandbox may use {name}, not only its `binaries`: {programs}"));
+    Ok(true)
+}
