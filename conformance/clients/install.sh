@@ -35,4 +35,6 @@ from_debs qemu qemu-system-x86 qemu-system-data seabios
 export GUEST_ROOT=$TOOLS/debs/guest PODMAN_ROOT=$TOOLS/debs/podman QEMU_ROOT=$TOOLS/debs/qemu
 from_pypi aws conformance/clients/requirements-aws.txt
 from_pypi fuzz conformance/clients/requirements-fuzz.txt
+from_pypi sigma conformance/clients/requirements-sigma.txt
+export SIGMA_PYTHON=$TOOLS/pypi/sigma/bin/python
 from_pypi clients conformance/clients/requirements.txt

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from harness import images
 from harness.chart import API_VERSION, HOST, MODES, NAMESPACE, SHARED_TOKEN
-from harness.cluster import RefusedError, eventually
+from harness.cluster import NODE_ADDRESS, RefusedError, eventually
 from harness.tollkeep import PATIENCE, TOKEN, mask
 
 URL = f"https://{HOST}"
@@ -309,13 +309,38 @@ def test_the_chart_refuses_values_that_cannot_work(cluster):
     template = ["template", str(images.REPOSITORY / "deploy/chart"), "--kube-version=1.34.0"]
     image = "--set=image.repository=registry.example.com/tollkeep"
     assert "kind: DaemonSet" in cluster.helm(*template, image)
+    monitored = cluster.helm(*template, image, "--set=metrics.enabled=true,metrics.podMonitor.enabled=true")
+    assert monitored.count("kind: PodMonitor") == len(MODES)
     for flags, reason in [
         ([], "repository"),
         ([image, "--set=sidecar.enbaled=true"], "enbaled"),
         ([image, "--set=node.enabled=false,sidecar.enabled=false"], "node.enabled or sidecar.enabled"),
         ([image, "--set=node.enabled=false,sidecar.capture=cni"], "needs node.enabled"),
+        ([image, "--set=metrics.podMonitor.enabled=true"], "needs metrics.enabled"),
     ]:
         assert reason in refusal(cluster.helm, *template, *flags)
+
+
+@EACH_MODE
+@pytest.mark.values({"metrics": {"enabled": True}, "logging": {"format": "json"}})
+def test_the_metrics_answer_the_cluster_and_not_the_workload(team, upstream, mode):
+    upstream.serve(HOST)
+    team.grant("agent", [READ])
+    pod = team.start("agent", mode)
+    assert_brokered(pod, upstream)
+    address, port = (NODE_ADDRESS, 18657) if mode == "node" else (pod.get()["status"]["podIP"], 18658)
+    url = f"http://{address}:{port}/metrics"
+    eventually(lambda: 'tollkeep_secret_uses_total{secret="api"} 1' in httpx.get(url).text)
+
+    team.grant("agent", [READ, {"host": address, "scheme": "http", "port": port}, {"host": HOST, "path": "/pulls"}])
+    eventually(lambda: pod.curl(f"{URL}/pulls").status == 200)
+    answer = pod.curl(url)
+    assert (answer.status, answer.denial) in [(0, ""), (403, "address_blocked")]
+
+    gateway = [f"--namespace={NAMESPACE}", "daemonset/tollkeep-node", "--container=gateway"]
+    sidecar = [f"--namespace={team.name}", "agent", "--container=tollkeep-sidecar"]
+    lines = team.cluster.kubectl("logs", *(gateway if mode == "node" else sidecar)).splitlines()
+    assert "ready" in [json.loads(line).get("event") for line in lines]
 
 
 @pytest.mark.values(WITHOUT_PLUGIN)
