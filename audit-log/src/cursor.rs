@@ -1,10 +1,14 @@
 //! A place in a log that outlives rotations and restarts.
 
-use std::{fs, path::Path};
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, error::if_present, files, seal::Link};
+use crate::{Error, error::if_present, files, lines::link_before, seal::Link};
 
 const VERSION: u32 = 1;
 
@@ -27,6 +31,11 @@ impl Cursor {
     /// The record's number, or 0 at the start.
     pub fn sequence(&self) -> u64 {
         self.record.map_or(0, |record| record.sequence)
+    }
+
+    /// Whether `file` has the record at that offset.
+    pub(crate) fn is_in(&self, file: &File) -> io::Result<bool> {
+        Ok((1..=file.metadata()?.len()).contains(&self.offset) && link_before(file, self.offset - 1)? == self.record)
     }
 
     /// `None` if there is no such file, or a power cut has left it empty.

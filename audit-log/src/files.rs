@@ -48,6 +48,19 @@ pub(crate) fn resolve(path: &Path) -> PathBuf {
     path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
 }
 
+pub(crate) fn rotated_name(live: &Path, last: u64) -> PathBuf {
+    live.with_added_extension(format!("{last:0DIGITS$}"))
+}
+
+pub(crate) fn is_rotated(path: &Path) -> bool {
+    path.extension().is_some_and(|digits| number(digits.as_encoded_bytes()).is_some())
+}
+
+fn number(digits: &[u8]) -> Option<u64> {
+    let is_number = digits.len() >= DIGITS && digits.iter().all(u8::is_ascii_digit);
+    str::from_utf8(digits).ok().filter(|_| is_number)?.parse().ok()
+}
+
 pub(crate) fn rotated(live: &Path) -> io::Result<Vec<Rotated>> {
     let (Some(folder), Some(name)) = (live.parent(), live.file_name()) else { return Ok(Vec::new()) };
     let entries = match if_present(fs::read_dir(folder)) {
@@ -61,8 +74,7 @@ pub(crate) fn rotated(live: &Path) -> io::Result<Vec<Rotated>> {
         let other = entry.file_name();
         let last = (other.as_encoded_bytes().strip_prefix(name.as_encoded_bytes()))
             .and_then(|rest| rest.strip_prefix(b"."))
-            .filter(|digits| digits.len() >= DIGITS && digits.iter().all(u8::is_ascii_digit))
-            .and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+            .and_then(number);
         if let Some(last) = last.filter(|_| entry.file_type().is_ok_and(|kind| kind.is_file())) {
             files.push(Rotated { last, path: entry.path() });
         }

@@ -59,7 +59,7 @@ impl Filter {
     }
 }
 
-fn leading_time(line: &[u8]) -> Option<u64> {
+pub(crate) fn leading_time(line: &[u8]) -> Option<u64> {
     let digits = line.strip_prefix(br#"{"time":"#)?.split(|&byte| byte == b',').next()?;
     str::from_utf8(digits).ok()?.parse().ok()
 }

@@ -2,20 +2,34 @@
 //!
 //! All of it is synchronous, and runs in flat memory.
 
+mod chain;
+mod checkpoint;
 mod cursor;
 mod entry;
 mod error;
 mod files;
 mod filter;
+mod keys;
 mod lines;
+mod live;
+mod log;
 mod reader;
+mod rotation;
 mod seal;
+mod store;
 mod tasks;
+#[cfg(test)]
+mod tests;
+mod verify;
 
 pub use cursor::Cursor;
 pub use entry::{Action, Entry, Outcome};
 pub use error::Error;
 pub use files::{is_stream, rotated_files};
 pub use filter::Filter;
+pub use keys::{PublicKey, SigningKey};
+pub use log::{Log, Options};
 pub use reader::{Item, Reader};
+pub use rotation::Rotation;
 pub use tasks::{Counts, Task, Tasks};
+pub use verify::{Anchor, Expectation, Flaw, FlawKind, Report, verify};

@@ -5,11 +5,15 @@ use std::{
     io::{self, Read},
     ops::Range,
     os::unix::fs::FileExt,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use memchr::{memchr, memrchr_iter};
 
-use crate::seal::{self, Link, Seal};
+use crate::{
+    filter::leading_time,
+    seal::{self, Link, Seal},
+};
 
 const CHUNK_BYTES: usize = 128 * 1024;
 /// Several times the largest record. A longer line comes out in pieces.
@@ -120,4 +124,23 @@ pub(crate) fn last_link(file: &File, length: u64) -> io::Result<Option<(Link, u6
         None => find_backwards(file, length.saturating_sub(MAX_LINE_BYTES as u64)..length, |at| ending_at(at - 1)),
         found => Ok(found),
     }
+}
+
+/// What the first lines of a file tell of it.
+pub(crate) struct Opening {
+    pub(crate) time: Option<SystemTime>,
+    pub(crate) link: Option<Link>,
+    /// It begins with records that have no seal, and so has never been rotated.
+    pub(crate) is_unchained: bool,
+}
+
+/// A file begins with a checkpoint, or with what a crash left of one and then another.
+pub(crate) fn opening(file: &File) -> io::Result<Opening> {
+    let mut text = [0; 8192];
+    let length = file.read_at(&mut text, 0)?;
+    let text = text.split_at(length).0;
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let link = lines.clone().find_map(Seal::of).map(|seal| seal.link);
+    let time = leading_time(text).and_then(|time| UNIX_EPOCH.checked_add(Duration::from_millis(time)));
+    Ok(Opening { time, link, is_unchained: link.is_none() && lines.nth(3).is_some() })
 }

@@ -12,9 +12,12 @@ use crate::{
     Cursor, Error,
     error::if_present,
     files::{self, identity},
-    lines::{Lines, find_backwards, last_link, link_before},
-    seal::Seal,
+    lines::{Lines, find_backwards, last_link, opening},
+    seal::{Link, Seal},
 };
+
+/// A file and a line in it.
+pub(crate) type Place<'a> = (&'a Path, u64);
 
 /// What comes next in a log.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,14 +57,24 @@ impl Part {
 
     /// The oldest file that has records beyond the number `after`.
     fn following(live: &Path, after: u64) -> io::Result<Option<Self>> {
-        // Opened first: if it is rotated meanwhile, the list has it.
         let newest = if_present(Self::open(live, None))?;
-        for file in files::rotated(live)?.iter().filter(|file| file.last > after) {
+        for file in Self::before(live, newest.as_ref())?.iter().filter(|file| file.last > after) {
             if let Some(part) = if_present(Self::open(&file.path, Some(file.last)))? {
                 return Ok(Some(part));
             }
         }
         Ok(newest)
+    }
+
+    /// The rotated files that come before `newest`. Any other was rotated just now, or planted.
+    fn before(live: &Path, newest: Option<&Self>) -> io::Result<Vec<files::Rotated>> {
+        let mut rotated = files::rotated(live)?;
+        if let Some(newest) = newest.filter(|_| !rotated.is_empty()) {
+            let opening = opening(&newest.lines.file)?;
+            let first = opening.link.map(|link| link.sequence).or(opening.is_unchained.then_some(0));
+            rotated.retain(|file| first.is_none_or(|first| file.last < first));
+        }
+        Ok(rotated)
     }
 
     fn length(&self) -> io::Result<u64> {
@@ -82,7 +95,7 @@ impl Reader {
                 && let Some(mut part) = Part::following(live, record.sequence.saturating_sub(1))?
             {
                 let (file, length) = (&part.lines.file, part.length()?);
-                if (1..=length).contains(&cursor.offset) && link_before(file, cursor.offset - 1)? == Some(record) {
+                if cursor.is_in(file)? {
                     part.lines.offset = cursor.offset;
                     return Ok(Some(part));
                 }
@@ -99,11 +112,11 @@ impl Reader {
     pub fn last(path: &Path, count: usize) -> Result<Self, Error> {
         Self::open(path, |live| {
             let (mut wanted, mut oldest) = (count, None);
-            let newest = if_present(Part::open(live, None)).transpose();
-            let rotated = files::rotated(live)?;
+            let newest = if_present(Part::open(live, None))?;
+            let rotated = Part::before(live, newest.as_ref())?;
             let older =
                 rotated.iter().rev().filter_map(|it| if_present(Part::open(&it.path, Some(it.last))).transpose());
-            for part in newest.into_iter().chain(older) {
+            for part in newest.into_iter().map(Ok).chain(older) {
                 let mut part = part?;
                 let start = find_backwards(&part.lines.file, 0..part.length()?, |at| {
                     let found = (wanted == 0).then_some(at);
@@ -139,12 +152,23 @@ impl Reader {
         {
             return Ok(Some(Item::Missed { first: known.sequence + 1, last: link.sequence - 1 }));
         }
-        self.part.lines.pass(&line);
+        self.pass(&line, link);
+        Ok(Some(Item::Line(self.part.lines.text(line))))
+    }
+
+    /// The next line and its place, whatever is missing before it.
+    pub(crate) fn read_line(&mut self) -> Result<Option<(&[u8], Place<'_>)>, Error> {
+        let Some(line) = self.find_line().map_err(Error::file("read", &self.part.path))? else { return Ok(None) };
+        self.pass(&line, Seal::of(self.part.lines.text(line.clone())).map(|seal| seal.link));
+        Ok(Some((self.part.lines.text(line), self.place())))
+    }
+
+    fn pass(&mut self, line: &Range<usize>, link: Option<Link>) {
+        self.part.lines.pass(line);
         self.part.lines_read += 1;
         if link.is_some() {
             (self.cursor.record, self.cursor.offset, self.has_told) = (link, self.part.lines.offset, false);
         }
-        Ok(Some(Item::Line(self.part.lines.text(line))))
     }
 
     fn find_line(&mut self) -> io::Result<Option<Range<usize>>> {

@@ -4,6 +4,7 @@
 mod admin;
 mod approvals;
 mod attend;
+mod audit;
 mod check;
 mod demo;
 mod diff;
@@ -65,6 +66,8 @@ enum Command {
     Sandbox(sandbox::Args),
     /// See the requests and proposed rules that wait for a person, and decide on them
     Approvals(approvals::Args),
+    /// Follow, search and verify an audit log
+    Audit(audit::Args),
     /// Relay the network of a microVM to the gateway on its host
     Guest(guest::Args),
     /// Give a container a sandbox while it runs, as an OCI hook
@@ -121,6 +124,7 @@ fn main() -> ExitCode {
         Command::Guest(args) => guest::main(&args),
         #[cfg(not(target_os = "linux"))]
         Command::Run(_) | Command::Guest(_) => elsewhere::refuse(),
+        Command::Audit(args) => audit::main(&args, &state),
         Command::Hook(args) => hook::main(&args, &state),
         #[cfg(all(feature = "kubernetes", target_os = "linux"))]
         Command::Kubernetes(args) => kubernetes::main(&args, &state),

@@ -26,14 +26,20 @@ impl Audit {
         String::from_utf8(bytes).expect("the audit log is UTF-8")
     }
 
-    /// The events so far, but for the [open](Self::open) ones, of which a slow machine has more.
+    /// The events so far, but for checkpoints and the [open](Self::open) ones, of which a slow machine has more.
     pub fn events(&self) -> Vec<Event> {
-        self.text().lines().map(Event::parse).filter(|event| !event.is_open()).collect()
+        let is_wanted = |event: &Event| !event.is_open() && !event.is_checkpoint();
+        self.text().lines().map(Event::parse).filter(is_wanted).collect()
     }
 
     /// The records of what was still open at the time.
     pub fn open(&self) -> Vec<Event> {
         self.text().lines().map(Event::parse).filter(Event::is_open).collect()
+    }
+
+    /// The checkpoints of its chain.
+    pub fn checkpoints(&self) -> Vec<Event> {
+        self.text().lines().map(Event::parse).filter(Event::is_checkpoint).collect()
     }
 
     /// The events of requests, lookups and connections.
@@ -71,14 +77,20 @@ impl Event {
         assert_eq!(number("type_uid"), number("class_uid") * 100 + number("activity_id"), "{line}");
         assert_eq!(number("category_uid"), number("class_uid") / 1000, "{line}");
         assert!(number("time") > 1_700_000_000_000 && number("severity_id") <= 6, "{line}");
-        assert!(matches!(number("action_id"), 1 | 2), "{line}");
         event.has(&[("metadata.version", "1.8.0"), ("unmapped.format", "1")]);
-        for key in
-            ["metadata.uid", "metadata.product.name", "unmapped.sandbox", "unmapped.generation", "policy.version"]
-        {
+        for key in ["metadata.uid", "metadata.product.name", "unmapped.sandbox", "unmapped.generation"] {
             assert_ne!(event.get(key), "", "no {key} in {line}");
         }
+        if event.is_checkpoint() || event.get("finding_info.types.0") == "audit_gap" {
+            assert_eq!(number("action_id"), 0, "{line}");
+        } else {
+            assert!(matches!(number("action_id"), 1 | 2) && !event.get("policy.version").is_empty(), "{line}");
+        }
         event
+    }
+
+    fn is_checkpoint(&self) -> bool {
+        self.get("class_uid") == "6002"
     }
 
     /// Whether what it tells of was not over yet.

@@ -39,7 +39,7 @@ impl Gateway {
         let authority = Authority::load_or_create(state)?.into();
         let system_roots = tls::system_roots();
         let settings = ArcSwap::from_pointee(Settings::load(config, state, &system_roots, None).await?);
-        let (audit, stop_audit) = Audit::start(LogFile::open(audit_file)?)?;
+        let (audit, stop_audit) = Audit::start(LogFile::open(audit_file, state, config)?)?;
         let (draining, closing, tasks) = Default::default();
         Ok(Self {
             state: state.clone(),

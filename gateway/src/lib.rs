@@ -39,7 +39,7 @@ mod upstream;
 mod websocket;
 
 pub use admin::{admin_openapi, connect_admin};
-pub use audit::{Denials, Denied, Remedy, Summary};
+pub use audit::{Denials, Denied, Remedy, Summary, audit_public_key};
 pub use broker::LoginCopy;
 pub use checkup::{SourceCheck, check_sources};
 pub use error::Error;

@@ -128,7 +128,7 @@ impl Server {
         if terms.map(|terms| terms.address) != self.port.as_ref().map(|port| port.wanted) {
             return Err(Error::Admin("`admin.listen` has changed, which takes a restart.".into()));
         }
-        let (tls, log) = (terms.map(Port::read_tls).transpose()?, LogFile::open(audit_file)?);
+        let (tls, log) = (terms.map(Port::read_tls).transpose()?, LogFile::open(audit_file, &gateway.state, config)?);
         let settings = Settings::load(config, &gateway.state, &gateway.system_roots, Some(&gateway.settings())).await?;
         self.registry.configure(config, settings.into()).await?;
         gateway.audit.switch_to(log);

@@ -13,6 +13,7 @@ mod addresses;
 mod admin;
 mod approvals;
 mod audit;
+mod audit_log;
 mod aws;
 mod bodies;
 mod capture;

@@ -457,6 +457,22 @@ fn x2_a_secret_is_masked_in_messages_pings_and_close_reasons_however_it_is_split
 }
 
 #[test]
+fn a9_a_message_with_a_secret_is_on_record_before_it_leaves() {
+    let setup = grant(LIVE).github("slots: ['websocket:$.token']").more("audit: {durable: true}");
+    isolated(|world| {
+        let (_heard, gateway) = (Heard::echo(world), world.serve(setup));
+        let sandbox = gateway.sandbox();
+        let socket = Socket::open(&sandbox, upgrade("api.example.com/live"));
+        let before_leaving =
+            || gateway.audit.open().iter().filter(|event| !event.get("unmapped.websocket").is_empty()).count();
+        socket.ask("{}");
+        assert_eq!(before_leaving(), 0);
+        socket.ask(format!(r#"{{"token": "{}"}}"#, sandbox.token()));
+        assert_eq!(before_leaving(), 1);
+    });
+}
+
+#[test]
 fn s2_a_placeholder_in_a_message_is_swapped_only_in_its_slot() {
     let keys = "
         allow:

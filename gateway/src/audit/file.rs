@@ -1,101 +1,77 @@
-//! The log file. Several gateways may append to one, so each batch of lines goes in under a lock.
+//! Opens the log as the configuration asks, with the key that signs it.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::Path,
-    thread,
-    time::{Duration, Instant},
+    fs, io,
+    path::{Component, Path},
 };
 
-use crate::Error;
+use tollkeep_audit_log::{Log, Options, SigningKey, is_stream};
+use tollkeep_matchers::document::text_of;
+use zeroize::Zeroizing;
 
-/// Far longer than another gateway takes over a batch.
-const LOCK_WAIT: Duration = Duration::from_millis(50);
+use crate::{Error, StateDir, config::Config, state::write_atomically};
+
+/// In the state directory, which no sandbox can see.
+const FOLDER: &str = "audit";
 
 pub(crate) struct LogFile {
-    file: File,
-    /// The lock was not to be had last time, so it is not waited for.
-    is_contended: bool,
+    pub(super) log: Log,
+    pub(super) terms: Terms,
+}
+
+/// What requests owe the log.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) is_durable: bool,
+    pub(super) may_lose: bool,
 }
 
 impl LogFile {
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        let open = || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            // A pipe that we could read ourselves would never report that its reader has gone.
-            let is_file = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
-            OpenOptions::new().read(is_file).append(true).create(true).mode(0o600).open(path)
+    pub(crate) fn open(path: &Path, state: &StateDir, config: &Config) -> Result<Self, Error> {
+        let audit = &config.audit;
+        if audit.is_durable && is_stream(path) {
+            let cause = "`audit.durable` needs a log that can be synced".into();
+            return Err(Error::State { path: path.into(), cause, remedy: "Give a file, or turn that setting off" });
+        }
+        let is_in = |folder: &Path| path.starts_with(folder) && path.components().all(|it| it != Component::ParentDir);
+        let options = Options {
+            checkpoint_every: audit.checkpoint_every,
+            rotation: audit.rotation,
+            // A run's own log is never opened again.
+            private_folder: (!is_in(&state.path().join("runs"))).then(|| state.folder(FOLDER)).transpose()?,
+            is_in_sight: audit.is_for_run && !is_in(state.path()),
         };
-        open().map(|file| Self { file, is_contended: false }).map_err(Error::file("open the audit log", path))
-    }
-
-    /// Writes all of `lines` or, where the file can be cut back, none.
-    pub(super) fn append(&mut self, lines: &[u8]) -> io::Result<()> {
-        if !self.file.metadata()?.is_file() {
-            return self.file.write_all(lines);
-        }
-        if !self.lock() {
-            // One appending write is whole even without the lock. Only the repairs need it.
-            return self.file.write_all(lines);
-        }
-        let outcome = self.append_locked(lines);
-        self.file.unlock().and(outcome)
-    }
-
-    /// Whoever can read the log can hold its lock, a sandbox included, and that must not hold the log up.
-    fn lock(&mut self) -> bool {
-        let deadline = Instant::now() + if self.is_contended { Duration::ZERO } else { LOCK_WAIT };
-        loop {
-            self.is_contended = self.file.try_lock().is_err();
-            if !self.is_contended || Instant::now() >= deadline {
-                return !self.is_contended;
-            }
-            thread::sleep(LOCK_WAIT / 50);
-        }
-    }
-
-    fn append_locked(&mut self, lines: &[u8]) -> io::Result<()> {
-        let length = self.file.metadata()?.len();
-        let mut last = [b'\n'];
-        if let Some(at) = length.checked_sub(1) {
-            self.file.read_exact_at(&mut last, at)?;
-        }
-        // A writer that was killed may have left half a line, which must not swallow our first.
-        let repair = if last == *b"\n" { Ok(()) } else { self.file.write_all(b"\n") };
-        repair.and_then(|()| self.file.write_all(lines)).inspect_err(|_| drop(self.file.set_len(length)))
-    }
-
-    pub(super) fn sync(&self) {
-        // Pipes and terminals have nothing to sync.
-        self.file.sync_data().ok();
+        let log = Log::open(path, signing_key(state, config)?, &options).map_err(|error| match error {
+            tollkeep_audit_log::Error::File { doing, path, source } => Error::File { doing, path, source },
+            other => Error::io("open the audit log")(io::Error::other(other)),
+        })?;
+        Ok(Self { log, terms: Terms { is_durable: audit.is_durable, may_lose: audit.may_lose } })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The key that checks the checkpoints of a gateway with this state and configuration, in PEM.
+pub fn audit_public_key(state: &StateDir, config: &Config) -> Result<String, Error> {
+    Ok(signing_key(state, config)?.public().to_pem())
+}
 
-    #[test]
-    fn a_reader_that_holds_the_lock_delays_nothing_for_good() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("audit.jsonl");
-        let mut log = LogFile::open(&path).unwrap();
-        let reader = File::open(&path).unwrap();
-        reader.lock_shared().unwrap();
-        log.append(b"{}\n").unwrap();
-        assert_eq!(fs::read_to_string(&path).unwrap(), "{}\n");
+fn signing_key(state: &StateDir, config: &Config) -> Result<SigningKey, Error> {
+    if let Some(path) = config.audit_key_file() {
+        return read_key(path, "Make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384`");
     }
+    let path = state.folder(FOLDER)?.join("key.pem");
+    if !path.exists() {
+        let _lock = state.lock()?;
+        if !path.exists() {
+            let pem = SigningKey::generate_pem().ok_or_else(|| Error::crypto("cannot make the audit log's key"))?;
+            write_atomically(&path, Zeroizing::new(pem).as_bytes())?;
+        }
+    }
+    read_key(&path, "Restore it, or remove it to get a new key")
+}
 
-    #[test]
-    fn a_torn_last_line_stays_apart() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("audit.jsonl");
-        fs::write(&path, "{\"torn").unwrap();
-        let mut log = LogFile::open(&path).unwrap();
-        log.append(b"{}\n").unwrap();
-        log.append(b"{}\n").unwrap();
-        assert_eq!(fs::read_to_string(&path).unwrap(), "{\"torn\n{}\n{}\n");
-    }
+fn read_key(path: &Path, remedy: &'static str) -> Result<SigningKey, Error> {
+    let bytes = Zeroizing::new(fs::read(path).map_err(Error::file("read the audit log's key", path))?);
+    text_of("", &bytes).ok().map(Zeroizing::new).and_then(|pem| SigningKey::from_pem(&pem)).ok_or_else(|| {
+        Error::State { path: path.into(), cause: "it is not an unencrypted P-384 private key in PEM".into(), remedy }
+    })
 }

@@ -1,6 +1,7 @@
 //! The audit log. Requests hand their events to one thread, which spells and writes them in batches.
 //!
-//! While the log cannot be written, or the thread is far behind, nothing is allowed out.
+//! While the log cannot be written, or the thread is far behind, nothing is allowed out, unless the operator chose to
+//! lose events instead.
 
 mod allowance;
 mod change;
@@ -24,32 +25,36 @@ mod subject;
 mod summary;
 mod trace;
 mod watch;
+mod writer;
 
 use std::{
-    collections::VecDeque,
+    net::IpAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
-        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+        mpsc::{self, Sender},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
+use tollkeep_audit_log::Log;
 use tollkeep_matchers::Denial;
 
 pub use self::denials::Denials;
+pub use self::file::audit_public_key;
 pub use self::summary::{Denied, Remedy, Summary};
 use self::{
     allowance::{Allowance, Fate},
     change::Change,
     event::Event,
-    summary::Tally,
-    watch::{Watcher, Watchers},
+    file::Terms,
+    watch::Watcher,
+    writer::Writer,
 };
 pub(crate) use self::{
     event::{Activity, Exchange, Lookup},
@@ -66,18 +71,13 @@ pub(crate) use self::{
 };
 use crate::{Error, config::Limits};
 
-/// How long events gather before a write, which spares each request a wake-up.
-const GATHER: Duration = Duration::from_millis(5);
-const BATCH_BYTES: usize = 64 * 1024;
 /// How often a write that failed is tried again.
 const RETRY: Duration = Duration::from_millis(250);
 /// With this many events waiting, requests are denied. That leaves room for the records of those in flight.
 const DENY_AT_BACKLOG: usize = 32 * 1024;
 /// Beyond this many, events are only counted, unless something left. Those are few, as nothing new leaves by then.
 const MAX_BACKLOG: usize = 2 * DENY_AT_BACKLOG;
-/// How long a sandbox's denials are counted before the count is written.
-const FOLD_FOR: Duration = Duration::from_secs(1);
-/// How long a request waits for its sandbox's share of the log.
+/// How long a request waits for its sandbox's share of the log, or for its record to reach the disk.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -93,6 +93,21 @@ struct Health {
     backlog: AtomicUsize,
     failing: AtomicBool,
     lost: AtomicU64,
+    is_durable: AtomicBool,
+    may_lose: AtomicBool,
+    writer: OnceLock<thread::Thread>,
+}
+
+impl Health {
+    fn set_terms(&self, terms: Terms) {
+        self.is_durable.store(terms.is_durable, Relaxed);
+        self.may_lose.store(terms.may_lose, Relaxed);
+    }
+
+    /// Cuts short the writer's wait for more events.
+    fn hurry(&self) {
+        self.writer.get().inspect(|writer| writer.unpark());
+    }
 }
 
 enum Message {
@@ -103,7 +118,9 @@ enum Message {
     Folding(Arc<Subject>, Option<Arc<Story>>),
     /// The sandbox with this id has gone, and its last record has come.
     End(String),
-    Switch(LogFile),
+    /// Answered once everything before it is on disk, and dropped if that fails.
+    Sync(oneshot::Sender<()>),
+    Switch(Box<Log>),
     Close(oneshot::Sender<Summary>),
 }
 
@@ -111,13 +128,13 @@ impl Audit {
     pub(crate) fn start(file: LogFile) -> Result<(Self, Stop), Error> {
         let (queue, messages) = mpsc::channel();
         let health = Arc::<Health>::default();
-        let (folding, lines, events, tally, watchers) = Default::default();
-        let writer = Writer { file, health: health.clone(), folding, lines, events, tally, watchers };
+        health.set_terms(file.terms);
+        let writer = Writer::start(file.log, health.clone());
         let thread = thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages));
-        let thread = thread.map_err(Error::io("start the audit log's thread"))?.thread().clone();
+        health.writer.set(thread.map_err(Error::io("start the audit log's thread"))?.thread().clone()).ok();
         let audit =
             Self { queue, health, rounds: Arc::default(), allowance: Allowance::new(&Limits::default()).into() };
-        Ok((audit.clone(), Stop { audit, thread }))
+        Ok((audit.clone(), Stop { audit }))
     }
 
     /// The same log, with a share of its own.
@@ -128,7 +145,8 @@ impl Audit {
     /// Waits until the share has room for one more request. Fails if that takes long, or it might go unrecorded.
     pub(crate) async fn admit(&self) -> Result<(), Denial> {
         self.check()?;
-        let backlog = || self.health.backlog.load(Relaxed);
+        // Where events may be lost, `submit` drops them before a share is so full that a request would wait.
+        let backlog = || if self.health.may_lose.load(Relaxed) { 0 } else { self.health.backlog.load(Relaxed) };
         if self.allowance.has_room_for_request(backlog()) {
             return Ok(());
         }
@@ -141,15 +159,42 @@ impl Audit {
         room.await.map_err(|_| Denial::Quota { setting: "requests" }).and_then(|()| self.check())
     }
 
-    /// Fails if a request that left now might go unrecorded.
+    /// Fails if a request that left now might go unrecorded, and the operator has not accepted that.
     pub(crate) fn check(&self) -> Result<(), Denial> {
-        let behind = self.health.failing.load(Relaxed) || self.health.backlog.load(Relaxed) >= DENY_AT_BACKLOG;
-        if behind { Err(Denial::AuditUnavailable) } else { Ok(()) }
+        if self.is_behind() && !self.health.may_lose.load(Relaxed) { Err(Denial::AuditUnavailable) } else { Ok(()) }
+    }
+
+    /// Whether the log is failing or far behind, whatever becomes of requests.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.health.failing.load(Relaxed) || self.health.backlog.load(Relaxed) >= DENY_AT_BACKLOG
+    }
+
+    /// Whether what `record` tells of may leave only after [`Audit::put_on_disk`].
+    pub(crate) fn must_precede(&self, record: &Record) -> bool {
+        !record.secrets.is_empty() && self.health.is_durable.load(Relaxed)
+    }
+
+    /// Records that it is about to leave for `address`, and waits until that would outlast a power cut.
+    pub(crate) async fn put_on_disk(&self, record: &mut Record, address: IpAddr) -> Result<(), Denial> {
+        let (reply, synced) = oneshot::channel();
+        if self.is_behind() {
+            drop(reply);
+        } else {
+            let (subject, event) = record.about_to_leave(address);
+            self.enqueue(subject, event);
+            self.send(Message::Sync(reply));
+            self.health.hurry();
+        }
+        timeout(MAX_WAIT, synced).await.ok().and_then(Result::ok).ok_or_else(|| {
+            record.secrets.clear();
+            Denial::AuditUnavailable
+        })
     }
 
     /// Later events go to `file`.
     pub(crate) fn switch_to(&self, file: LogFile) {
-        self.send(Message::Switch(file));
+        self.send(Message::Switch(file.log.into()));
+        self.health.set_terms(file.terms);
     }
 
     /// A copy of every later event that is of `interest`.
@@ -174,15 +219,24 @@ impl Audit {
         match self.allowance.judge(&event, backlog) {
             Fate::FirstFolded => self.send(Message::Folding(subject.clone(), subject.who.story.upgrade())),
             Fate::Folded => {}
-            Fate::Written if backlog >= MAX_BACKLOG && !event.has_left() => {
+            Fate::Written if self.must_lose(&event, backlog) => {
                 self.health.lost.fetch_add(1, Relaxed);
             }
-            Fate::Written => {
-                self.health.backlog.fetch_add(1, Relaxed);
-                self.allowance.backlog.fetch_add(1, Relaxed);
-                self.send(Message::Event(subject, event));
-            }
+            Fate::Written => self.enqueue(subject, event),
         }
+    }
+
+    fn must_lose(&self, event: &Event, backlog: usize) -> bool {
+        if self.health.may_lose.load(Relaxed) {
+            return self.allowance.is_crowding(backlog) || backlog >= MAX_BACKLOG;
+        }
+        backlog >= MAX_BACKLOG && !event.has_left()
+    }
+
+    fn enqueue(&self, subject: Arc<Subject>, event: Box<Event>) {
+        self.health.backlog.fetch_add(1, Relaxed);
+        self.allowance.backlog.fetch_add(1, Relaxed);
+        self.send(Message::Event(subject, event));
     }
 
     fn send(&self, message: Message) {
@@ -195,7 +249,6 @@ impl Audit {
 /// Ends the writing thread.
 pub(crate) struct Stop {
     audit: Audit,
-    thread: thread::Thread,
 }
 
 impl Stop {
@@ -203,123 +256,7 @@ impl Stop {
     pub(crate) async fn flush_and_stop(&self) -> Summary {
         let (reply, summary) = oneshot::channel();
         self.audit.send(Message::Close(reply));
-        self.thread.unpark();
+        self.audit.health.hurry();
         summary.await.unwrap_or_default()
-    }
-}
-
-struct Writer {
-    file: LogFile,
-    health: Arc<Health>,
-    /// Whose denials are being counted, and since when.
-    folding: VecDeque<(Instant, Arc<Subject>, Option<Arc<Story>>)>,
-    /// Lines not yet written, and how many events they stand for.
-    lines: Vec<u8>,
-    events: usize,
-    tally: Tally,
-    watchers: Watchers,
-}
-
-impl Writer {
-    fn run(mut self, messages: &Receiver<Message>) {
-        loop {
-            let wait = if self.lines.is_empty() && self.folding.is_empty() { Duration::MAX } else { RETRY };
-            let first = match messages.recv_timeout(wait) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                first => first.ok(),
-            };
-            if matches!(first, Some(Message::Event(..) | Message::Change(..))) {
-                thread::park_timeout(GATHER);
-            }
-            for message in first.into_iter().chain(messages.try_iter()) {
-                match message {
-                    Message::Event(subject, event) => {
-                        subject.audit.allowance.backlog.fetch_sub(1, Relaxed);
-                        self.add_event(&subject, &event);
-                    }
-                    Message::Folding(subject, story) => self.folding.push_back((Instant::now(), subject, story)),
-                    Message::Change(subject, change) => {
-                        meter::count_change(&change);
-                        self.add(&subject, |lines| change.write(&subject, lines));
-                    }
-                    Message::End(id) => self.watchers.end(&id),
-                    Message::Watch(watcher) => self.watchers.add(watcher),
-                    Message::Switch(file) => {
-                        self.flush();
-                        self.file = file;
-                    }
-                    Message::Close(reply) => return drop(reply.send(self.finish())),
-                }
-            }
-            // While the log is failing, the counts can go on growing where they are.
-            if !self.health.failing.load(Relaxed) {
-                self.add_counts(FOLD_FOR);
-            }
-            self.flush();
-        }
-    }
-
-    /// Adds an event for each sandbox whose denials have been counted for `age`.
-    fn add_counts(&mut self, age: Duration) {
-        while let Some((since, subject, _story)) = self.folding.pop_front_if(|(since, ..)| since.elapsed() >= age) {
-            self.health.backlog.fetch_add(1, Relaxed);
-            self.add_event(&subject, &Event::counting(&subject, subject.audit.allowance.take_folded(), since));
-        }
-    }
-
-    fn add_event(&mut self, subject: &Subject, event: &Event) {
-        self.tally.add(event);
-        meter::count(event);
-        self.add(subject, |lines| ocsf::write(subject, event, lines));
-    }
-
-    fn add(&mut self, subject: &Subject, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) {
-        let start = self.lines.len();
-        if write(&mut self.lines).is_err() {
-            self.lines.truncate(start);
-            self.health.lost.fetch_add(1, Relaxed);
-        }
-        self.watchers.offer(&subject.who, self.lines.split_at(start).1);
-        self.events += 1;
-        if self.lines.len() >= BATCH_BYTES && !self.health.failing.load(Relaxed) {
-            self.flush();
-        }
-    }
-
-    /// If this fails the lines are kept. They still count as backlog, which bounds them.
-    fn flush(&mut self) {
-        let lost = if self.health.failing.load(Relaxed) { 0 } else { self.health.lost.swap(0, Relaxed) };
-        if lost > 0 {
-            self.tally.summary.lost_events += lost;
-            ocsf::write_gap(lost, &mut self.lines).ok();
-        }
-        if self.lines.is_empty() {
-            return;
-        }
-        let outcome = self.file.append(&self.lines);
-        let was_failing = self.health.failing.swap(outcome.is_err(), Relaxed);
-        match outcome {
-            Ok(()) => {
-                self.health.backlog.fetch_sub(std::mem::take(&mut self.events), Relaxed);
-                self.lines.clear();
-                self.lines.shrink_to(2 * BATCH_BYTES);
-                if was_failing {
-                    self.flush();
-                }
-            }
-            Err(error) if !was_failing => {
-                let message = format!("cannot write the audit log, so nothing leaves until it can: {error}");
-                tollkeep_logging::error("audit_failing", message);
-            }
-            Err(_) => {}
-        }
-    }
-
-    fn finish(mut self) -> Summary {
-        self.add_counts(Duration::ZERO);
-        self.flush();
-        self.file.sync();
-        self.tally.summary.lost_events += self.events as u64 + self.health.lost.load(Relaxed);
-        self.tally.summary
     }
 }

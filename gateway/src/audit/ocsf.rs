@@ -195,7 +195,7 @@ pub(super) fn write_gap(count: u64, out: &mut Vec<u8>) -> serde_json::Result<()>
         "severity_id": 4, "is_alert": true, "action_id": 0,
         "metadata": {"uid": format!("gap-{time}"), "version": "1.8.0", "profiles": ["security_control"], "product": product},
         "finding_info": {"uid": format!("gap-{time}"), "title": format!("{count} events were lost."), "types": ["audit_gap"]},
-        "unmapped": {"format": super::subject::FORMAT, "lost": count},
+        "unmapped": {"format": super::subject::FORMAT, "sandbox": "-", "generation": 0, "secrets": [], "lost": count},
     });
     serde_json::to_writer(&mut *out, &gap)?;
     out.push(b'\n');

@@ -91,8 +91,7 @@ impl Record {
     }
 
     /// A record of it for the moment before it leaves for `address`.
-    #[allow(dead_code, clippy::allow_attributes, reason = "for a strict log")]
-    pub(crate) fn about_to_leave(&self, address: IpAddr) -> (Arc<Subject>, Box<Event>) {
+    pub(super) fn about_to_leave(&self, address: IpAddr) -> (Arc<Subject>, Box<Event>) {
         let mut event = self.so_far(0, self.began.elapsed(), None);
         event.pinned = Some(address);
         (self.subject.clone(), event)

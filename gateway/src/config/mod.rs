@@ -90,6 +90,7 @@ impl Config {
             loader.configuration(&file);
             loader.config.sandboxes.clear();
         }
+        loader.config.audit.is_for_run = true;
         let file = options.grant.and_then(|path| loader.open(path));
         let mut draft = file.map(|file| loader.operators_grant(&file)).unwrap_or_default();
         let flagged = loader.flags(options, &mut draft);

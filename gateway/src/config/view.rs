@@ -15,6 +15,11 @@ impl Config {
         self.audit.file.as_deref()
     }
 
+    /// The key that `audit.signing_key` names, which a sandbox must not be able to read.
+    pub fn audit_key_file(&self) -> Option<&Path> {
+        self.audit.signing_key.as_deref()
+    }
+
     /// The files that this was read from, which a sandbox must not be able to change.
     pub fn files(&self) -> &[PathBuf] {
         &self.files

@@ -45,4 +45,5 @@ pub(super) async fn read(watched: &Watched) -> Page {
 fn read_audit(page: &mut Page, gateway: &Gateway) {
     let help = "Whether requests are denied because they could not be recorded";
     page.gauge("audit_unavailable", help, gateway.audit.check().is_err());
+    page.gauge("audit_failing", "1 while the audit log cannot be written, or is far behind", gateway.audit.is_behind());
 }

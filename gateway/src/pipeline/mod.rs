@@ -295,6 +295,10 @@ impl Exchange<'_> {
             offer_readable_codings(&mut head.headers);
         }
 
+        if self.policy.subject.audit.must_precede(self.record) {
+            Box::pin(self.policy.subject.audit.put_on_disk(self.record, connection.address().ip())).await?;
+        }
+
         let release = self.on_interim;
         let on_interim = |interim: Response<()>| {
             let (mut interim, ()) = interim.into_parts();

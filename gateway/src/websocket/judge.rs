@@ -106,6 +106,11 @@ impl Judge<'_> {
             Some(plan) => Some(plan.attach().await?),
             None => None,
         };
+        record.secrets = plan.as_ref().map(|plan| plan.secrets()).unwrap_or_default();
+        if policy.subject.audit.must_precede(record) {
+            Box::pin(policy.subject.audit.put_on_disk(record, self.channel.address().ip())).await?;
+        }
+        record.secrets.clear();
         ticket.check()?;
         // They were paid for with the ticket, so there is nothing to wait for.
         ticket.pay(length)?;

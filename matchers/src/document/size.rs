@@ -18,7 +18,8 @@ const UNITS: [(&str, u64); 9] = [
 const MAX_SIZE: u64 = 1 << 50;
 
 impl Node {
-    pub(crate) fn size(&self) -> Result<u64, Problem> {
+    /// A number of bytes, with or without a unit.
+    pub fn size(&self) -> Result<u64, Problem> {
         bytes(self.text()?.trim()).filter(|bytes| (1..=MAX_SIZE).contains(bytes)).ok_or_else(|| {
             self.problem("this is not a size from 1B to 1024TiB").help("write it like 4096, 64kB, 10MiB or 1.5GiB")
         })

@@ -40,6 +40,8 @@ pub struct Plan {
     pub secret_files: Vec<PathBuf>,
     /// What stands in for some of `secret_files`. The command may rewrite or replace these, and the host sees none of it.
     pub copies: Vec<(PathBuf, Vec<u8>)>,
+    /// Files that can be neither opened nor renamed away, and that the host never replaces.
+    pub masked: Vec<PathBuf>,
     /// Files that cannot be changed, replaced or renamed away.
     pub read_only: Vec<PathBuf>,
     /// Hidden, beside what is hidden by default.

@@ -108,6 +108,11 @@ impl Draft {
             hidden_files.push(route(path, "cannot be hidden")?);
         }
         hidden_files.iter().for_each(|route| secret::hide(&mut layout, route));
+        for path in &plan.masked {
+            let route = route(path, "cannot be hidden")?;
+            layout.pin(&route);
+            layout.mask_file(&route, None);
+        }
         user.mask_files(&mut layout);
         for (path, contents) in &plan.copies {
             let placed = layout.place_copy(&route(path, "cannot be copied")?, contents);

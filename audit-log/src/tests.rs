@@ -1,0 +1,337 @@
+//! A log through its whole life, and what `verify` makes of each way to tamper with it.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::Write,
+    path::PathBuf,
+    thread,
+    time::Duration,
+};
+
+use tempfile::TempDir;
+
+use crate::{
+    FlawKind::{Altered, Inserted, Removed, Reordered, Unsigned, Untrusted},
+    seal::Seal,
+    *,
+};
+
+struct Site {
+    folder: TempDir,
+    pem: String,
+    options: Options,
+}
+
+impl Site {
+    fn new(rotation: Rotation) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("private")).unwrap();
+        let (private_folder, checkpoint_every) = (Some(folder.path().join("private")), Duration::from_secs(3600));
+        let options = Options { checkpoint_every, rotation, private_folder, is_in_sight: false };
+        Self { folder, pem: SigningKey::generate_pem().unwrap(), options }
+    }
+
+    /// Records 1 and 10 are the checkpoints.
+    fn closed() -> Self {
+        let site = Self::new(Rotation::default());
+        site.session(8);
+        site
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.path().join("audit.jsonl")
+    }
+
+    fn key(&self) -> SigningKey {
+        SigningKey::from_pem(&self.pem).unwrap()
+    }
+
+    fn open(&self) -> Log {
+        Log::open(&self.path(), self.key(), &self.options).unwrap()
+    }
+
+    fn session(&self, records: usize) {
+        let mut log = self.open();
+        add(&mut log, records);
+        log.close().unwrap();
+    }
+
+    fn lines(&self) -> Vec<String> {
+        fs::read_to_string(self.path()).unwrap().lines().map(|line| format!("{line}\n")).collect()
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<String>)) {
+        let mut lines = self.lines();
+        change(&mut lines);
+        fs::write(self.path(), lines.concat()).unwrap();
+    }
+
+    fn append(&self, text: &str) {
+        OpenOptions::new().append(true).create(true).open(self.path()).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    fn verify(&self, expectation: Expectation) -> Report {
+        verify(&self.path(), &Expectation { keys: vec![self.key().public()], ..expectation }).unwrap()
+    }
+
+    #[track_caller]
+    fn intact(&self) -> Report {
+        let report = self.verify(Expectation::default());
+        assert!(report.flaw.is_none(), "{report:#?}");
+        report
+    }
+
+    #[track_caller]
+    fn flaw(&self, expectation: Expectation) -> (FlawKind, u64) {
+        let flaw = self.verify(expectation).flaw.expect("a flaw");
+        (flaw.kind, flaw.record)
+    }
+}
+
+const RECORD: &str = "{\"time\":1,\"class_uid\":4002,\"unmapped\":{\"sandbox\":\"a\"}}\n";
+
+fn add(log: &mut Log, records: usize) {
+    (0..records).for_each(|_| log.append(&mut RECORD.into()).unwrap());
+}
+
+/// `line` with any seal replaced by one that follows `before`, as anyone can compute it.
+fn forged(before: &str, line: &str) -> String {
+    let bare = line.split_once(",\"attestation\"").map_or(line.trim_end().into(), |(bare, _)| format!("{bare}}}}}"));
+    let mut out = Vec::new();
+    Seal::of(before.trim_end().as_bytes()).unwrap().link.seal(bare.as_bytes(), None, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn rotating(keep_files: Option<usize>) -> Rotation {
+    Rotation { at: Some(4096), keep_files, ..Rotation::default() }
+}
+
+fn read_all(reader: &mut Reader) -> Vec<u64> {
+    let number = |item: Item<'_>| match item {
+        Item::Line(line) => Entry::parse(line).unwrap().sequence().unwrap(),
+        Item::Missed { .. } => 0,
+    };
+    std::iter::from_fn(|| reader.read().unwrap().map(number)).collect()
+}
+
+#[test]
+fn a_changed_byte_is_found_in_its_record() {
+    let site = Site::new(Rotation::default());
+    site.session(2);
+    let original = fs::read(site.path()).unwrap();
+    assert!(site.intact().closed);
+    let mut random = fastrand::Rng::with_seed(7);
+    for at in (0..original.len() - 1).step_by(3) {
+        let mut changed = original.clone();
+        changed[at] ^= 1 << random.u8(..7);
+        fs::write(site.path(), changed).unwrap();
+        let record = original[..at].iter().filter(|&&byte| byte == b'\n').count() as u64 + 1;
+        let (_, named) = site.flaw(Expectation::default());
+        // A signature that fails cannot tell which of its records was rewritten.
+        assert!(named == record || (record, named) == (4, 2), "byte {at} is in record {record}, not {named}");
+    }
+}
+
+#[test]
+fn each_kind_of_tampering_is_named_wherever_it_is() {
+    let site = Site::closed();
+    let original = site.lines();
+    let after = |change: &dyn Fn(&mut Vec<String>)| {
+        fs::write(site.path(), original.concat()).unwrap();
+        site.edit(change);
+        site.flaw(Expectation::default())
+    };
+    for at in 0..9 {
+        let record = at as u64 + 1;
+        assert_eq!(after(&|lines| drop(lines.remove(at))), (Removed, record));
+        assert_eq!(after(&|lines| lines.swap(at, at + 1)), (Reordered, record));
+        assert_eq!(after(&|lines| lines.insert(at, RECORD.into())), (Inserted, record));
+        assert_eq!(after(&|lines| lines.insert(at, "\n".into())), (Inserted, record));
+        assert_eq!(after(&|lines| lines.insert(at, lines[at].clone())), (Inserted, record));
+        assert_eq!(after(&|lines| lines[at] = lines[at].replace("sandbox", "sandpit")), (Altered, record));
+        assert_eq!(after(&|lines| lines[at] = format!("{}\n", &lines[at][..30])), (Altered, record));
+    }
+    assert_eq!(after(&|lines| lines.push(RECORD.into())), (Inserted, 11));
+    assert_eq!(after(&|lines| lines.push(forged(&lines[9], RECORD))), (Inserted, 11));
+    assert_eq!(after(&|lines| lines[4] = forged(&lines[3], &RECORD.replace('1', "2"))), (Altered, 5));
+    assert_eq!(after(&|lines| lines[9] = forged(&lines[8], &lines[9])), (Altered, 2), "without its signature");
+    assert_eq!(after(&|lines| *lines = vec![RECORD.into()]), (Unsigned, 1));
+}
+
+#[test]
+fn a_chain_that_is_computed_afresh_fails_at_its_signature() {
+    let site = Site::closed();
+    site.edit(|lines| {
+        let signature = lines[9][lines[9].find("\",\"signature").unwrap()..].to_owned();
+        lines[4] = RECORD.replace('1', "2");
+        (4..10).for_each(|at| lines[at] = forged(&lines[at - 1], &lines[at]));
+        lines[9] = lines[9].replace("\"}}}\n", &signature);
+    });
+    assert_eq!(site.flaw(Expectation::default()), (Altered, 2));
+
+    fs::copy(Site::closed().path(), site.path()).unwrap();
+    assert_eq!(site.flaw(Expectation::default()), (Untrusted, 1));
+}
+
+#[test]
+fn a_lost_end_shows_against_a_copy_or_when_a_clean_stop_is_expected() {
+    let site = Site::closed();
+    let copy = serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(&site.lines()[9]).unwrap());
+    let anchors = Anchor::parse_all(&copy.unwrap()).unwrap();
+    let anchored = || Expectation { anchors: anchors.clone(), ..Expectation::default() };
+    assert!(site.verify(anchored()).flaw.is_none());
+
+    site.edit(|lines| lines.truncate(6));
+    assert_eq!((site.intact().closed, site.intact().uncounted), (false, 5));
+    assert_eq!(site.flaw(anchored()), (Removed, 7));
+    assert_eq!(site.flaw(Expectation { is_closed: true, ..Expectation::default() }), (Unsigned, 2));
+    site.edit(|lines| (6..10).for_each(|at| lines.push(forged(&lines[at - 1], RECORD))));
+    assert_eq!(site.flaw(anchored()), (Altered, 10));
+
+    fs::remove_file(site.path()).unwrap();
+    site.session(20);
+    assert!(site.intact().notes[0].contains("took the place of"));
+    assert_eq!(site.flaw(anchored()), (Removed, 1));
+}
+
+#[test]
+fn a_gateway_does_not_sign_over_what_was_done_to_its_log() {
+    let site = Site::closed();
+    site.edit(|lines| lines.truncate(6));
+    site.session(1);
+    assert_eq!(site.flaw(Expectation::default()), (Removed, 7));
+
+    let site = Site::new(Rotation::default());
+    let mut log = site.open();
+    add(&mut log, 3);
+    site.append(&forged(&site.lines()[3], RECORD));
+    add(&mut log, 1);
+    log.close().unwrap();
+    assert_eq!(site.flaw(Expectation::default()), (Inserted, 2));
+}
+
+#[test]
+fn a_crash_within_a_line_is_not_tampering() {
+    let site = Site::new(Rotation::default());
+    add(&mut site.open(), 2);
+    let (original, first) = (fs::read(site.path()).unwrap(), site.lines()[0].len());
+    for length in (first..original.len()).step_by(23).chain([original.len() - 1]) {
+        fs::write(site.path(), &original[..length]).unwrap();
+        let torn = u64::from(original[length - 1] != b'\n' && original[length] != b'\n');
+        assert_eq!(site.intact().torn_lines, torn);
+        add(&mut site.open(), 1);
+        assert_eq!(site.intact().torn_lines, torn);
+    }
+}
+
+#[test]
+fn a_log_from_before_chains_is_appended_to_and_held_as_it_was() {
+    let site = Site::new(Rotation::default());
+    site.append(&RECORD.repeat(5));
+    site.session(1);
+    assert!(site.intact().notes[0].contains("first 5 lines"));
+    site.edit(|lines| drop(lines.remove(2)));
+    assert_eq!(site.flaw(Expectation::default()), (Altered, 1));
+    site.edit(|lines| drop(lines.drain(..4)));
+    assert_eq!(site.flaw(Expectation::default()), (Removed, 1));
+}
+
+#[test]
+fn many_writers_make_one_chain_through_rotations() {
+    let site = Site::new(rotating(None));
+    site.session(0);
+    let mut follower = Reader::from_start(&site.path()).unwrap();
+    let mut seen = Vec::new();
+    thread::scope(|scope| {
+        let writers: Vec<_> = (0..4).map(|_| scope.spawn(|| (0..2).for_each(|_| site.session(15)))).collect();
+        while !writers.iter().all(|writer| writer.is_finished()) {
+            seen.extend(read_all(&mut follower));
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    seen.extend(read_all(&mut follower));
+    let report = site.intact();
+    assert_eq!((report.records - report.checkpoints, report.notes.len()), (120, 0), "{report:#?}");
+    assert_eq!(seen, (1..=report.last).collect::<Vec<_>>());
+    assert_eq!(read_all(&mut Reader::last(&site.path(), 50).unwrap()), seen[seen.len() - 50..]);
+
+    let files = rotated_files(&site.path()).unwrap();
+    assert!(verify(&files[2], &Expectation::default()).unwrap().flaw.is_none(), "a rotated file can be checked alone");
+    fs::remove_file(&files[2]).unwrap();
+    assert_eq!(site.flaw(Expectation::default()).0, Removed);
+}
+
+#[test]
+fn retention_is_told_from_removal() {
+    let site = Site::new(rotating(Some(2)));
+    site.session(3);
+    let mut reader = Reader::from_start(&site.path()).unwrap();
+    read_all(&mut reader);
+    site.session(100);
+    let (files, report) = (rotated_files(&site.path()).unwrap(), site.intact());
+    assert!(files.len() == 2 && report.first > 50);
+    assert_eq!(read_all(&mut Reader::resume(&site.path(), &reader.cursor()).unwrap())[..2], [0, report.first]);
+
+    fs::remove_file(&files[0]).unwrap();
+    assert_eq!(site.flaw(Expectation::default()), (Removed, report.first));
+    assert!(site.verify(Expectation { is_partial: true, ..Expectation::default() }).flaw.is_none());
+}
+
+#[test]
+fn age_rotates_and_expires_files() {
+    let day = Duration::from_secs(86_400);
+    let site = Site::new(Rotation { every: Some(day), keep_for: Some(day), ..Rotation::default() });
+    site.append(RECORD);
+    site.session(1);
+    site.session(1);
+    let [file] = &rotated_files(&site.path()).unwrap()[..] else { panic!("only the file of 1970 is rotated") };
+    File::open(file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.session(1);
+    assert!(!file.exists() && site.intact().first == 3);
+}
+
+#[test]
+fn a_planted_file_is_not_read_and_pushes_no_real_one_out() {
+    let site = Site::new(rotating(Some(2)));
+    site.session(30);
+    let planted = site.folder.path().join("audit.jsonl.999999999999");
+    fs::write(&planted, RECORD).unwrap();
+    site.session(30);
+    assert_eq!(rotated_files(&site.path()).unwrap().len(), 3);
+    assert!(read_all(&mut Reader::from_start(&site.path()).unwrap()).is_sorted());
+    assert_eq!(site.verify(Expectation::default()).flaw.unwrap().file, planted.canonicalize().unwrap());
+}
+
+#[test]
+fn a_file_that_was_moved_away_is_closed_and_named_by_the_next() {
+    let (site, moved) = (Site::new(Rotation::default()), tempfile::NamedTempFile::new().unwrap());
+    let mut log = site.open();
+    add(&mut log, 1);
+    fs::rename(site.path(), &moved).unwrap();
+    log.switch_to(site.open()).unwrap();
+    log.close().unwrap();
+    assert!(verify(moved.path(), &Expectation::default()).unwrap().closed);
+    assert!(site.intact().notes[0].contains("took the place of"));
+}
+
+#[test]
+fn no_gateway_rotates_a_log_that_a_sandbox_can_see() {
+    let site = Site::new(rotating(None));
+    let mut run = Log::open(&site.path(), site.key(), &Options { is_in_sight: true, ..site.options.clone() }).unwrap();
+    add(&mut run, 30);
+    site.session(30);
+    run.close().unwrap();
+    assert!(rotated_files(&site.path()).unwrap().is_empty());
+    site.session(1);
+    assert_eq!(rotated_files(&site.path()).unwrap().len(), 1);
+    site.intact();
+}
+
+#[test]
+fn a_reader_that_holds_the_lock_delays_nothing_for_good() {
+    let site = Site::closed();
+    let reader = File::open(site.path()).unwrap();
+    reader.lock_shared().unwrap();
+    site.session(100);
+    assert_eq!(site.intact().records, 112);
+}

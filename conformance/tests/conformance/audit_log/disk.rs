@@ -1,0 +1,136 @@
+//! A4 and A9: a log that cannot be written, and one that must be before a secret leaves.
+
+use std::fs;
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use tollkeep_conformance::{Audit, World, eventually, grant, isolated, request};
+
+use super::{LOG, log_path, logging, verify};
+use crate::common::{BROKERED, get};
+
+/// `logs/` on a file system of its own.
+struct Disk<'w>(&'w World);
+
+impl<'w> Disk<'w> {
+    fn mount(world: &'w World) -> Self {
+        mount(Some("small"), &world.path("logs"), Some("tmpfs"), MsFlags::empty(), Some("size=16m")).unwrap();
+        Self(world)
+    }
+
+    fn fill(&self) {
+        fs::write(self.0.path("logs/filler"), vec![0; 17 << 20]).unwrap_err();
+    }
+
+    fn free(&self) {
+        fs::remove_file(self.0.path("logs/filler")).unwrap();
+    }
+}
+
+impl Drop for Disk<'_> {
+    fn drop(&mut self) {
+        umount2(&self.0.path("logs"), MntFlags::MNT_DETACH).unwrap();
+    }
+}
+
+/// Its record is larger than the room that a file's last page can have.
+fn long_target() -> String {
+    format!("/{0}?{0}=1", "a".repeat(2000))
+}
+
+#[test]
+fn a4_on_a_full_disk_nothing_leaves_and_no_record_is_lost() {
+    isolated(|world| {
+        let (disk, log) = (Disk::mount(world), Audit::at(log_path(world)));
+        let mut gateway = world.serve(logging(""));
+        let sandbox = gateway.sandbox();
+        disk.fill();
+        sandbox.send(get("api.example.com", &long_target())).ok();
+        gateway.process.await_stderr("cannot write the audit log, so nothing leaves");
+        sandbox.send(get("api.example.com", "/held")).denied("audit_unavailable");
+        sandbox.send("GET other.example.com/held").denied("audit_unavailable");
+        assert_eq!(world.upstream.requests().len(), 1);
+        verify(world, LOG).exits(0);
+
+        disk.free();
+        gateway.process.await_stderr("can be written again");
+        sandbox.send(get("api.example.com", "/again")).ok();
+        gateway.stop();
+        assert_eq!(log.matching(&[("class_uid", "4002"), ("http_response.code", "200")]).len(), 2);
+        assert_eq!(log.matching(&[("class_uid", "4002"), ("status_code", "audit_unavailable")]).len(), 2);
+        assert!(!verify(world, &format!("{LOG} --closed")).exits(0).stdout.contains("note"));
+    });
+}
+
+#[test]
+fn a4_a_log_that_never_worked_lets_nothing_out_and_the_stop_says_what_was_lost() {
+    isolated(|world| {
+        let disk = Disk::mount(world);
+        disk.fill();
+        let mut gateway = world.serve(logging(""));
+        gateway.sandbox().send(get("api.example.com", "/")).denied("audit_unavailable");
+        world.assert_nothing_left();
+        gateway.process.signal(nix::sys::signal::Signal::SIGTERM);
+        gateway.process.wait().exits(1).says("events could not be written");
+    });
+}
+
+#[test]
+fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
+    const REQUESTS: u64 = 1100;
+    isolated(|world| {
+        let (disk, log) = (Disk::mount(world), Audit::at(log_path(world)));
+        let mut gateway = world.serve(logging("when_unwritable: continue"));
+        let connection = gateway.sandbox().open(&request("GET other.example.com/").origin());
+        let send = || drop(connection.send(request(&format!("GET other.example.com{}", long_target()))).ok());
+        disk.fill();
+        send();
+        gateway.process.await_stderr("cannot write the audit log, so events may be lost");
+        (1..REQUESTS).for_each(|_| send());
+        disk.free();
+        eventually("a gap", || log.text().contains("audit_gap").then_some(()));
+        gateway.process.signal(nix::sys::signal::Signal::SIGTERM);
+        gateway.process.wait().exits(1).says("events could not be written");
+
+        let events = log.events();
+        let lost: u64 = events.iter().filter_map(|event| event.0["unmapped"]["lost"].as_u64()).sum();
+        let written = events.iter().filter(|event| event.get("class_uid") == "4002").count() as u64;
+        assert_eq!(written + lost, REQUESTS, "{lost} were lost");
+        verify(world, &format!("{LOG} --closed")).exits(0);
+    });
+}
+
+#[test]
+fn a9_a_request_with_a_secret_is_in_the_log_when_it_arrives() {
+    isolated(|world| {
+        let log = log_path(world);
+        world.upstream.on("/probe", move |exchange| {
+            let text = fs::read_to_string(&log).unwrap();
+            let is_early = |line: &&str| line.contains("-open-0\"") && line.contains(r#""secrets":["github"]"#);
+            exchange.reply(200, &[], text.lines().filter(is_early).count().to_string());
+        });
+        let mut gateway = world.serve(logging("durable: true"));
+        let sandbox = gateway.sandbox();
+        for count in 1..=5 {
+            assert_eq!(sandbox.send(get("api.example.com", "/probe")).ok().text(), count.to_string());
+        }
+        assert_eq!(sandbox.send("GET other.example.com/probe").ok().text(), "5", "it has no secret");
+        assert!(gateway.reload(logging("durable: false")));
+        assert_eq!(sandbox.send(get("api.example.com", "/probe")).ok().text(), "5");
+    });
+}
+
+#[test]
+fn a9_a_secret_stays_in_if_its_record_cannot_be_written() {
+    isolated(|world| {
+        let disk = Disk::mount(world);
+        let gateway = world.serve(logging("durable: true, when_unwritable: continue"));
+        disk.fill();
+        gateway.sandbox().send(get("api.example.com", &long_target())).denied("audit_unavailable");
+        assert!(world.upstream.requests().is_empty());
+        gateway.sandbox().send("GET other.example.com/").ok();
+
+        world.write_serve_setup(&grant(BROKERED).more("audit: {file: '-', durable: true}"));
+        let refused = world.tollkeep(&["serve", "--config", "../etc/config.yaml", "--state-dir", "../other"]);
+        refused.exits(1).says("needs a log that can be synced");
+    });
+}
