@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use http::HeaderName;
 use parking_lot::Mutex;
 use percent_encoding::percent_encode;
@@ -20,7 +20,7 @@ use crate::{
     Error,
     audit::{Reporter, Subject},
     config::{SecretConfig, Slot},
-    redact::{Scanner, Screen},
+    redact::{Latest, Scanner, Screen},
     upstream::Identity,
 };
 
@@ -41,7 +41,7 @@ pub(crate) struct Brokered {
 
 struct Store {
     secret: Arc<Secret>,
-    scanner: Arc<ArcSwap<Scanner>>,
+    scanner: Arc<Latest>,
     /// What `scanner` looks for.
     scanned: ArcSwapOption<Versions>,
     rebuilding: Mutex<()>,
@@ -217,7 +217,7 @@ impl Store {
         if unscanned().is_some() {
             let _rebuilding = self.rebuilding.lock();
             if let Some(known) = unscanned() {
-                self.scanner.store(Arc::new(scanner_for(&known)?));
+                self.scanner.replace(scanner_for(&known)?);
                 self.scanned.store(Some(known));
             }
         }

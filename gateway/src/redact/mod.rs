@@ -2,6 +2,7 @@
 //! makes one.
 
 mod coding;
+mod crowd;
 mod events;
 mod filter;
 mod grpc;
@@ -31,7 +32,7 @@ use self::{
 };
 pub(crate) use self::{
     coding::{Coding, Decoder, offer_readable_codings},
-    scanner::Scanner,
+    scanner::{Latest, Scanner},
     screen::Screen,
 };
 use crate::{broker::Rejection, config::Limits, pipeline::Budget, transport::Broken, upstream::Download};

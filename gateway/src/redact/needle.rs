@@ -16,6 +16,9 @@ const ANCHOR_BYTES: usize = 4;
 /// Too many bytes to guess at once.
 const BLOCK_BYTES: usize = 16;
 
+/// How an occurrence begins.
+pub(super) type Anchor = [u8; ANCHOR_BYTES];
+
 /// One form of a secret. It may be percent-encoded or JSON-escaped on top.
 pub(super) struct Needle {
     bytes: Zeroizing<Vec<u8>>,
@@ -64,6 +67,11 @@ impl Needle {
             }
         }
         Self { bytes: Zeroizing::new(bytes), plain_text: false, shares: (false, false), readings }
+    }
+
+    /// No occurrence is shorter.
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Every way in which an occurrence can begin.

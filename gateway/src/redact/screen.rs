@@ -1,37 +1,50 @@
 //! The secrets that one reply is scanned for, and the masking of whole values and of streams.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 
-use super::{Scanner, grpc};
+use super::{Latest, Scanner, crowd::Crowd, grpc, scanner::Tail};
 
 const MASK: &[u8] = b"REDACTED";
+/// Up to this many secrets, a pass for each is quicker than one for all.
+const FEW: usize = 2;
 
-/// Each secret as it was when the request left, and as it is now: it may rotate in mid-reply.
 #[derive(Default, Clone)]
-pub(crate) struct Screen(Vec<(Arc<Scanner>, Arc<ArcSwap<Scanner>>)>);
+pub(crate) struct Screen {
+    /// Each secret as it was when the request left, and as it is now: it may rotate in mid-reply.
+    secrets: Vec<(Arc<Scanner>, Arc<Latest>)>,
+    /// For the former, if they are many.
+    crowd: OnceLock<Arc<Crowd>>,
+}
 
 impl Screen {
-    pub(crate) fn watch(&mut self, secret: &Arc<ArcSwap<Scanner>>) {
-        if !self.0.iter().any(|known| Arc::ptr_eq(&known.1, secret)) {
-            self.0.push((secret.load_full(), secret.clone()));
+    pub(crate) fn watch(&mut self, secret: &Arc<Latest>) {
+        if !self.secrets.iter().any(|known| Arc::ptr_eq(&known.1, secret)) {
+            self.add((secret.get(), secret.clone()));
         }
     }
 
     /// Also looks for whatever `other` does.
     pub(crate) fn extend(&mut self, other: Self) {
-        for secret in other.0 {
-            if !self.0.iter().any(|known| Arc::ptr_eq(&known.0, &secret.0)) {
-                self.0.push(secret);
+        for secret in other.secrets {
+            if !self.secrets.iter().any(|known| Arc::ptr_eq(&known.0, &secret.0)) {
+                self.add(secret);
             }
         }
     }
 
+    fn add(&mut self, secret: (Arc<Scanner>, Arc<Latest>)) {
+        self.secrets.push(secret);
+        self.crowd.take();
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.secrets.is_empty()
     }
 
     pub(crate) fn finds(&self, text: &[u8]) -> bool {
@@ -75,21 +88,31 @@ impl Screen {
 
     fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        if text.len() >= MASK.len() {
-            self.each_scanner(|scanner| scanner.find(text, &mut found));
+        if text.len() < MASK.len() {
+            return found;
         }
-        found.sort_by_key(|range| range.start);
+        if self.secrets.len() <= FEW {
+            self.firsts().for_each(|scanner| scanner.find(text, &mut found));
+        } else {
+            let member = |place: usize| self.secrets.get(place).map(|(first, _)| &**first);
+            self.crowd.get_or_init(|| Crowd::of(self.firsts())).find(text, member, &mut found);
+        }
+        self.successors().for_each(|scanner| scanner.find(text, &mut found));
+        found.sort_by_key(|range| (range.start, range.end));
         found
     }
 
     fn each_scanner(&self, mut visit: impl FnMut(&Scanner)) {
-        for (first, live) in &self.0 {
-            visit(first);
-            let latest = live.load();
-            if !Arc::ptr_eq(first, &latest) {
-                visit(&latest);
-            }
-        }
+        self.firsts().for_each(|scanner| visit(scanner));
+        self.successors().for_each(|scanner| visit(&scanner));
+    }
+
+    fn firsts(&self) -> impl Iterator<Item = &Arc<Scanner>> + Clone {
+        self.secrets.iter().map(|(first, _)| first)
+    }
+
+    fn successors(&self) -> impl Iterator<Item = Arc<Scanner>> {
+        self.secrets.iter().filter_map(|(first, latest)| latest.since(first))
     }
 }
 
@@ -106,11 +129,11 @@ impl Masker {
     /// Takes the next chunk, and returns what may be released. After the `last` chunk nothing is held.
     pub(super) fn feed(&mut self, screen: &Screen, chunk: Bytes, last: bool) -> Bytes {
         let window = if self.held.is_empty() { chunk } else { [&self.held, &*chunk].concat().into() };
-        let mut hold = 0;
+        let mut tail = Tail::default();
         if !last {
-            screen.each_scanner(|scanner| hold = hold.max(scanner.undecided_tail(&window)));
+            screen.each_scanner(|scanner| tail = tail.or(scanner.tail()));
         }
-        let release = window.len() - hold;
+        let release = window.len() - tail.length_in(&window);
         self.held.clear();
         self.held.extend_from_slice(window.split_at(release).1);
 

@@ -1,6 +1,5 @@
 use std::{io::Write, sync::Arc};
 
-use arc_swap::ArcSwap;
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE},
@@ -13,9 +12,46 @@ use super::*;
 const SECRET: &str = "tok/en+0123456789~~~???=";
 
 fn screen_for(secret: &str) -> Screen {
+    screen_of(&[secret])
+}
+
+fn screen_of(secrets: &[&str]) -> Screen {
     let mut screen = Screen::default();
-    screen.watch(&Arc::new(ArcSwap::from_pointee(Scanner::new(&[secret.as_bytes()]).unwrap())));
+    for secret in secrets {
+        let latest = Arc::<Latest>::default();
+        latest.replace(Scanner::new(&[secret.as_bytes()]).unwrap());
+        screen.watch(&latest);
+    }
     screen
+}
+
+#[test]
+fn many_secrets_are_masked_as_each_would_be_alone() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for _ in 0..40 {
+        let alphabet = ["abcdef0123456789", "abcXYZ019+/=_-", "ab01!#$%&\\{}~", "ab01 \"é"][random.usize(..4)];
+        let least = [8, 16, 30][random.usize(..3)];
+        let mut word = |length| (0..length).map(|_| random.choice(Vec::from_iter(alphabet.chars())).unwrap()).collect();
+        let secrets: Vec<String> = (0..12).map(|number| word(least + number)).collect();
+        let secrets: Vec<_> = secrets.iter().map(String::as_str).collect();
+        let (all, each) = (screen_of(&secrets), Vec::from_iter(secrets.iter().map(|secret| screen_for(secret))));
+        for _ in 0..40 {
+            let place = random.usize(..secrets.len());
+            let secret = secrets[place];
+            let form = match random.usize(..5) {
+                0 => secret.to_owned(),
+                1 => utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string(),
+                2 => serde_json::to_string(secret).unwrap(),
+                3 => secret.bytes().map(|byte| format!("{byte:02X}")).collect(),
+                _ => STANDARD.encode(format!("{}{secret}", &"xx"[random.usize(..3)..])),
+            };
+            let [before, after] = [0; 2].map(|_| ["\" ", "Qq"][random.usize(..2)].repeat(random.usize(..70)));
+            let text = format!("{}{form}{after}", &before[random.usize(..=before.len().min(1))..]);
+            let masked = each[place].mask(text.as_bytes());
+            assert!(masked.is_some(), "{text}");
+            assert_eq!(all.mask(text.as_bytes()), masked, "{text}");
+        }
+    }
 }
 
 /// What comes out of `filter`, and how it ended.
