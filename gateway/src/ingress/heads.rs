@@ -14,6 +14,8 @@ pub(super) struct Heads {
     past_first_line: bool,
     first_line_has_hash: bool,
     last_had_fragment: bool,
+    /// Something has come since the last request and its body of known length.
+    has_more: bool,
 }
 
 impl Heads {
@@ -24,6 +26,7 @@ impl Heads {
             self.body_left -= count as u64;
             return count;
         }
+        self.has_more |= !bytes.is_empty();
         let mut rest = bytes;
         while !rest.is_empty() {
             let (line, after) = rest.split_at(memchr(b'\n', rest).map_or(rest.len(), |end| end + 1));
@@ -45,8 +48,13 @@ impl Heads {
 
     /// Call when hyper hands over a request, with the length of its body if known. Says whether it had a fragment.
     pub(super) fn accept(&mut self, body_length: Option<u64>) -> bool {
-        self.body_left = body_length.unwrap_or_default();
+        (self.body_left, self.has_more) = (body_length.unwrap_or_default(), false);
         self.last_had_fragment
+    }
+
+    /// Whether hyper has had all of the last request, and nothing else.
+    pub(super) fn is_even(&self) -> bool {
+        self.body_left == 0 && !self.has_more
     }
 
     pub(super) fn is_in_head(&self) -> bool {

@@ -12,7 +12,11 @@ use std::{
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body::{Body, Frame};
-use hyper::{body::Incoming, server::conn::http1::Builder, service::service_fn};
+use hyper::{
+    body::Incoming,
+    server::conn::http1::{Builder, Parts},
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
@@ -30,7 +34,7 @@ use crate::{
     config::Limits,
     pipeline::{self, Link, Reply},
     standing::Watch,
-    transport::{Broken, Inbound, MAX_FIELDS, SEND_BUFFER_BYTES, Stream, unchanged_for},
+    transport::{Broken, Inbound, MAX_FIELDS, SEND_BUFFER_BYTES, Sending, Stream, unchanged_for},
 };
 
 /// Closing on unread bytes would reset the connection and destroy our reply. So a client that is still sending is
@@ -74,6 +78,16 @@ enum Ending {
     Clean,
     Unparsed(Denial),
     Aborted,
+}
+
+impl From<Wait> for Ending {
+    fn from(overdue: Wait) -> Self {
+        match overdue {
+            Wait::RestOfHead(_) => Self::Unparsed(Denial::Stalled { stage: "the request's headers" }),
+            Wait::NextRequest(_) => Self::Clean,
+            Wait::Pipeline | Wait::Bytes(_) => Self::Aborted,
+        }
+    }
 }
 
 /// Returns the stream and its target if the client asked to CONNECT.
@@ -123,30 +137,48 @@ impl Session {
             .max_headers(MAX_FIELDS)
             .max_header_size(limits.header_bytes)
             .max_buf_size(limits.header_bytes.max(SEND_BUFFER_BYTES));
-        let wire = TokioIo::new(Wire::new(stream, self.state.clone()));
-        let mut connection = builder.serve_connection(wire, service_fn(|request| self.answer(request)));
-
         let mut overdue = pin!(unchanged_for(limits.headers.min(limits.idle).min(limits.stall), || self.wait(limits)));
         let (mut drain, mut is_draining) = (pin!(self.link.sandbox.draining.cancelled()), false);
-        let ending = loop {
-            tokio::select! {
-                biased;
-                outcome = poll_fn(|cx| connection.poll_without_shutdown(cx)) => break self.ending(outcome),
-                // Here and not in the body, which is left unread while the client is slow.
-                () = poll_fn(|cx| Watch::poll_some(&mut self.state.lock().watch, cx)) => break Ending::Aborted,
-                () = &mut drain, if !is_draining => {
-                    is_draining = true;
-                    Pin::new(&mut connection).graceful_shutdown();
+        let mut wire = Wire::new(stream, self.state.clone());
+        // hyper's buffers would be most of an idle connection's memory, so it is let go whenever the client pauses.
+        loop {
+            let mut connection =
+                builder.serve_connection(TokioIo::new(wire), service_fn(|request| self.answer(request)));
+            let ending = loop {
+                let serving = poll_fn(|cx| match connection.poll_without_shutdown(cx) {
+                    Poll::Pending if self.state.lock().is_at_rest() => Poll::Ready(None),
+                    outcome => outcome.map(|outcome| Some(self.ending(outcome))),
+                });
+                tokio::select! {
+                    biased;
+                    ending = serving => break ending,
+                    // Here and not in the body, which is left unread while the client is slow.
+                    () = poll_fn(|cx| Watch::poll_some(&mut self.state.lock().watch, cx)) => break Some(Ending::Aborted),
+                    () = &mut drain, if !is_draining => {
+                        is_draining = true;
+                        Pin::new(&mut connection).graceful_shutdown();
+                    }
+                    wait = &mut overdue => break Some(wait.into()),
                 }
-                wait = &mut overdue => break match wait {
-                    Wait::RestOfHead(_) => Ending::Unparsed(Denial::Stalled { stage: "the request's headers" }),
-                    Wait::NextRequest(_) => Ending::Clean,
-                    Wait::Pipeline | Wait::Bytes(_) => Ending::Aborted,
-                },
+            };
+            let Parts { io, read_buf, .. } = connection.into_parts();
+            wire = io.into_inner();
+            if let Some(ending) = ending.or((is_draining || !read_buf.is_empty()).then_some(Ending::Clean)) {
+                return (wire.into_stream(&read_buf), ending);
             }
-        };
-        let parts = connection.into_parts();
-        (parts.io.into_inner().into_stream(&parts.read_buf), ending)
+            drop(read_buf);
+            let ending = tokio::select! {
+                biased;
+                has_come = poll_fn(|cx| wire.poll_arrival(cx)) => match has_come {
+                    Ok(true) => continue,
+                    Ok(false) => Ending::Clean,
+                    Err(_) => Ending::Aborted,
+                },
+                () = &mut drain => Ending::Clean,
+                wait = &mut overdue => wait.into(),
+            };
+            return (wire.into_stream(&[]), ending);
+        }
     }
 
     fn answer(
@@ -254,6 +286,7 @@ impl Drop for Tracked {
         let mut state = self.state.lock();
         if state.phase == Phase::Replying {
             (state.phase, state.watch) = (Phase::Flushing, None);
+            state.is_body_done = self.reply.as_ref().is_some_and(|reply| reply.progress().sending() == Sending::Done);
         }
     }
 }

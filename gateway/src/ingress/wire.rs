@@ -3,6 +3,7 @@
 
 use std::{
     io::{self, IoSlice},
+    mem::MaybeUninit,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -15,6 +16,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::heads::Heads;
 use crate::{standing::Watch, transport::Stream};
+
+/// Enough for most requests' heads.
+const FIRST_READ_BYTES: usize = 4096;
 
 pub(super) struct Wire {
     stream: Stream,
@@ -38,6 +42,15 @@ pub(super) struct State {
     pub(super) interim: Vec<u8>,
     /// For the reply that is being sent.
     pub(super) watch: Option<Watch>,
+    /// The last request's body was taken to its end before its reply was over.
+    pub(super) is_body_done: bool,
+}
+
+impl State {
+    /// Whether hyper holds nothing that the next request needs.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.phase == Phase::BetweenRequests && self.is_body_done && self.heads.is_even()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -70,6 +83,17 @@ impl Wire {
         self.stream.unread(&self.unread);
         self.stream.unread(read_ahead);
         self.stream
+    }
+
+    /// Waits, without a buffer, until the client sends something. Says false if it has closed instead.
+    pub(super) fn poll_arrival(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        if self.unread.is_empty() {
+            let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
+            let mut first = ReadBuf::uninit(&mut room);
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut first))?;
+            self.unread = Bytes::copy_from_slice(first.filled());
+        }
+        Poll::Ready(Ok(!self.unread.is_empty()))
     }
 
     fn poll_interim(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

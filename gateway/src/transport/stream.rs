@@ -2,17 +2,22 @@
 
 use std::{
     io::{self, IoSlice},
-    pin::Pin,
-    task::{Context, Poll},
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     net::TcpStream,
 };
 
 use crate::quota::Held;
+
+/// rustls asks for no more than this at a time, which would make four system calls of each full record.
+const SMALL_READ_BYTES: usize = 4096;
+/// What is read in one go for such a reader, for as long as it finds all that it asks for.
+const READ_AHEAD_BYTES: usize = 64 * 1024;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
     /// Makes the peer see a failure, not a clean end, when this is dropped.
@@ -51,12 +56,14 @@ impl Duplex for tokio_rustls::client::TlsStream<Stream> {
 pub(crate) struct Stream {
     unread: Bytes,
     inner: Box<dyn Duplex>,
+    /// The last read found at least a small read's worth.
+    is_busy: bool,
     _held: Option<Held>,
 }
 
 impl Stream {
     pub(crate) fn new(inner: impl Duplex + 'static) -> Self {
-        Self { unread: Bytes::new(), inner: Box::new(inner), _held: None }
+        Self { unread: Bytes::new(), inner: Box::new(inner), is_busy: false, _held: None }
     }
 
     /// Counts against a quota until it closes.
@@ -79,20 +86,36 @@ impl Stream {
     pub(crate) fn abort(&self) {
         self.inner.abort();
     }
+
+    /// Reads into `buf`, or ahead. Says how much.
+    fn poll_inner(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<usize>> {
+        let room = buf.remaining();
+        if !self.is_busy || room > SMALL_READ_BYTES {
+            return Pin::new(&mut self.inner).poll_read(cx, buf).map_ok(|()| room - buf.remaining());
+        }
+        let mut ahead = Vec::with_capacity(READ_AHEAD_BYTES);
+        let count = ready!(pin!(self.inner.read_buf(&mut ahead)).poll(cx))?;
+        if count > 0 {
+            self.unread = ahead.into();
+        }
+        Poll::Ready(Ok(count))
+    }
 }
 
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            match ready!(self.poll_inner(cx, buf)) {
+                Ok(count) => self.is_busy = count >= SMALL_READ_BYTES,
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && self.inner.may_close_bare() => {}
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
         if !self.unread.is_empty() {
             let count = self.unread.len().min(buf.remaining());
             buf.put_slice(&self.unread.split_to(count));
-            return Poll::Ready(Ok(()));
         }
-        let forgives = self.inner.may_close_bare();
-        Pin::new(&mut self.inner).poll_read(cx, buf).map(|result| match result {
-            Err(error) if forgives && error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
-            result => result,
-        })
+        Poll::Ready(Ok(()))
     }
 }
 
