@@ -66,9 +66,11 @@ pub(crate) struct Held(Arc<Account>, Side);
 pub(crate) struct Reserved(usize);
 
 impl Open {
-    /// A client's connection pays for an upstream's too, so that one which was accepted can be served.
+    /// A client's connection pays for an upstream's too, so that one which was accepted can be served. A few pay for
+    /// just one between them, as they can still draw on the last quarter.
     fn cost(self) -> usize {
-        self.clients + self.clients.max(self.upstreams)
+        let promised = if self.clients < FEW / 2 { self.clients.min(1) } else { self.clients };
+        self.clients + promised.max(self.upstreams)
     }
 
     fn on(&mut self, side: Side) -> &mut usize {
@@ -128,6 +130,15 @@ impl Drop for Reserved {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn many_sandboxes_with_few_connections_use_most_of_the_stock() {
+        let stock = Stock::of(17_500);
+        let accounts = [(); 2400].map(|()| Arc::new(Account { stock: stock.clone(), open: Mutex::default() }));
+        let take = |side, count| accounts.iter().cycle().take(count).map_while(move |it| it.take(side, usize::MAX));
+        let held: Vec<_> = take(Side::Client, 10_000).chain(take(Side::Upstream, 2400)).collect();
+        assert_eq!(held.len(), 12_400);
+    }
 
     #[test]
     fn l5_floods_leave_room_and_give_everything_back() {
