@@ -1,4 +1,4 @@
-//! The nftables rules of a pod's fence. They go in before either link, so nothing ever crosses it unchecked.
+//! The nftables rules of a pod's fence. They go in before either link is up, so nothing ever crosses it unchecked.
 //!
 //! ```text
 //! table inet tollkeep {                  # Each rule with an address has a twin for IPv6, if the pod has that.

@@ -6,7 +6,9 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
 use socket2::Socket;
 
@@ -81,9 +83,13 @@ impl<'a> Splice<'a> {
             inner.push(Address::alone(SPARE_V4.into()));
         }
         let sources: Vec<_> = inner.iter().map(|address| address.ip).collect();
-        rules::install(&self.netfilter, &sources, &self.own)?;
-
-        pod.move_link(survey.link.index, namespace, NODE_LINK)?;
+        // The move is one long wait in the kernel, and the link stays down until well after it.
+        let (moved, ruled) = thread::scope(|scope| {
+            let ruling =
+                thread::Builder::new().spawn_scoped(scope, || rules::install(&self.netfilter, &sources, &self.own))?;
+            io::Result::Ok((pod.move_link(survey.link.index, namespace, NODE_LINK), ruling.join()))
+        })?;
+        moved.and(ruled.unwrap_or_else(|panic| resume_unwind(panic)))?;
         // With the old indexes, the pod's link and the node's still seem to be a pair, as a primary's CHECK demands.
         let is_taken = survey::links(&self.route)?.iter().any(|link| link.index == survey.peer);
         pod.add_veth(&survey.link, (if is_taken { 0 } else { survey.peer }, POD_LINK, namespace))?;
