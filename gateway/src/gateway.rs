@@ -36,7 +36,8 @@ pub struct Gateway {
 impl Gateway {
     /// Loads or makes the CA, reads the secrets, and opens `audit_file` for appending.
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
-        let authority = Authority::load_or_create(state)?.into();
+        let authority = Arc::new(Authority::load_or_create(state)?);
+        authority.clone().prepare();
         let system_roots = tls::system_roots();
         let settings = ArcSwap::from_pointee(Settings::load(config, state, &system_roots, None).await?);
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file, state, config)?)?;

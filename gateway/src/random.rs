@@ -1,10 +1,10 @@
-//! Unguessable values.
+//! Unguessable values, from the kernel. Keys come from the TLS library, whose generator is slow to start.
 
 use crate::Error;
 
 pub(crate) fn bytes<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::crypto("the system's random generator failed"))?;
+    getrandom::fill(&mut bytes).map_err(|_| Error::crypto("the system's random generator failed"))?;
     Ok(bytes)
 }
 

@@ -1,6 +1,10 @@
 //! The CA that sandboxes trust. It is made once, kept in the state directory, and signs a leaf for each host.
 
-use std::{fs, io, path::Path, sync::Arc};
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{
@@ -28,9 +32,13 @@ const MAX_COMMON_NAME_BYTES: usize = 64;
 pub(crate) struct Authority {
     pub(crate) certificate: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
-    /// Every leaf has this key, which never leaves memory. A new leaf then costs one signature.
-    leaf_key: KeyPair,
-    leaf_signer: Arc<dyn SigningKey>,
+    leaf_key: OnceLock<Option<LeafKey>>,
+}
+
+/// Every leaf has this key, which never leaves memory. A new leaf then costs one signature.
+struct LeafKey {
+    pair: KeyPair,
+    signer: Arc<dyn SigningKey>,
 }
 
 /// A CA for several gateways to share: the text of its `ca.pem`, and of its `key.pem`.
@@ -68,13 +76,25 @@ impl Authority {
             write_atomically(&certificate_path, certificate.pem().as_bytes())?;
             certificate.into()
         };
-        let leaf_key = KeyPair::generate().map_err(Error::crypto)?;
-        let leaf_signer =
-            any_ecdsa_type(&PrivateKeyDer::Pkcs8(leaf_key.serialized_der().into())).map_err(Error::crypto)?;
-        Ok(Self { certificate, issuer: Issuer::new(params, key), leaf_key, leaf_signer })
+        Ok(Self { certificate, issuer: Issuer::new(params, key), leaf_key: OnceLock::new() })
+    }
+
+    /// Makes the leaves' key in the background. A process's first key takes as long as the rest of its start.
+    pub(crate) fn prepare(self: Arc<Self>) {
+        tokio::task::spawn_blocking(move || self.leaf_key().is_some());
+    }
+
+    fn leaf_key(&self) -> Option<&LeafKey> {
+        let make = || {
+            let pair = KeyPair::generate().ok()?;
+            let signer = any_ecdsa_type(&PrivateKeyDer::Pkcs8(pair.serialized_der().into())).ok()?;
+            Some(LeafKey { pair, signer })
+        };
+        self.leaf_key.get_or_init(make).as_ref()
     }
 
     pub(super) fn mint(&self, host: &Host) -> Result<CertifiedKey, Error> {
+        let key = self.leaf_key().ok_or_else(|| Error::crypto("no key could be made"))?;
         let mut params = valid_for(LEAF_LIFE);
         params.subject_alt_names = vec![match host {
             Host::Name(name) => SanType::DnsName(name.as_str().try_into().map_err(Error::crypto)?),
@@ -89,8 +109,8 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let leaf = params.signed_by(&self.leaf_key, &self.issuer).map_err(Error::crypto)?;
-        Ok(CertifiedKey::new(vec![leaf.into()], self.leaf_signer.clone()))
+        let leaf = params.signed_by(&key.pair, &self.issuer).map_err(Error::crypto)?;
+        Ok(CertifiedKey::new(vec![leaf.into()], key.signer.clone()))
     }
 }
 
