@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{self, Ipv4Addr, SocketAddr},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -71,7 +72,7 @@ pub(crate) async fn from_published_port(
         });
         inside.map_err(|_| failed(&to, "nothing in the sandbox listens on that port"))
     };
-    match within(policy.settings.limits.connect, &to, reach).await {
+    match within(policy.settings.limits.connect, &to, pin!(reach)).await {
         Ok(inside) => {
             let stall = policy.settings.limits.stall;
             record.stay_open();
@@ -100,7 +101,7 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
             client.unread(&early);
         }
         let standing = Standing::open(sandbox, (&policy, &permits, holds), Box::new(opening.clone()), None).await?;
-        let dialling = within(limits.connect, to, async {
+        let dialling = pin!(async {
             let pinned = match opening.basis {
                 Basis::Grant(_) => {
                     sandbox.quota.resolving(|| Pinned::resolve(&permits.joint, &policy.settings)).await?
@@ -111,7 +112,7 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
             pinned.dial(&policy.settings).await.map(|(stream, address)| (stream.holding(held), address))
         });
         let (upstream, address) = tokio::select! {
-            dialled = dialling => dialled?,
+            dialled = within(limits.connect, to, dialling) => dialled?,
             denial = standing.withdrawn() => return Err(denial),
         };
         record.depart(address.ip());

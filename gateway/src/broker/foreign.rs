@@ -77,7 +77,8 @@ pub(crate) fn strip_trailers(trailers: &mut HeaderMap, settings: &Settings) {
 
 pub(crate) fn is_credential_header(name: &HeaderName, network: &Network) -> bool {
     let mut known = HEADERS.into_iter().chain(network.credential_headers.iter().map(HeaderName::as_str));
-    known.any(|known| same_name(known, name.as_str().as_bytes()))
+    let name = name.as_str().as_bytes();
+    known.any(|known| same_name(known, name))
 }
 
 /// `key` and `value` are decoded.

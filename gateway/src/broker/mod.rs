@@ -19,7 +19,7 @@ mod tokens;
 
 use std::{ops::Range, sync::Arc};
 
-use http::{HeaderMap, Method, Uri, header as names, request::Parts};
+use http::{HeaderMap, HeaderName, Method, Uri, header as names, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tollkeep_matchers::{Denial, Host, Permit, Request, Scheme, SecretMisuse};
 use tollkeep_vault_adapters::Versions;
@@ -50,6 +50,10 @@ use crate::{
 const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Telegram's tokens hold a colon, which it does not decode.
 const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b':');
+
+static RANGES: [HeaderName; 4] =
+    [names::RANGE, names::IF_RANGE, HeaderName::from_static("request-range"), HeaderName::from_static("x-ms-range")];
+static SESSIONS: [HeaderName; 2] = [names::SET_COOKIE, HeaderName::from_static("set-cookie2")];
 
 /// A request's secrets are fetched again if one rotates meanwhile, which hardly happens twice.
 const MAX_FETCH_ROUNDS: usize = 4;
@@ -146,7 +150,7 @@ impl Plan<'_> {
         }
         if self.uses.iter().any(|used| !matches!(used.place, Place::Signature(_))) && !self.permit.allows_ranges() {
             // Ranges would let an echo be fetched in pieces too short to recognise. A signature holds no key.
-            for name in ["range", "if-range", "request-range", "x-ms-range"] {
+            for name in &RANGES {
                 head.headers.remove(name);
             }
         }
@@ -177,12 +181,13 @@ impl Plan<'_> {
 
 /// A session cookie is as good as the secret that earned it, and would work from anywhere.
 pub(crate) fn remove_session(fields: &mut HeaderMap) {
-    fields.remove(names::SET_COOKIE);
-    fields.remove("set-cookie2");
+    for name in &SESSIONS {
+        fields.remove(name);
+    }
 }
 
 impl Use<'_> {
-    fn is_in_header(&self, header: &http::HeaderName) -> bool {
+    fn is_in_header(&self, header: &HeaderName) -> bool {
         matches!(&self.place, Place::Header { name, .. } if name == header)
     }
 }

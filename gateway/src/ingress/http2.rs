@@ -78,7 +78,7 @@ pub(super) async fn serve(stream: Stream, link: Link) {
             accepted = connection.accept() => match accepted {
                 Some(Ok((request, respond))) => {
                     session.begun.fetch_add(1, Relaxed);
-                    sandbox.spawn_stream(session.clone().serve_stream(request, respond));
+                    sandbox.spawn_stream(Box::pin(session.clone().serve_stream(request, respond)));
                 }
                 Some(Err(error)) if error.is_library() => return refuse(Denial::Ambiguous(MALFORMED)),
                 _ => return,

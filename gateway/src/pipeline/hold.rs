@@ -1,6 +1,6 @@
 //! Keeps a request that needs approval, and its body, until a person has decided.
 
-use std::future::pending;
+use std::{future::pending, pin::pin};
 
 use tollkeep_matchers::{Body, Denial, Facts, Request};
 
@@ -24,7 +24,7 @@ impl Exchange<'_> {
         let exhibit = async {
             invite_body(body, on_interim);
             let gathering = body.gather(request.headers(), &link.sandbox.budget, limits);
-            unless_stalled(&progress, limits.stall, request.endpoint(), gathering).await?;
+            unless_stalled(&progress, limits.stall, request.endpoint(), pin!(gathering)).await?;
             let passage = Passage {
                 request,
                 is_message: false,

@@ -2,6 +2,9 @@
 //!
 //! canonicalise → inspect and decide → hold → pay → resolve and pin → connect and verify → attach secrets → send
 //! → redact → sift, with one audit record.
+//!
+//! A future is copied whole each time that it is passed on, and one that takes another holds it twice. So each step is
+//! pinned where it is made, and a step that few requests take is boxed.
 
 mod admit;
 mod consent;
@@ -20,7 +23,10 @@ mod reply;
 mod spare;
 mod tokens;
 
-use std::sync::Arc;
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+};
 
 use http::{HeaderValue, Response, StatusCode, Version, header, request::Parts};
 use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice, Witness};
@@ -55,20 +61,22 @@ const BAD_BODY: Flaw =
     Flaw { cause: "its body is malformed or cut short", remedy: "Send the whole body, framed as its headers say." };
 
 /// Takes one request to its reply. `fault` is something wrong with it that only its connection could see.
-pub(crate) async fn handle(
-    link: &Link,
+pub(crate) fn handle<'a>(
+    link: &'a Link,
     mut request: http::Request<Inbound>,
     fault: Option<Denial>,
-    on_interim: OnInterim<'_>,
-) -> Response<Reply> {
+    on_interim: OnInterim<'a>,
+) -> Handling<'a> {
     if let Some(service) = &link.service {
         service.spell_out(&mut request, &link.sandbox.policy().grant);
     }
     if link.sandbox.policy().bindings.has_login_at(request.uri().path()) {
-        return tokens::see_through(link, request, fault).await;
+        return tokens::see_through(link, request, fault);
     }
-    exchange(link, request, fault, on_interim).await
+    Box::pin(exchange(link, request, fault, on_interim))
 }
+
+type Handling<'a> = Pin<Box<dyn Future<Output = Response<Reply>> + Send + 'a>>;
 
 async fn exchange(
     link: &Link,
@@ -144,7 +152,7 @@ impl Exchange<'_> {
         self.record.finding = survey.misplaced(&request.endpoint().host);
         let body = body.watched_by(policy.form_watch(&request));
         let (stall, mut body) = (policy.settings.limits.stall, Inspected::new(body));
-        let judged = unless_stalled(&progress, stall, request.endpoint(), self.judge(&request, &mut body)).await;
+        let judged = unless_stalled(&progress, stall, request.endpoint(), pin!(self.judge(&request, &mut body))).await;
         let (permits, facts) = match judged {
             Ok(judged) => judged,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
@@ -163,8 +171,9 @@ impl Exchange<'_> {
                 return Err(self.hear_out(body.upload, denial).await);
             }
         };
-        let settled = self.settle_payload(&request, &plan, &mut body);
-        plan.payload = match unless_stalled(&progress, stall, request.endpoint(), settled).await {
+        let to = request.endpoint();
+        let settled = unless_stalled(&progress, stall, to, pin!(self.settle_payload(&request, &plan, &mut body))).await;
+        plan.payload = match settled {
             Ok(payload) => payload,
             Err(denial) => return Err(self.hear_out(body.upload, denial).await),
         };
@@ -197,11 +206,11 @@ impl Exchange<'_> {
 
         // To abandon a refresh would cost the host its login.
         let may_be_cut = capturing.as_ref().is_none_or(|capturing| capturing.refresh.is_none());
-        let answering = async {
+        let answering = pin!(async {
             let (reply, screen) = self.forward(permit, &plan, scheme, head, body).await?;
             let following = Following { standing: &standing, witness, handshake, capturing, sifting };
             self.answer(reply, screen, (permit, &plan), following).await
-        };
+        });
         tokio::select! {
             biased;
             answer = unless_stalled(&progress, stall, permit.endpoint(), answering) => {
@@ -272,12 +281,13 @@ impl Exchange<'_> {
         let (Policy { settings, pool, .. }, to) = (&**self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
         let (manner, quota) = (Manner::of(&head, scheme), &self.link.sandbox.quota);
-        let connect = || {
-            upstream::within(settings.limits.connect, to, async {
-                let pinned =
-                    plan.identify(quota.resolving(|| Pinned::resolve(permit, settings)).await?, settings).await?;
+        let connect = || async {
+            let reaching = pin!(async {
+                let pinned = quota.resolving(|| Pinned::resolve(permit, settings)).await?;
+                let pinned = plan.identify(pinned, settings).await?;
                 pool.connect(&pinned, (scheme, manner), (settings, quota)).await
-            })
+            });
+            upstream::within(settings.limits.connect, to, reaching).await
         };
         let mut connection = connect().await?;
 
@@ -354,7 +364,7 @@ async fn unless_stalled<T>(
     progress: &Progress,
     limit: std::time::Duration,
     to: &Endpoint,
-    step: impl Future<Output = Result<T, Denial>>,
+    step: impl Future<Output = Result<T, Denial>> + Unpin,
 ) -> Result<T, Denial> {
     tokio::select! {
         biased;

@@ -1,6 +1,6 @@
 //! `http://tollkeep.internal/proposals`, where a sandbox can ask a person for a rule, and learn the answer.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use serde_json::Value;
@@ -59,7 +59,7 @@ impl Exchange<'_> {
         let limits = Limits { body_bytes: MAX_PROPOSAL_BYTES, ..self.policy.settings.limits };
         invite_body(&mut body, self.on_interim);
         let reading = body.read(Extent::Whole, request.headers(), &sandbox.budget, &limits);
-        let read = unless_stalled(&progress, limits.stall, request.endpoint(), reading).await;
+        let read = unless_stalled(&progress, limits.stall, request.endpoint(), pin!(reading)).await;
         read.map_err(|denial| if matches!(denial, Denial::TooLarge { .. }) { TOO_LARGE } else { denial })?;
         let (Body::Whole(text) | Body::Partial(text)) = body.so_far();
         match propose(sandbox, text, self.record.id()).await {

@@ -22,16 +22,19 @@ use crate::{
 };
 
 /// What concerns only the upstream's connection, what would lead a client around us, and what only we may say.
-static NOT_RELAYED: [HeaderName; 8] = [
-    header::ALT_SVC,
-    header::CONNECTION,
-    HeaderName::from_static("keep-alive"),
-    header::PROXY_AUTHENTICATE,
-    HeaderName::from_static("proxy-connection"),
-    header::TRANSFER_ENCODING,
-    header::UPGRADE,
-    Denial::HEADER,
-];
+fn is_withheld(name: &HeaderName) -> bool {
+    let is_of_the_hop = matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    );
+    is_of_the_hop || name == header::ALT_SVC || name == Denial::HEADER
+}
 
 const CODINGS: [&str; 3] = ["connect-content-encoding", "content-encoding", "grpc-encoding"];
 
@@ -55,7 +58,7 @@ pub(crate) fn prepare(status: StatusCode, headers: &mut HeaderMap) -> Result<(),
     let named = options.filter_map(|option| HeaderName::from_bytes(option).ok());
     // The redactor must still see how the body is coded.
     let mut dropped: Vec<_> = named.filter(|name| !CODINGS.contains(&name.as_str())).collect();
-    dropped.extend(headers.keys().filter(|name| *name == header::TE || NOT_RELAYED.contains(name)).cloned());
+    dropped.extend(headers.keys().filter(|name| is_withheld(name)).cloned());
     for name in dropped {
         headers.remove(name);
     }

@@ -8,7 +8,7 @@ use tokio::{sync::oneshot, time::timeout};
 use tollkeep_matchers::{Body, Denial, Extent, Request, Voice};
 use zeroize::Zeroizing;
 
-use super::{Exchange, Link, Reply, inspect::Inspected, refuse};
+use super::{Exchange, Handling, Link, inspect::Inspected, refuse};
 use crate::{
     broker::{Bindings, Capturing, MAX_TOKEN_BODY_BYTES, Rejection, Sheet, Survey, remove_session},
     redact::{Coding, Decoder, Screen, offer_readable_codings, redact_head},
@@ -22,11 +22,7 @@ const REFRESH_DEADLINE: Duration = Duration::from_mins(1);
 const STALE_HEADERS: [&str; 6] = ["content-encoding", "content-digest", "content-md5", "digest", "repr-digest", "etag"];
 
 /// Handles a request in a task of its own. If the client could abandon a refresh, the host would lose its login.
-pub(super) fn see_through(
-    link: &Link,
-    request: http::Request<Inbound>,
-    fault: Option<Denial>,
-) -> Pin<Box<dyn Future<Output = Response<Reply>> + Send + '_>> {
+pub(super) fn see_through(link: &Link, request: http::Request<Inbound>, fault: Option<Denial>) -> Handling<'_> {
     let Some(place) = link.sandbox.policy().captures.admit_refresh() else {
         return Box::pin(super::exchange(link, request, fault.or(Some(Denial::TooManyRefreshes)), &|_| {}));
     };

@@ -42,8 +42,12 @@ pub(crate) fn failed(to: &Endpoint, cause: impl Display) -> Denial {
 pub(crate) async fn within<T>(
     limit: Duration,
     to: &Endpoint,
-    reaching: impl Future<Output = Result<T, Denial>>,
+    reaching: impl Future<Output = Result<T, Denial>> + Unpin,
 ) -> Result<T, Denial> {
-    let outcome = tokio::time::timeout(limit, reaching).await;
-    outcome.unwrap_or_else(|_| Err(Denial::UpstreamTimeout { target: to.to_string() }))
+    tokio::select! {
+        biased;
+        outcome = reaching => outcome,
+        // The timer is made only if there is a wait.
+        () = async { tokio::time::sleep(limit).await } => Err(Denial::UpstreamTimeout { target: to.to_string() }),
+    }
 }

@@ -8,7 +8,10 @@ use std::sync::LazyLock;
 use http::Method;
 
 use super::rule::{Effect, Head, Rule};
-use crate::{Permit, Request, path::PathPattern};
+use crate::{
+    Permit, Request,
+    path::{PathPattern, Reading},
+};
 
 #[derive(Clone, Copy)]
 enum When {
@@ -116,9 +119,18 @@ const ISSUERS: &[(&str, When, &[&str])] = &[
     ("a Kubernetes operation", When::Post, &["/api/v1/namespaces/*/serviceaccounts/*/token"]),
 ];
 
-static PATTERNS: LazyLock<Vec<(&str, When, PathPattern)>> = LazyLock::new(|| {
+struct Issuer {
+    what: &'static str,
+    when: When,
+    pattern: PathPattern,
+    /// The pattern's, which rules out nearly every path at a glance.
+    prefix: Reading,
+}
+
+static PATTERNS: LazyLock<Vec<Issuer>> = LazyLock::new(|| {
     let each = ISSUERS.iter().flat_map(|&(what, when, paths)| paths.iter().map(move |path| (what, when, path)));
-    each.filter_map(|(what, when, path)| Some((what, when, PathPattern::parse(path, Effect::Deny).ok()?))).collect()
+    let parsed = each.filter_map(|(what, when, path)| Some((what, when, PathPattern::parse(path, Effect::Deny).ok()?)));
+    parsed.map(|(what, when, pattern)| Issuer { what, when, prefix: pattern.prefix(), pattern }).collect()
 });
 
 impl Permit {
@@ -131,14 +143,14 @@ impl Permit {
 
 /// What the request is, if it is on the list and none of `rules` spells out its path.
 pub(super) fn unnamed<'a>(head: &Head<'_>, mut rules: impl Iterator<Item = &'a Rule>) -> Option<&'static str> {
-    let is_post = head.request.method() == Method::POST;
-    let (what, _, listed) = PATTERNS.iter().find(|(_, when, pattern)| {
+    let (is_post, paths) = (head.request.method() == Method::POST, head.paths(Effect::Deny));
+    let Issuer { what, pattern: listed, .. } = PATTERNS.iter().find(|Issuer { when, pattern, prefix, .. }| {
         let applies = match when {
             When::Always => true,
             When::Post => is_post,
             When::PostOrQuery => is_post || head.request.query().is_some(),
         };
-        applies && head.paths(Effect::Deny).iter().any(|path| pattern.matches(path))
+        applies && paths.iter().any(|path| path.key().starts_with(prefix.key()) && pattern.matches(path))
     })?;
     let names_it = |pattern: &PathPattern| {
         (!pattern.as_str().contains('*') || pattern.as_str() == listed.as_str())

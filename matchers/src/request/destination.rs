@@ -3,13 +3,21 @@
 use http::{HeaderValue, Version, header::HOST, request::Parts};
 
 use super::Arrival;
-use crate::{Denial, Endpoint, Host, host::parse_authority, inert};
+use crate::{
+    Denial, Endpoint, Host,
+    host::{parse_authority, parse_port},
+    inert,
+};
 
 /// A host, and the port if one was written.
 type Claim = (Host, Option<u16>);
 
 /// Returns the destination, and leaves its canonical spelling in the Host header.
 pub(super) fn settle(head: &mut Parts, arrival: Arrival<'_>) -> Result<Endpoint, Denial> {
+    as_committed(head, arrival).map_or_else(|| reconcile(head, arrival), Ok)
+}
+
+fn reconcile(head: &mut Parts, arrival: Arrival<'_>) -> Result<Endpoint, Denial> {
     let in_target = head.uri.authority().map(|authority| parse_authority(authority.as_str())).transpose()?;
     let in_header = host_header(head)?;
     let (host, port) = match (&in_target, &in_header, arrival.host) {
@@ -32,6 +40,25 @@ pub(super) fn settle(head: &mut Parts, arrival: Arrival<'_>) -> Result<Endpoint,
     };
     write_host(head, &endpoint.host, written_port)?;
     Ok(endpoint)
+}
+
+/// The destination of the usual request, which names its connection's host just once, in the canonical spelling.
+fn as_committed(head: &mut Parts, arrival: Arrival<'_>) -> Option<Endpoint> {
+    let host @ Host::Name(name) = arrival.host? else { return None };
+    let mut in_headers = head.headers.get_all(HOST).iter();
+    let named = match (head.uri.authority(), in_headers.next(), in_headers.next()) {
+        (Some(in_target), None, _) if head.uri.scheme_str() == Some(arrival.scheme.as_str()) => in_target.as_str(),
+        (None, Some(in_header), None) => in_header.to_str().ok()?,
+        _ => return None,
+    };
+    let port = match named.strip_prefix(name.as_str())? {
+        "" => arrival.port.unwrap_or(arrival.scheme.default_port()),
+        rest => parse_port(rest.strip_prefix(':')?).filter(|&port| arrival.port.is_none_or(|own| own == port))?,
+    };
+    if head.uri.authority().is_some() {
+        head.headers.try_insert(HOST, HeaderValue::from_str(named).ok()?).ok()?;
+    }
+    Some(Endpoint { host: host.clone(), port })
 }
 
 fn host_header(head: &Parts) -> Result<Option<Claim>, Denial> {
@@ -66,11 +93,41 @@ fn check_arrival(head: &Parts, endpoint: &Endpoint, arrival: Arrival<'_>) -> Res
 
 fn write_host(head: &mut Parts, host: &Host, port: Option<u16>) -> Result<(), Denial> {
     let value = match (host, port) {
-        (Host::Name(name), None) if head.headers.get(HOST).is_some_and(|value| value == name.as_str()) => return Ok(()),
         (Host::Name(name), None) => HeaderValue::from_str(name.as_str()),
         (_, None) => HeaderValue::try_from(host.to_string()),
         (_, Some(port)) => HeaderValue::try_from(format!("{host}:{port}")),
     };
     let value = value.map_err(|_| Denial::ambiguous("the host cannot be sent in a header", "Use a plain name."))?;
     head.headers.try_insert(HOST, value).map(drop).map_err(|_| Denial::HeadersTooLarge)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Scheme;
+
+    #[test]
+    fn the_short_way_agrees_with_the_long_one() {
+        let tails = ["", ":443", ":8443", ":0443", ":+443", ":", ".", ".:443", "x", ".evil.test", ":443@evil.test"];
+        let names = Vec::from_iter(tails.map(|tail| format!("a.test{tail}")).into_iter().chain(["A.test".into()]));
+        let origins = names.iter().flat_map(|name| ["https://", "http://"].map(|scheme| format!("{scheme}{name}")));
+        let (host, mut short) = (Host::parse("a.test").unwrap(), 0);
+        for origin in origins.chain([String::new()]) {
+            for headers in names.iter().flat_map(|name| [vec![], vec![name], vec![name, name]]) {
+                for port in [None, Some(443), Some(8443)] {
+                    let request = http::Request::get(format!("{origin}/x"));
+                    let request = headers.iter().fold(request, |request, &name| request.header(HOST, name));
+                    let Ok(request) = request.body(()) else { continue };
+                    let arrival = Arrival { scheme: Scheme::Https, host: Some(&host), port };
+                    let [mut quick, mut slow] = [request.clone().into_parts().0, request.into_parts().0];
+                    if let Some(endpoint) = as_committed(&mut quick, arrival) {
+                        assert_eq!(reconcile(&mut slow, arrival).ok(), Some(endpoint), "{origin} {headers:?}");
+                        short += 1;
+                    }
+                    assert_eq!(quick.headers, slow.headers, "{origin} {headers:?}");
+                }
+            }
+        }
+        assert!(short > 10);
+    }
 }

@@ -5,7 +5,11 @@
 mod github;
 mod memory;
 
-use std::{future::poll_fn, pin::Pin, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    time::Duration,
+};
 
 use http::{Method, StatusCode, header, request::Parts};
 use http_body::Body;
@@ -45,7 +49,7 @@ impl Exchange<'_> {
         if open.is_empty() {
             return Ok(());
         }
-        upstream::within(DEADLINE, permit.endpoint(), async {
+        let asking = pin!(async {
             // Whoever had the turn before may have asked the same.
             let mut turn = memory.turn.lock().await;
             memory.recall(&mut open, facts, Instant::now());
@@ -59,8 +63,8 @@ impl Exchange<'_> {
                 facts.insert(question, answer);
             }
             Ok(())
-        })
-        .await
+        });
+        upstream::within(DEADLINE, permit.endpoint(), asking).await
     }
 
     /// Returns exactly one answer for each question.
