@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import ocsf
 from harness.clients import FETCH, python
+from harness.network import host
 from harness.tollkeep import TOKEN
 from harness.upstream import ADDRESS
 
@@ -18,6 +19,7 @@ allow:
   - {host: live.example.com, websocket: allow}
   - {host: other.example.com, port: 443, tunnel: tcp}
 """
+SERVED = 'version: 1\nsandboxes: {ci: {grant: ci.yaml, attach: {proxy: "127.0.0.1:3128"}}}'
 DOCS = Path(__file__).parents[2] / "docs" / "audit.md"
 STATE = "~/.local/state/tollkeep"
 
@@ -205,6 +207,54 @@ def test_what_befalls_a_secret_and_the_gateway(tollkeep):
         ("reload", 1),
         ("admin_refused", 2),
     }
+
+
+def test_each_step_of_an_approval_and_a_proposal(tollkeep):
+    tollkeep.write("ci.yaml", "version: 1\nallow: [{host: api.example.com, approval: required}]")
+    steps = """
+decide() {
+  until id=$(tollkeep approvals list --json | jq -er '.[0].id'); do sleep 0.1; done
+  tollkeep approvals "$1" "$id"
+  wait
+}
+propose() { curl -sSf http://tollkeep.internal/proposals -d '{"rule": "'$1'", "reason": "<b>"}'; }
+curl -sSf https://api.example.com/ & decide approve
+curl -sS https://api.example.com/ & decide deny
+curl -sS https://api.example.com/
+curl -sS --max-time 1 https://api.example.com/ || true
+"""
+    proposals = "propose a.example.com; decide approve; propose b.example.com; decide deny"
+    with tollkeep.serve(f"{SERVED}\napprovals: {{timeout: 4s}}"):
+        script = "\n".join([steps, until_logged("approval_abandoned"), proposals])
+        tollkeep.shell(script, env=tollkeep.sandbox_env("ci"))
+    changes = {event["unmapped"]["change"] for event in tollkeep.events(ocsf.LIFECYCLE)}
+    assert changes >= {f"approval_{step}" for step in ("held", "granted", "denied", "timed_out", "abandoned")}
+    assert changes >= {f"proposal_{step}" for step in ("made", "accepted", "rejected")}
+    assert any("approval" in event["unmapped"] for event in tollkeep.events(ocsf.HTTP))
+
+
+def test_a_gap(tollkeep):
+    tollkeep.write("ci.yaml", "version: 1\nallow: [{host: api.example.com}]")
+    # More records than may wait in memory, while the disk is full.
+    script = f"""
+! head -c 32M /dev/zero >disk/filler
+curl -sSf --parallel 'https://api.example.com/{"a" * 2000}?{"a" * 2000}=[1-1100]' >/dev/null
+rm disk/filler
+until grep -q audit_gap disk/audit.jsonl; do sleep 0.1; done
+"""
+    host("mkdir disk; mount -t tmpfs -o size=16m small disk", tollkeep.work)
+    try:
+        with tollkeep.serve(f"{SERVED}\naudit: {{file: disk/audit.jsonl, when_unwritable: continue}}", status=1):
+            tollkeep.shell(script, env=tollkeep.sandbox_env("ci"))
+    finally:
+        host("umount disk", tollkeep.work)
+    assert kinds(tollkeep) == {("audit_gap", 1)}
+
+
+def test_a_count_of_denials(tollkeep):
+    tollkeep.write("tollkeep.yaml", "version: 1\nlimits: {denials: 1}")
+    tollkeep.run(f"--config tollkeep.yaml {BROKERED}", "curl -sS 'https://other.example.com/[1-100]'")
+    assert tollkeep.events(ocsf.NETWORK, status_code="quota_reached")[0]["unmapped"]["folded"]["no_rule"] > 0
 
 
 def test_each_step_of_a_life(tollkeep):

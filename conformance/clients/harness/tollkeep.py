@@ -92,8 +92,8 @@ class Tollkeep:
         return output
 
     @contextlib.contextmanager
-    def serve(self, config: str) -> Iterator[subprocess.Popen[bytes]]:
-        """Keeps `tollkeep serve` running with that configuration, saved as tollkeep.yaml."""
+    def serve(self, config: str, status: int = 0) -> Iterator[subprocess.Popen[bytes]]:
+        """Keeps `tollkeep serve` running with that configuration, saved as tollkeep.yaml. It must exit so."""
         self.write("tollkeep.yaml", config)
         log = self._folder / "serve.log"
         command = ["tollkeep", "serve", "--config", "tollkeep.yaml"]
@@ -107,7 +107,7 @@ class Tollkeep:
                 time.sleep(0.02)
             yield gateway
             gateway.terminate()
-            assert gateway.wait(PATIENCE) == 0
+            assert gateway.wait(PATIENCE) == status
         finally:
             gateway.kill()
             gateway.wait()
