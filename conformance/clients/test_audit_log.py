@@ -12,7 +12,8 @@ CONFIG = "version: 1\naudit: {file: audit.jsonl, signing_key: keys/own.pem, rota
 
 
 def test_openssl_makes_the_key_and_checks_a_checkpoint_as_documented(tollkeep):
-    [recipe] = re.findall(r"^tail -n 1 audit.jsonl.*?-signature signature signed$", DOCS.read_text(), re.MULTILINE | re.DOTALL)
+    pattern = r"^tail -n 1 audit.jsonl.*?-signature signature signed$"
+    [recipe] = re.findall(pattern, DOCS.read_text(), re.MULTILINE | re.DOTALL)
     tollkeep.write("tollkeep.yaml", CONFIG)
     tollkeep.shell(f"mkdir keys; {GENERATE} | tee keys/own.pem | openssl pkey -pubout >gateway.pub")
     for _ in range(4):
