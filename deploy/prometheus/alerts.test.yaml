@@ -50,8 +50,8 @@ tests:
               summary: "bad is short of file descriptors. Raise its limit on open files."
   - interval: 1m
     input_series:
-      - {series: 'tollkeep_audit_unavailable{instance="bad"}', values: 0x10 1x10}
-      - {series: 'tollkeep_audit_unavailable{instance="good"}', values: 0x14 1 0x5}
+      - {series: 'tollkeep_audit_failing{instance="bad"}', values: 0x10 1x10}
+      - {series: 'tollkeep_audit_failing{instance="good"}', values: 0x14 1 0x5}
     alert_rule_test:
       - alertname: TollkeepAuditFailing
         eval_time: 15m

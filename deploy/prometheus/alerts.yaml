@@ -29,7 +29,7 @@ groups:
   - name: tollkeep-audit
     rules:
       - alert: TollkeepAuditFailing
-        expr: tollkeep_audit_unavailable == 1
+        expr: tollkeep_audit_failing == 1
         for: 1m
         labels: {severity: critical}
         annotations:
