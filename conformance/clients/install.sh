@@ -33,6 +33,9 @@ from_debs prometheus prometheus
 PATH=$TOOLS/debs/prometheus/usr/bin:$PATH
 from_debs qemu qemu-system-x86 qemu-system-data seabios
 export GUEST_ROOT=$TOOLS/debs/guest PODMAN_ROOT=$TOOLS/debs/podman QEMU_ROOT=$TOOLS/debs/qemu
+from_debs rsyslog rsyslog rsyslog-openssl
+from_pypi otlp conformance/clients/requirements-otlp.txt
+export RSYSLOG_ROOT=$TOOLS/debs/rsyslog OTLP_ROOT=$TOOLS/pypi/otlp
 from_pypi aws conformance/clients/requirements-aws.txt
 from_pypi fuzz conformance/clients/requirements-fuzz.txt
 from_pypi sigma conformance/clients/requirements-sigma.txt

@@ -87,6 +87,16 @@ impl Upstream {
         self.listen(port, move |_, socket, _| script(Wire::new(socket, None)));
     }
 
+    /// The same, inside TLS.
+    pub fn on_tls_port(&self, port: u16, script: impl Fn(Wire) + Send + Sync + 'static) {
+        self.listen(port, move |upstream, socket, _| {
+            let (dialled, wire) = (socket.local_addr().unwrap().ip(), Wire::new(socket, None));
+            if upstream.0.authority.accept(&wire, dialled, false).is_ok() {
+                script(wire);
+            }
+        });
+    }
+
     /// Says `hello` to each connection to `port`, and hangs up.
     pub fn greet_on(&self, port: u16) {
         self.on_port(port, |wire| {

@@ -26,7 +26,7 @@ pub struct SourceCheck {
 /// Fetches each secret of `config` once, and then revokes whatever that minted or leased.
 pub async fn check_sources(state: &StateDir, config: &Config) -> Result<Vec<SourceCheck>, Error> {
     let settings = Settings::load(config, state, &tls::system_roots(), None).await?;
-    let secrets: Vec<_> = settings.secrets.iter().map(|secret| secret.for_sandbox(SANDBOX, &[])).collect();
+    let secrets: Vec<_> = settings.all_secrets().map(|secret| secret.for_sandbox(SANDBOX, &[])).collect();
     let turns = Arc::new(Semaphore::new(MAX_AT_ONCE));
     let start = |secret| {
         let (secret, turns): (Arc<crate::broker::Brokered>, _) = (Arc::clone(secret), turns.clone());
@@ -45,6 +45,8 @@ pub async fn check_sources(state: &StateDir, config: &Config) -> Result<Vec<Sour
             failure,
         });
     }
-    settings.releases.finish().await;
+    for releases in settings.sinks.iter().map(|sink| &sink.releases).chain([&settings.releases]) {
+        releases.finish().await;
+    }
     Ok(checks)
 }

@@ -35,6 +35,8 @@ pub enum Error {
     ParentLogin(String),
     #[error("cannot read the key of `approvals.webhook` at {0}. Make one with `openssl rand -base64 32`.")]
     WebhookKey(String),
+    #[error("the sink {sink} cannot start: {cause}.")]
+    Sink { sink: String, cause: String },
     #[error("a cryptographic operation failed: {0}")]
     Crypto(String),
 }

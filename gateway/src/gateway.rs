@@ -16,6 +16,7 @@ use crate::{
     config::Config,
     redact::Screen,
     settings::Settings,
+    sinks::Sinks,
     tls::{self, Authority},
 };
 
@@ -28,6 +29,7 @@ pub struct Gateway {
     pub(crate) audit: Audit,
     stop_audit: audit::Stop,
     pub(crate) desk: Arc<Desk>,
+    pub(crate) sinks: Sinks,
     pub(crate) draining: CancellationToken,
     pub(crate) closing: CancellationToken,
     pub(crate) tasks: TaskTracker,
@@ -50,6 +52,7 @@ impl Gateway {
             audit,
             stop_audit,
             desk: Arc::default(),
+            sinks: Sinks::new(audit_file),
             draining,
             closing,
             tasks,
@@ -74,7 +77,7 @@ impl Gateway {
     /// Whether `text` holds a secret, in any of the encodings that replies are scanned for.
     pub fn holds_secret(&self, text: &OsStr) -> bool {
         let mut screen = Screen::default();
-        self.settings().secrets.iter().for_each(|secret| secret.add_to(&mut screen));
+        self.settings().all_secrets().for_each(|secret| secret.add_to(&mut screen));
         screen.finds(text.as_encoded_bytes())
     }
 
@@ -83,7 +86,7 @@ impl Gateway {
         let settings = self.settings();
         let parent = settings.network.parent_proxy.iter().filter_map(|parent| parent.location());
         let login = settings.vault.iter().flat_map(|vault| vault.locations());
-        let origins = settings.secrets.iter().map(|secret| &secret.config.origin);
+        let origins = settings.all_secrets().map(|secret| &secret.config.origin);
         let own = origins.flat_map(|origin| origin.locations().into_iter().chain(origin.ambient_aws_locations()));
         let webhook = settings.approvals.webhook.iter().map(|webhook| &webhook.secret);
         own.chain(login).chain(webhook).chain(parent).cloned().collect()
@@ -109,6 +112,8 @@ impl Gateway {
         }
         self.settings().releases.finish().await;
         self.audit.settle_repeats();
-        self.stop_audit.flush_and_stop().await
+        let summary = self.stop_audit.flush_and_stop().await;
+        self.sinks.finish().await;
+        summary
     }
 }

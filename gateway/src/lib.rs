@@ -30,6 +30,7 @@ mod sandbox;
 mod server;
 mod settings;
 mod sift;
+mod sinks;
 mod standing;
 mod state;
 mod tls;

@@ -20,6 +20,7 @@ use crate::{
     config::Config,
     registry::{Caller, Filter, Handle, Refusal, Registry, Store},
     settings::Settings,
+    sinks::Lineup,
 };
 
 /// A gateway that has sandboxes: those of its configuration, those of its admin API, and those that you make.
@@ -50,6 +51,7 @@ impl Server {
         let (store, saved) = Store::open(&state)?;
         let registry = Registry::new(gateway, store, Some(Doors::new(platform)), common_variables);
         registry.gateway.settings().releases.log().open(&registry.subject);
+        registry.gateway.sinks.start(registry.gateway.settings(), &registry.subject)?;
         registry.restore(saved).await?;
         registry.configure(config, registry.gateway.settings()).await?;
         registry.reattach_all().await?;
@@ -68,6 +70,7 @@ impl Server {
         let path: Option<PathBuf> = run.map(|id| gateway.state.run_socket(id)).transpose()?;
         let registry = Registry::new(gateway, Store::default(), None, Vec::new());
         registry.gateway.settings().releases.log().open(&registry.subject);
+        registry.gateway.sinks.start(registry.gateway.settings(), &registry.subject)?;
         let admin = Admin::new(registry.clone());
         let socket = path.map(|path| Socket::serve(admin.clone(), path)).transpose()?;
         Ok(Self { registry, admin, socket, port: None, _claim: None })
@@ -130,8 +133,11 @@ impl Server {
         }
         let (tls, log) = (terms.map(Port::read_tls).transpose()?, LogFile::open(audit_file, &gateway.state, config)?);
         let settings = Settings::load(config, &gateway.state, &gateway.system_roots, Some(&gateway.settings())).await?;
-        self.registry.configure(config, settings.into()).await?;
+        let settings = Arc::new(settings);
+        let sinks = Lineup::check(settings.clone(), audit_file)?;
+        self.registry.configure(config, settings).await?;
         gateway.audit.switch_to(log);
+        gateway.sinks.switch_to(sinks, &self.registry.subject);
         self.port.iter().zip(tls).for_each(|(port, tls)| port.switch_to(tls));
         Ok(())
     }

@@ -11,6 +11,7 @@ use crate::{
     approval::Webhook,
     broker::{Brokered, Releases},
     config::{ApprovalTerms, Config, Limits, Network, Privilege, SecretConfig, Tenancy, Tenant},
+    sinks::Sink,
     tls,
     upstream::{Node, Parent, Resolver},
 };
@@ -24,6 +25,7 @@ pub(crate) struct Settings {
     pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     /// For a secret that each sandbox has its own of, this holds only the terms. See `Policy::secrets`.
     pub(crate) secrets: Vec<Arc<Brokered>>,
+    pub(crate) sinks: Vec<Arc<Sink>>,
     context: Arc<Context>,
     pub(crate) state: StateDir,
     pub(crate) releases: Releases,
@@ -92,6 +94,10 @@ impl Settings {
             Some(terms) => Some(Webhook::load(terms, &context).await?.into()),
             None => None,
         };
+        let (roots, mut sinks) = ([system_roots, &config.network.roots].concat(), Vec::new());
+        for terms in &config.sinks {
+            sinks.push(Sink::load(terms, &context, &roots).await?.into());
+        }
         Ok(Self {
             network: config.network.clone(),
             limits: config.limits,
@@ -104,7 +110,8 @@ impl Settings {
             tenancy: config.tenancy.clone().into(),
             tenant: None,
             tls: tls.into(),
-            roots: [system_roots, &config.network.roots].concat(),
+            roots,
+            sinks,
             parent,
             context,
             state: state.clone(),
@@ -122,6 +129,11 @@ impl Settings {
         let network = Network { private: private.collect(), ..self.network.clone() };
         let tenant = Some(View { name: name.into(), terms: self.tenancy.tenant(name), secrets });
         Self { network, tenant, ..self.clone() }
+    }
+
+    /// The operator's secrets, and the credentials of the sinks.
+    pub(crate) fn all_secrets(&self) -> impl Iterator<Item = &Arc<Brokered>> {
+        self.secrets.iter().chain(self.sinks.iter().flat_map(|sink| &sink.secrets))
     }
 
     /// The secrets that grants may name.

@@ -55,6 +55,7 @@ mod secrets;
 mod serve;
 mod shared_proxy;
 mod signing;
+mod sinks;
 mod slots;
 mod stores;
 mod sts;

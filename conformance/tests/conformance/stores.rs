@@ -409,3 +409,16 @@ fn i9_what_gh_would_print_is_withheld_and_a_helpers_option_file_is_read_only() {
         );
     });
 }
+
+#[test]
+fn a_sinks_token_from_vault_serves_until_the_last_record() {
+    isolated(|world| {
+        vault(world);
+        let sink = "type: otlp_logs, url: 'https://siem.example.com', token: 'vault:secret/app#token'";
+        let setup = from(BROKERED, "file:../secrets/github").more(&format!("audit: {{sinks: {{siem: {{{sink}}}}}}}"));
+        let output = world.serve(setup).stop();
+        assert!(!output.stderr.contains("the sink siem"), "{}", output.stderr);
+        let seen = world.upstream.requests().into_iter().rfind(|seen| seen.target == "/v1/logs").unwrap();
+        assert_eq!(seen.headers.get("authorization"), Some(&*format!("Bearer {SECRET}")));
+    });
+}

@@ -8,6 +8,11 @@
 {{- if and (eq $capture "cni") (not .Values.node.enabled) }}
   {{- fail "sidecar.capture=cni needs node.enabled, which installs the plugin. Set that, or use init." }}
 {{- end }}
+{{- /* Sinks read the log back, so with them it is a file in the state directory, and one more sink prints it. */}}
+{{- $audit := dict "file" "/dev/stdout" }}
+{{- if (.Values.config.audit | default dict).sinks }}
+  {{- $audit = fromYaml "{rotate_at: 100MiB, keep_files: 9, sinks: {stdout: {type: stdout}}}" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,7 +20,7 @@ metadata:
   {{- include "tollkeep.namespaced" . | nindent 2 }}
 data:
   config.yaml: |
-    {{- mergeOverwrite (fromYaml "{version: 1, audit: {file: /dev/stdout}, limits: {drain: 5s}}") .Values.config | toYaml | nindent 4 }}
+    {{- mergeOverwrite (fromYaml "{version: 1, limits: {drain: 5s}}") (dict "audit" $audit) .Values.config | toYaml | nindent 4 }}
   injection.json: |
     {
       "image": {{ include "tollkeep.image" . | toJson }},

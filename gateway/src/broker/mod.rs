@@ -11,6 +11,7 @@ mod git;
 mod header;
 mod likeness;
 mod message;
+mod own;
 mod placeholder;
 mod release;
 mod secret;

@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "checkpoint_every",
     "durable",
     "when_unwritable",
+    "sinks",
 ];
 /// A file holds two checkpoints, and should have room for some records.
 const MIN_ROTATE_AT: u64 = 4000;
@@ -95,6 +96,7 @@ pub(super) fn schema() -> Value {
         ("checkpoint_every", "The longest that a record stays unsigned.", duration()),
         ("durable", "A request that uses a secret leaves only once its record is on disk.", switch),
         ("when_unwritable", "What becomes of requests while the log cannot be written.", word(&["deny", "continue"])),
+        ("sinks", "Where copies of the log are delivered, by name.", super::sinks::schema()),
     ];
     fields(&[], keys)
 }

@@ -110,6 +110,7 @@ impl Loader {
         super::parent::conceal(&root);
         super::approvals::conceal(&root);
         super::tenancy::conceal(&root);
+        super::sinks::conceal(&root);
         root.get("vault").inspect(|section| super::vault::conceal(section, ""));
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         Some(File {
@@ -134,6 +135,9 @@ impl Loader {
         let approvals = fields.read("approvals", |node| super::approvals::read(node, file));
         self.config.approvals = self.report.keep(approvals).flatten().unwrap_or_default();
         self.tenancy(fields, file);
+        if let Some(node) = fields.get("audit").and_then(|audit| audit.get("sinks")) {
+            self.sinks(node, file);
+        }
         if let Some(node) = fields.get("sandboxes") {
             self.sandboxes(node, file);
         }

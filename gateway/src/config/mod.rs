@@ -16,6 +16,7 @@ mod presets;
 mod sandboxes;
 mod schema;
 mod secrets;
+mod sinks;
 mod submitted;
 mod tenancy;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub(crate) use self::{
     loader::bindings,
     places::Places,
     secrets::default_slots,
+    sinks::{Api, Outlet, Peer, Service, SinkConfig, Syslog},
     submitted::submitted_grant,
     tenancy::{AdminPort, Privilege, Tenancy, Tenant, TokenHash},
     tokens::{Captured, LoginFile, Part, Role, TokenEndpoint, Tokens},

@@ -25,6 +25,7 @@ pub struct Config {
     pub(crate) audit: super::AuditConfig,
     pub(crate) monitoring: Option<SocketAddr>,
     pub(crate) approvals: super::ApprovalTerms,
+    pub(crate) sinks: Vec<super::SinkConfig>,
     pub(crate) sandboxes: Vec<FixedSandbox>,
     pub(crate) tenancy: super::Tenancy,
     /// The configuration, grant and CA files that this was read from.

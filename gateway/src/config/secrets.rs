@@ -197,7 +197,7 @@ pub(super) fn is_query_key(name: &str) -> bool {
         && !name.contains(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '&' | '=' | '?' | '#'))
 }
 
-fn inject(node: &Node) -> Result<Inject, Problem> {
+pub(super) fn inject(node: &Node) -> Result<Inject, Problem> {
     let fields = node.fields("`inject`", &["header", "value"])?;
     let header = fields.require("header", "authorization")?;
     let value = fields.require("value", "\"Bearer {secret}\"")?;

@@ -29,14 +29,16 @@ impl Loader {
 
     /// Once every secret is known: if any is in Vault, takes from the environment what the section left out.
     pub(super) fn complete_vault(&mut self) {
-        let mut locations = self.config.secrets.iter().flat_map(|secret| secret.origin.locations());
+        let secrets = self.config.secrets.iter().chain(self.config.sinks.iter().flat_map(|sink| &sink.secrets));
+        let mut locations = secrets.flat_map(|secret| secret.origin.locations());
         if !locations.any(|location| matches!(location, Location::Vault(_))) {
             return;
         }
         let mut settings = self.config.vault.take().unwrap_or_default();
         let filled = self.fill_from_environment(&mut settings);
         self.report.keep(filled);
-        for secret in &mut self.config.secrets {
+        for secret in self.config.secrets.iter_mut().chain(self.config.sinks.iter_mut().flat_map(|it| &mut it.secrets))
+        {
             if let Origin::Stored(Location::Vault(path)) = &mut secret.origin {
                 path.settle(&settings);
             }

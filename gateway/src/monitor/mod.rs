@@ -3,6 +3,7 @@
 mod listener;
 mod page;
 mod process;
+mod sinks;
 mod state;
 
 use std::{

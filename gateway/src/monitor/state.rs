@@ -38,6 +38,7 @@ pub(super) async fn read(watched: &Watched) -> Page {
         let help = "Requests and proposed rules that wait for a person";
         page.gauge("approvals_pending", help, registry.gateway.desk.pending() as u64);
         read_audit(&mut page, &registry.gateway);
+        super::sinks::read(&mut page, registry.clone()).await;
     }
     page
 }

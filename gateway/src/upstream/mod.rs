@@ -6,6 +6,7 @@ mod address;
 mod connect;
 mod download;
 mod identity;
+mod own;
 mod parent;
 mod pin;
 mod pool;
@@ -24,6 +25,7 @@ pub(crate) use self::{
     connect::Manner,
     download::Download,
     identity::Identity,
+    own::{dial_own, secure_own},
     parent::Parent,
     pin::Pinned,
     pool::{Pool, Verified},

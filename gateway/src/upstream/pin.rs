@@ -1,4 +1,4 @@
-//! Turns a permit into the addresses that may be dialled for it, and dials them. No other code opens a connection.
+//! Turns a permit into the addresses that may be dialled for it, and dials them. Nothing else dials for a sandbox.
 
 use std::{
     io,

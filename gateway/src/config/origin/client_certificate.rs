@@ -9,7 +9,7 @@ use tollkeep_vault_adapters::{ClientCertificate, Origin};
 
 use crate::config::{loader::File, secrets::location};
 
-pub(super) fn read(node: &Node, file: &File) -> Result<Origin, Problem> {
+pub(in crate::config) fn read(node: &Node, file: &File) -> Result<Origin, Problem> {
     let fields = node.fields("`client_certificate`", &["certificate", "key"])?;
     let chain = location(fields.require("certificate", "file:client.pem")?, &file.folder)?;
     let key = location(fields.require("key", "file:client.key")?, &file.folder)?;

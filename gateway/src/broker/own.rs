@@ -1,0 +1,28 @@
+//! Credentials that the gateway presents for itself, and never for a sandbox.
+
+use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
+use rustls::ClientConfig;
+use tollkeep_matchers::Denial;
+
+use super::{Brokered, basic_of, expose, header::Template};
+use crate::upstream::Identity;
+
+impl Brokered {
+    /// The header that its `inject` describes, or else Basic. `None` for a client certificate.
+    pub(crate) async fn own_header(&self) -> Result<Option<(HeaderName, HeaderValue)>, Denial> {
+        if self.is_certificate() {
+            return Ok(None);
+        }
+        let versions = self.fetch().await?;
+        let Some(inject) = &self.config.inject else { return Ok(Some((AUTHORIZATION, basic_of(versions.current())))) };
+        let template = Template::Around { before: inject.before.clone().into(), after: inject.after.clone().into() };
+        let unfit =
+            || Denial::SecretUnavailable { secret: self.config.name.clone(), cause: "no header can hold it".into() };
+        Ok(Some((inject.header.clone(), template.fill(expose(versions.current()).trim_ascii()).ok_or_else(unfit)?)))
+    }
+
+    /// `None` unless it is a client certificate.
+    pub(crate) async fn own_identity(&self, anonymous: &ClientConfig) -> Result<Option<Identity>, Denial> {
+        if self.is_certificate() { self.identity(anonymous).await.map(Some) } else { Ok(None) }
+    }
+}

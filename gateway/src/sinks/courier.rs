@@ -1,0 +1,142 @@
+//! Gets one batch to a receiver, however many tries that takes.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use tokio::{task::spawn_blocking, time::sleep};
+
+use super::{
+    answer::{Answer, Failure, Fate},
+    elasticsearch,
+    follow::Follower,
+    otlp,
+    post::Client,
+    splunk, syslog,
+};
+use crate::{
+    config::{Api, Outlet},
+    random,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A receiver that asks for more is asked again after this long.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(15);
+
+pub(super) struct Courier<'a> {
+    follower: &'a Follower,
+    client: Client<'a>,
+    /// Half of the least that the receiver has found too large.
+    most_bytes: usize,
+    /// After the next failure.
+    pause: Duration,
+}
+
+/// The follower retired first.
+pub(super) struct Retired;
+
+impl<'a> Courier<'a> {
+    pub(super) fn new(follower: &'a Follower) -> Self {
+        let client = Client::new(&follower.sink, &follower.settings);
+        Self { follower, client, most_bytes: usize::MAX, pause: FIRST_PAUSE }
+    }
+
+    /// Returns once each record has been taken, or refused for good.
+    pub(super) async fn deliver(&mut self, records: Vec<Vec<u8>>) -> Result<(), Retired> {
+        let (sink, status) = (&self.follower.sink, &self.follower.status);
+        // The last goes first.
+        let mut groups = vec![records];
+        while let Some(mut group) = groups.pop() {
+            let (count, bytes) = (group.len(), group.iter().map(Vec::len).sum::<usize>());
+            if count == 0 {
+                continue;
+            }
+            let answer = if count > 1 && bytes > self.most_bytes { None } else { Some(self.send(&group).await) };
+            let (refused, cause) = match answer {
+                Some(Ok(Answer::Taken)) => (0, String::new()),
+                Some(Ok(Answer::Partly { refused, cause })) => (refused.min(count), cause),
+                Some(Ok(Answer::TooLarge)) if count == 1 => (1, format!("one of {bytes} bytes is too large for it")),
+                Some(Ok(Answer::Spoilt(cause))) if count == 1 => (1, cause),
+                None | Some(Ok(Answer::TooLarge | Answer::Spoilt(_))) => {
+                    if matches!(answer, Some(Ok(Answer::TooLarge))) {
+                        self.most_bytes = bytes / 2;
+                    }
+                    groups.extend([group.split_off(count / 2), group]);
+                    continue;
+                }
+                Some(Ok(Answer::Each(fates))) => match self.settle(&mut group, fates) {
+                    Some(cause) => {
+                        groups.push(group);
+                        self.back_off(cause.into()).await?;
+                        continue;
+                    }
+                    None => (0, String::new()),
+                },
+                Some(Err(failure)) => {
+                    groups.push(group);
+                    self.back_off(failure).await?;
+                    continue;
+                }
+            };
+            self.pause = FIRST_PAUSE;
+            status.note_success();
+            status.note_delivered(group.len() - refused);
+            if refused > 0 {
+                status.note_refused(refused, &sink.tame(&cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves in `group` the records that are to be sent again, and says why there are any.
+    fn settle(&mut self, group: &mut Vec<Vec<u8>>, fates: Vec<Fate>) -> Option<String> {
+        let (sink, status, mut hindrance) = (&self.follower.sink, &self.follower.status, None);
+        for (record, fate) in std::mem::take(group).into_iter().zip(fates) {
+            match fate {
+                Fate::Taken => {
+                    self.pause = FIRST_PAUSE;
+                    status.note_delivered(1);
+                }
+                Fate::Refused(cause) => status.note_refused(1, &sink.tame(&cause)),
+                Fate::Postponed(cause) => {
+                    group.push(record);
+                    hindrance = Some(cause);
+                }
+            }
+        }
+        hindrance
+    }
+
+    async fn send(&mut self, records: &[Vec<u8>]) -> Result<Answer, Failure> {
+        let Follower { sink, settings, .. } = self.follower;
+        match &sink.terms.outlet {
+            Outlet::Http(service) => match service.api {
+                Api::OtlpLogs | Api::OtlpSpans { .. } => otlp::send(&mut self.client, service, records).await,
+                Api::Splunk { .. } => splunk::send(&mut self.client, service, records).await,
+                Api::Elasticsearch { .. } => elasticsearch::send(&mut self.client, service, records).await,
+            },
+            Outlet::Syslog(terms) => syslog::send(sink, settings, terms, records).await,
+            Outlet::Stdout => {
+                let lines = records.concat();
+                let written = spawn_blocking(move || io::stdout().lock().write_all(&lines)).await;
+                let written = written.unwrap_or_else(|error| Err(error.into()));
+                written.map(|()| Answer::Taken).map_err(|error| format!("cannot write: {error}").into())
+            }
+        }
+    }
+
+    /// Reports a failure, and waits until it is time for the next try. A stop shortens only the pauses that we chose.
+    pub(super) async fn back_off(&mut self, failure: Failure) -> Result<(), Retired> {
+        let follower = self.follower;
+        follower.status.note_failure(&follower.sink.tame(&failure.cause));
+        let asked = failure.wait.unwrap_or_default().clamp(FIRST_PAUSE, MAX_RETRY_AFTER);
+        // Gateways that lost a receiver together do not all come back at once.
+        let [chance] = random::bytes().unwrap_or([0]);
+        let chosen = self.pause.mul_f32(1.0 - f32::from(chance) / 512.0);
+        self.pause = (2 * self.pause).min(MAX_PAUSE);
+        let pause = async { tokio::join!(sleep(asked), follower.rest(chosen)) };
+        follower.retiring.run_until_cancelled(pause).await.map(drop).ok_or(Retired)
+    }
+}

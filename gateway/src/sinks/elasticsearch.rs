@@ -1,0 +1,73 @@
+//! Elasticsearch's bulk API. A record's id is its digest, so one that is sent twice is stored once.
+
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+use tollkeep_audit_log::Entry;
+
+use super::{
+    answer::{Answer, Failure, Fate},
+    digest, hex,
+    post::Client,
+    timestamp,
+};
+use crate::config::Service;
+
+/// The errors that blame a document. A closed index, a missing pipeline or a full cluster answers 400 too.
+const BAD_DOCUMENT: [&str; 3] =
+    ["document_parsing_exception", "mapper_parsing_exception", "strict_dynamic_mapping_exception"];
+
+#[derive(Deserialize)]
+struct Bulk {
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    create: Outcome,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    status: u16,
+    #[serde(default)]
+    error: Cause,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Cause {
+    r#type: String,
+    reason: Option<String>,
+}
+
+/// `create` is the only action that a data stream takes, and `@timestamp` the field that it needs.
+pub(super) fn action(entry: &Entry<'_>, index: &str) -> Option<Vec<u8>> {
+    let action = json!({"create": {"_index": index, "_id": hex(digest(entry.line()).split_at(16).0)}});
+    let head = format!("{action}\n{{\"@timestamp\":\"{}\",", timestamp(entry.time()));
+    Some([head.as_bytes(), entry.line().trim_ascii().strip_prefix(b"{")?, b"\n"].concat())
+}
+
+pub(super) async fn send(client: &mut Client<'_>, to: &Service, actions: &[Vec<u8>]) -> Result<Answer, Failure> {
+    let reply = client.post(to, "application/x-ndjson", actions.concat()).await?;
+    match reply.status {
+        StatusCode::PAYLOAD_TOO_LARGE => Ok(Answer::TooLarge),
+        status if !status.is_success() => Err(reply.failure(None)),
+        _ => match serde_json::from_slice::<Bulk>(&reply.body) {
+            Ok(Bulk { items }) if items.len() == actions.len() => {
+                Ok(Answer::Each(items.into_iter().map(fate).collect()))
+            }
+            _ => Err("its answer is not that of the bulk API. Check its `url`".into()),
+        },
+    }
+}
+
+fn fate(Item { create: Outcome { status, error } }: Item) -> Fate {
+    let cause = || format!("it answered {status} {}: {}", error.r#type, error.reason.as_deref().unwrap_or_default());
+    match status {
+        // A conflict is this very record, from an earlier try.
+        200..300 | 409 => Fate::Taken,
+        400 if BAD_DOCUMENT.contains(&error.r#type.as_str()) => Fate::Refused(cause()),
+        _ => Fate::Postponed(cause()),
+    }
+}
