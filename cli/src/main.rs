@@ -6,6 +6,7 @@ mod approvals;
 mod attend;
 mod audit;
 mod check;
+mod console;
 mod demo;
 mod diff;
 mod doctor;
@@ -68,6 +69,8 @@ enum Command {
     Approvals(approvals::Args),
     /// Follow, search and verify an audit log
     Audit(audit::Args),
+    /// Print a link that signs in to the web console of a running gateway
+    Console(console::Args),
     /// Relay the network of a microVM to the gateway on its host
     Guest(guest::Args),
     /// Give a container a sandbox while it runs, as an OCI hook
@@ -120,6 +123,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
         Command::Approvals(args) => approvals::main(&args, &state),
+        Command::Console(args) => console::main(&args, &state),
         #[cfg(target_os = "linux")]
         Command::Guest(args) => guest::main(&args),
         #[cfg(not(target_os = "linux"))]

@@ -19,6 +19,7 @@ use tollkeep_gateway::{
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
 
 use crate::{
+    console,
     setup::{self, FAILED, Failure, StateArgs, say},
     withheld::Withheld,
 };
@@ -62,6 +63,8 @@ pub(crate) struct Args {
     /// Show the command a path that is hidden by default
     #[arg(long, value_name = "PATH")]
     share: Vec<PathBuf>,
+    #[command(flatten)]
+    console: console::Flag,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -105,6 +108,14 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
             .into());
     }
     let server = Server::embedded(gateway, Some(&id))?;
+    let console = runtime.block_on(args.console.open(&server))?;
+    if let Some(console) = &console {
+        let port = console.address().port();
+        if args.host_port.iter().chain(&args.publish).any(|other| *other == port) {
+            return Err(format!("port {port} is the console's, which is closed to the command. Choose another.").into());
+        }
+        console::greet(console)?;
+    }
     let (gateway, sandbox) = (server.gateway(), runtime.block_on(server.sandbox(&format!("run-{id}"), grant))?);
 
     let locations = gateway.secret_locations();
@@ -130,6 +141,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
         say(OBSERVING);
     }
     let status = fence.run();
+    console.iter().for_each(|console| runtime.block_on(console.linger()));
     report(&runtime.block_on(server.drain(Some(GRACE))), &log);
     if args.observe {
         let extending = args.grant.iter().map(|grant| format!(" --grant {}", quoted(grant))).collect::<String>();

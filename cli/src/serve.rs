@@ -8,6 +8,7 @@ use tollkeep_logging as log;
 
 use crate::{
     attend::{self, OnSignal, Stop, attend},
+    console,
     platform::Native,
     setup::{self, Failure, StateArgs},
 };
@@ -17,6 +18,8 @@ pub(crate) struct Args {
     /// The configuration. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+    #[command(flatten)]
+    console: console::Flag,
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
@@ -38,6 +41,9 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     monitor.hide_from(&gateway);
     let trust = setup::write_trust(&gateway, &state)?;
     let server = Server::start(gateway, &config, Arc::new(Native), trust).await?;
+    if let Some(console) = args.console.open(&server).await? {
+        log::info("console_listening", console::whereabouts(&console)).with("address", console.address());
+    }
     if let Some(address) = server.admin_address() {
         log::info("admin_listening", format!("the admin API is at https://{address}")).with("address", address);
     }

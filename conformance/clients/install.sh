@@ -25,6 +25,8 @@ from_conda minio minio-server=2025.01.20.14.49.07
 from_conda node nodejs=24.16.0
 from_conda python python=3.13.16
 from_npm mcp @modelcontextprotocol/{sdk@1.32.3,server-everything@2026.8.31,conformance@0.1.16}
+from_npm web typescript@7.1.2 @biomejs/biome@2.6.11 axe-core@4.14.1
+export AXE=$TOOLS/npm/web/node_modules/axe-core/axe.min.js
 from_conda vault vault=2.0.1
 from_crates vsock vhost-device-vsock@0.3.0
 from_debs guest linux-image-cloud-amd64 busybox-static
@@ -37,7 +39,9 @@ from_debs rsyslog rsyslog rsyslog-openssl
 from_pypi otlp conformance/clients/requirements-otlp.txt
 export RSYSLOG_ROOT=$TOOLS/debs/rsyslog OTLP_ROOT=$TOOLS/pypi/otlp
 from_pypi aws conformance/clients/requirements-aws.txt
+from_pypi browser conformance/clients/requirements-browser.txt
 from_pypi fuzz conformance/clients/requirements-fuzz.txt
 from_pypi sigma conformance/clients/requirements-sigma.txt
 export SIGMA_PYTHON=$TOOLS/pypi/sigma/bin/python
 from_pypi clients conformance/clients/requirements.txt
+export PYTHONPATH=$TOOLS/pypi/browser/lib/python3.13/site-packages

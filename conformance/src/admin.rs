@@ -1,4 +1,4 @@
-//! A client of the admin API, on its socket or over TLS.
+//! A client of the admin API, on its socket, over TLS or on the console's port.
 
 use std::{collections::BTreeMap, fmt::Display, os::unix::net::UnixStream, path::PathBuf};
 
@@ -26,6 +26,7 @@ pub struct Admin {
 enum Place {
     Socket(PathBuf),
     Port(String, Roots),
+    Console(String),
 }
 
 impl World {
@@ -44,6 +45,11 @@ impl Admin {
     /// A caller with no token, on an address such as `127.0.0.1:7443`.
     pub fn over_tls(address: &str, roots: Roots) -> Self {
         Self { place: Place::Port(address.into(), roots), token: None }
+    }
+
+    /// A caller with no token, on the address of a console.
+    pub fn at_console(address: &str) -> Self {
+        Self { place: Place::Console(address.into()), token: None }
     }
 
     /// The owner of `token`, at the same place.
@@ -99,8 +105,10 @@ impl Admin {
                 wire.start_tls(address.rsplit_once(':').unwrap().0, roots.config(Version::Http1)).unwrap();
                 wire
             }
+            Place::Console(address) => Wire::connect(address),
         };
-        let call = request(&line.replacen(' ', " tollkeep", 1)).body(body);
+        let host = if let Place::Console(address) = &self.place { address } else { "tollkeep" };
+        let call = request(&line.replacen(' ', &format!(" {host}"), 1)).body(body);
         let call = headers.iter().fold(call, |call, header| call.header(header));
         let call = self.token.iter().fold(call, |call, token| call.header(&format!("authorization: Bearer {token}")));
         Connection::new(wire, Version::Http1, false, Default::default()).start(call)

@@ -48,10 +48,16 @@ impl World {
     /// same grant: `proxied` at [`PROXY`], `direct` at [`TRANSPARENT`] and `vm` at `etc/vm.sock`.
     #[track_caller]
     pub fn serve(&self, setup: impl Into<Setup>) -> Gateway<'_> {
+        self.serve_with(setup, &[])
+    }
+
+    /// The same, with more flags.
+    #[track_caller]
+    pub fn serve_with(&self, setup: impl Into<Setup>, flags: &[&str]) -> Gateway<'_> {
         let setup = setup.into();
         self.write_serve_setup(&setup);
         let mut command = self.command(false);
-        command.args(["serve", "--config", "../etc/config.yaml"]).envs(setup.env);
+        command.args(["serve", "--config", "../etc/config.yaml"]).args(flags).envs(setup.env);
         let mut process = Process::spawn(&mut command);
         process.await_stderr("tollkeep: ready");
         Gateway::new(self, process, Audit::at(self.path("state/audit.jsonl")), None)

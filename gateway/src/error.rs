@@ -29,6 +29,8 @@ pub enum Error {
     Admin(String),
     #[error("cannot listen on {address} for probes and metrics: {source}. Free the address, or choose another.")]
     Monitor { address: std::net::SocketAddr, source: io::Error },
+    #[error("the console: {0}")]
+    Console(String),
     #[error("{0}")]
     Refused(String),
     #[error("cannot read the parent proxy's credentials at {0}. They must be USER:PASSWORD.")]

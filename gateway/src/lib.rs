@@ -4,6 +4,7 @@
 //! and the admin API. Or have it make a [`Sandbox`], and attach the sockets on which that sandbox's traffic arrives. The
 //! gateway never learns how they were captured.
 
+mod activity;
 mod admin;
 mod approval;
 pub mod attach;
@@ -39,7 +40,7 @@ mod tunnel;
 mod upstream;
 mod websocket;
 
-pub use admin::{admin_openapi, connect_admin};
+pub use admin::{Console, Invitation, admin_openapi, connect_admin};
 pub use audit::{Denials, Denied, Remedy, Summary, audit_public_key};
 pub use broker::LoginCopy;
 pub use checkup::{SourceCheck, check_sources};

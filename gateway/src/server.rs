@@ -13,7 +13,7 @@ use serde_json::Value;
 use tollkeep_matchers::Grant;
 
 use crate::{
-    Assigner, Environment, Error, Gateway, RunId, Sandbox, Summary,
+    Assigner, Console, Environment, Error, Gateway, RunId, Sandbox, Summary,
     admin::{self, Admin, Port, Socket},
     attach::{Doors, Platform},
     audit::{LogFile, Note, Step},
@@ -145,6 +145,11 @@ impl Server {
     /// Makes one call of the admin API as the operator, with no socket. Not for the event streams, which never end.
     pub async fn call(&self, method: Method, target: &str, body: &Value) -> (StatusCode, Value) {
         self.admin.clone().call(method, target, body).await
+    }
+
+    /// Serves the web console on an address of the loopback. It shows what happens from now on.
+    pub async fn open_console(&self, address: SocketAddr) -> Result<Console, Error> {
+        Console::serve(self.admin.clone(), address).await
     }
 
     /// For a controller inside the program, whose sandboxes outlast a restart.

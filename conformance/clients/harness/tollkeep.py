@@ -92,11 +92,11 @@ class Tollkeep:
         return output
 
     @contextlib.contextmanager
-    def serve(self, config: str, status: int = 0) -> Iterator[subprocess.Popen[bytes]]:
+    def serve(self, config: str, *flags: str, status: int = 0) -> Iterator[subprocess.Popen[bytes]]:
         """Keeps `tollkeep serve` running with that configuration, saved as tollkeep.yaml. It must exit so."""
         self.write("tollkeep.yaml", config)
         log = self._folder / "serve.log"
-        command = ["tollkeep", "serve", "--config", "tollkeep.yaml"]
+        command = ["tollkeep", "serve", "--config", "tollkeep.yaml", *flags]
         with log.open("w") as stderr:
             gateway = subprocess.Popen(command, cwd=self.work, env=self.env | _secrets_in(config), stderr=stderr)
         try:

@@ -1,8 +1,10 @@
 //! The admin API: HTTP and JSON in front of the registry, on a Unix socket and optionally on TCP with TLS.
 
+mod activity;
 mod approvals;
 mod attachment;
 mod calls;
+mod console;
 mod events;
 mod extract;
 mod openapi;
@@ -17,7 +19,7 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 use axum::{
     Router,
     body::{Body, to_bytes},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use http::{Method, StatusCode};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -30,8 +32,12 @@ use tokio::{
 };
 use tower_service::Service;
 
-pub(crate) use self::{attachment::Attachment, calls::check_name, port::Port, socket::Socket};
-pub use self::{openapi::admin_openapi, socket::connect_admin};
+pub(crate) use self::{attachment::Attachment, calls::check_name, console::Desk, port::Port, socket::Socket};
+pub use self::{
+    console::{Console, Invitation},
+    openapi::admin_openapi,
+    socket::connect_admin,
+};
 use self::{
     problem::TurnedAway,
     session::{Peer, Session},
@@ -103,24 +109,18 @@ impl Admin {
         }
     }
 
-    async fn answer(
-        mut self,
-        mut request: http::Request<Body>,
-        peer: Peer,
-    ) -> Result<axum::response::Response, Infallible> {
-        let call = format!("{} {}", request.method(), request.uri().path());
-        let needs_token = !approvals::is_signed_call(&request);
-        let (by, reply) = match needs_token.then(|| Session::of(request.headers(), peer, &self.registry)).transpose() {
-            Ok(session) => {
-                let by = session.as_ref().map_or_else(|| "unknown".into(), |session| session.caller.to_string());
-                session.map(|session| request.extensions_mut().insert(session));
-                // In a task of its own, so that a caller who hangs up leaves no change half made.
-                let answered = tokio::spawn(self.router.call(request)).await;
-                let cut_short =
-                    |_| Ok(Code::Unavailable.because("The call was cut short. Call again.").into_response());
-                (by, answered.unwrap_or_else(cut_short)?)
-            }
-            Err(refusal) => ("unknown".into(), refusal.into_response()),
+    async fn answer(self, request: http::Request<Body>, peer: Peer) -> Result<Response, Infallible> {
+        let (call, mut by) = (format!("{} {}", request.method(), request.uri().path()), "unknown".to_owned());
+        let reply = match peer {
+            Peer::Browser => console::answer(&self, request, &mut by).await,
+            _ if approvals::is_signed_call(&request) => self.dispatch(request, None).await,
+            _ => match Session::of(request.headers(), peer, &self.registry) {
+                Ok(session) => {
+                    by = session.caller.to_string();
+                    self.dispatch(request, Some(session)).await
+                }
+                Err(refusal) => refusal.into_response(),
+            },
         };
         if let Some(TurnedAway(detail)) = reply.extensions().get() {
             let (message, failure) = (Some(call), Some(detail.clone()));
@@ -128,6 +128,16 @@ impl Admin {
             self.registry.subject.record(Note { from, message, failure, ..Note::new(Step::Refuse, &by) });
         }
         Ok(reply)
+    }
+
+    async fn dispatch(&self, mut request: http::Request<Body>, session: Option<Session>) -> Response {
+        session.map(|session| request.extensions_mut().insert(session));
+        // In a task of its own, so that a caller who hangs up leaves no change half made.
+        let answering = tokio::spawn(self.router.clone().call(request));
+        match answering.await {
+            Ok(Ok(reply)) => reply,
+            Err(_) => Code::Unavailable.because("The call was cut short. Call again.").into_response(),
+        }
     }
 }
 

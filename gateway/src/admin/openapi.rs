@@ -7,7 +7,8 @@ use super::{problem::MEDIA_TYPE, routes::Described};
 
 /// The admin API, in OpenAPI 3.1.
 pub fn admin_openapi() -> Value {
-    let described = Described::openapi().merge_from(super::approvals::Described::openapi());
+    let parts = [super::approvals::Described::openapi(), super::activity::Described::openapi()];
+    let described = parts.into_iter().fold(Described::openapi(), |whole, part| whole.merge_from(part));
     // Serialising strings and numbers cannot fail.
     let mut document = serde_json::to_value(described).unwrap_or_default();
     let about = "Creates and changes the sandboxes of one gateway. Every call is safe to repeat.";

@@ -34,6 +34,7 @@ type Answer = Result<Response, Refusal>;
 pub(super) fn router() -> Router<Arc<Registry>> {
     Router::new()
         .route("/v1/openapi.json", get(async || json(StatusCode::OK, &admin_openapi())))
+        .merge(super::activity::router())
         .route("/v1/events", get(all_events))
         .route("/v1/sandboxes", get(list).post(create))
         .route("/v1/sandboxes/{sandbox}", get(show).patch(update).delete(revoke))

@@ -20,6 +20,8 @@ pub(super) enum Peer {
     Stranger,
     /// Anybody, on the port.
     Remote(IpAddr),
+    /// Anybody, on the console's port.
+    Browser,
 }
 
 #[derive(Clone)]
@@ -29,15 +31,14 @@ pub(super) struct Session {
 }
 
 impl Session {
+    pub(super) const OPERATOR: Self = Self { caller: Caller::Operator, token: None };
+
     pub(super) fn of(headers: &HeaderMap, peer: Peer, registry: &Registry) -> Result<Self, Refusal> {
+        if peer == Peer::Owner && !headers.contains_key(AUTHORIZATION) {
+            return Ok(Self::OPERATOR);
+        }
         let refused = |detail: &str| Code::Unauthenticated.at("authorization", detail);
-        let value = match headers.get_all(AUTHORIZATION).iter().collect::<Vec<_>>()[..] {
-            [] if peer == Peer::Owner => return Ok(Self { caller: Caller::Operator, token: None }),
-            [value] => value.to_str().ok().and_then(|value| value.split_once(' ')),
-            _ => None,
-        };
-        let token = value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        let token = token.ok_or_else(|| {
+        let token = bearer(headers).ok_or_else(|| {
             refused(
                 "Send one `Authorization: Bearer TOKEN`. Only the socket's owner, outside any container, needs none.",
             )
@@ -45,16 +46,29 @@ impl Session {
         if token.len() < MIN_TOKEN_BYTES {
             return Err(refused("A token has at least 20 characters. Make one with `openssl rand -hex 32`."));
         }
-        // Timing can tell of a hash at most, which leads to no token.
-        let token = digest(&SHA256, token.as_bytes()).as_ref().try_into().ok();
-        let caller = token.and_then(|token| owner_of(&token, registry));
-        Ok(Self { caller: caller.ok_or_else(|| refused("The token is unknown. Ask the operator for one."))?, token })
+        let token = hash(token);
+        let caller =
+            owner_of(&token, registry).ok_or_else(|| refused("The token is unknown. Ask the operator for one."))?;
+        Ok(Self { caller, token: Some(token) })
     }
 
     /// A reload may have taken the token away.
     pub(super) fn is_valid(&self, registry: &Registry) -> bool {
         self.token.is_none_or(|token| owner_of(&token, registry).as_ref() == Some(&self.caller))
     }
+}
+
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let [value] = headers.get_all(AUTHORIZATION).iter().collect::<Vec<_>>()[..] else { return None };
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Timing can tell of a hash at most, which leads to no token.
+pub(super) fn hash(token: &str) -> TokenHash {
+    let mut hash = TokenHash::default();
+    hash.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
+    hash
 }
 
 fn owner_of(token: &TokenHash, registry: &Registry) -> Option<Caller> {

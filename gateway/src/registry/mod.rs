@@ -17,13 +17,14 @@ mod refusal;
 mod report;
 mod restore;
 mod row;
+mod rules;
 mod store;
 mod update;
 
 use std::{
     collections::HashMap,
     fmt,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use parking_lot::Mutex;
@@ -39,6 +40,7 @@ pub(crate) use self::{
     refusal::{Code, Refusal},
     report::{Filter, Page, Report, State, rfc3339},
     row::{Labels, is_id},
+    rules::Rules,
     store::{Saved, Store},
     update::Amendment,
 };
@@ -47,7 +49,7 @@ use self::{
     grants::Grants,
     index::Index,
 };
-use crate::{Gateway, attach::Doors, audit::Subject, settings::Settings};
+use crate::{Gateway, admin::Desk, attach::Doors, audit::Subject, settings::Settings};
 
 pub(crate) struct Registry {
     pub(crate) gateway: Gateway,
@@ -55,6 +57,7 @@ pub(crate) struct Registry {
     pub(crate) subject: Arc<Subject>,
     /// Tells of each new configuration.
     pub(crate) reloads: watch::Sender<()>,
+    pub(crate) console: OnceLock<Arc<Desk>>,
     this: Weak<Self>,
     store: Store,
     /// `None` if the program that embeds the gateway attaches every sandbox itself.
@@ -104,6 +107,7 @@ impl Registry {
             subject: Subject::gateway(gateway.audit.clone()).into(),
             gateway,
             reloads: watch::Sender::new(()),
+            console: OnceLock::new(),
             this: this.clone(),
             store,
             doors,

@@ -2,6 +2,7 @@
 
 mod calls;
 mod commands;
+mod console;
 mod crashes;
 mod forks;
 mod lifecycle;

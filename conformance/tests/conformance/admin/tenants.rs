@@ -8,27 +8,28 @@ use crate::common::get;
 
 const PORT: &str = "127.0.0.1:7443";
 /// Each token, and its SHA-256. The harness fails a test in which one reaches a log or the state directory.
-const RED: [&str; 2] = ["red-Canary7Qm-0123456789", "0d674641096227510323f8d4e3ef1d1c4e9bd43e33ec33ca1486ced01f79bc7f"];
-const BLUE: [&str; 2] =
+pub(super) const RED: [&str; 2] =
+    ["red-Canary7Qm-0123456789", "0d674641096227510323f8d4e3ef1d1c4e9bd43e33ec33ca1486ced01f79bc7f"];
+pub(super) const BLUE: [&str; 2] =
     ["blue-Canary7Qm-012345678", "cad0f088342b3a0d45a20040d98a1425433b10b210ab2efef07da83a03224ea1"];
 const BOSS: [&str; 2] =
     ["boss-Canary7Qm-012345678", "9ae09fd54f4024ae7fcb522a0bdbd9afd7bce034457d00b88d78a162c79d908c"];
 const API: &str = "allow: [{host: api.example.com, secret: github}]";
 
 /// The tenants `red` and `blue`, each with more keys, and the API on [`PORT`].
-fn shared(red: &str, blue: &str) -> Setup {
+pub(super) fn shared(red: &str, blue: &str) -> Setup {
     let tenant =
         |[_, hash]: [&str; 2], keys| format!("{{token_sha256: {hash}, attach: {{proxy: '{SHARED}'}}, {keys}}}");
     with_tenants(&format!("red: {}, blue: {}", tenant(RED, red), tenant(BLUE, blue)))
 }
 
-fn with_tenants(tenants: &str) -> Setup {
+pub(super) fn with_tenants(tenants: &str) -> Setup {
     let admin = format!("listen: '{PORT}', certificate: admin.pem, key: admin.key, token_sha256: {}", BOSS[1]);
     host(&format!("tenants: {{{tenants}}}\nadmin: {{{admin}}}"))
 }
 
 /// Writes a new certificate for [`PORT`], and yields a caller who trusts it.
-fn port(world: &World) -> Admin {
+pub(super) fn port(world: &World) -> Admin {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     world.write("etc/admin.pem", issued.cert.pem());
     world.write("etc/admin.key", issued.signing_key.serialize_pem());

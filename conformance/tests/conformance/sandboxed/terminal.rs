@@ -14,7 +14,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, ttyname},
 };
-use tollkeep_conformance::{PATIENCE, World, eventually, isolated};
+use tollkeep_conformance::{Admin, PATIENCE, World, eventually, isolated};
 
 use super::{GRANT, build_probe, refused};
 
@@ -116,6 +116,30 @@ fn i9_the_command_cannot_type_into_a_terminal_or_reach_another() {
         terminal.enter("./run ./probe type").shows(refused("type", Errno::EPERM).trim_end());
         terminal.enter(&format!("./run test -e {}; echo exists $?", other_name.display())).shows("exists 1");
         terminal.enter("./run sh -c 'echo by na\"\"me > $(tty)'").shows("by name");
+    });
+}
+
+#[test]
+fn c4_the_link_on_the_terminal_is_dead_before_the_command_starts() {
+    isolated(|world| {
+        let mut terminal = Terminal::with_shell(world);
+        let script = fs::read_to_string(world.path("work/run")).unwrap();
+        fs::write(world.path("work/run"), script.replace("'--' ", "--console 7070 -- ")).unwrap();
+        for is_opened in [true, false] {
+            terminal.enter(&format!("./run {ECHO}")).shows("open the console at http://127.0.0.1:7070/#code=");
+            let start = terminal.seen;
+            terminal.shows("press Enter");
+            let page = Admin::at_console("127.0.0.1:7070").with_token(terminal.screen[start..].lines().next().unwrap());
+            assert!(!terminal.screen[start..].contains("READY"));
+            if is_opened {
+                page.call("POST /session", "").is(201);
+            } else {
+                terminal.enter("");
+            }
+            terminal.shows("READY");
+            page.call("POST /session", "").is(401);
+            terminal.enter("one").shows("got one").press(CTRL_C).shows(PROMPT);
+        }
     });
 }
 
