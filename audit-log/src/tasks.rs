@@ -72,7 +72,8 @@ impl Counts {
         let (bytes_out, bytes_in) = entry.bytes();
         match entry.outcome() {
             Outcome::Allowed => raise(&mut self.allowed, entry.count()),
-            Outcome::Denied => raise(&mut self.denied, entry.count()),
+            // Its bytes are those of the refusal, and never passed the gateway.
+            Outcome::Denied => return raise(&mut self.denied, entry.count()),
             Outcome::Failed => raise(&mut self.failed, entry.count()),
             _ => return,
         }

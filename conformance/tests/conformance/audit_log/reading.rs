@@ -39,6 +39,7 @@ fn search_finds_records_by_each_filter_and_sums_them_up() {
         let summary: Value = serde_json::from_str(&search("--sandbox proxied --summary --json").stdout).unwrap();
         assert_eq!((&summary["allowed"], &summary["denied"]), (&json!(2), &json!(1)));
         assert_eq!((&summary["secrets"], &summary["denials"]), (&json!({"github": 1}), &json!({"no_rule": 1})));
+        assert_eq!(summary["hosts"]["evil.org"]["bytes_in"], 0, "a refusal does not come from the host");
         search("--summary").says("2 allowed, 1 denied").says("misused_placeholder (1)");
 
         for (flags, remedy) in [("--since soon", "15m"), ("--outcome bad", "allowed"), ("--host a.org:443", "alone")] {
