@@ -27,6 +27,7 @@ allow:
 deny:
   - {path: /forbidden}
 """
+# Nothing listens for the sink, which gives it a lag to show.
 CONFIG = f"""
 secrets:
   api: {{from: "env:API_TOKEN", hosts: [api.example.com]}}
@@ -39,6 +40,7 @@ tenants:
 admin: {{listen: "127.0.0.1:7443", certificate: admin.pem, key: admin.pem}}
 audit:
   file: audit.jsonl
+  sinks: {{siem: {{type: syslog, url: "tcp://127.0.0.1:5514"}}}}
 monitoring: {{listen: "{MONITOR}"}}
 """
 SCRAPING = f"""

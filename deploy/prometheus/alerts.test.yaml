@@ -61,6 +61,39 @@ tests:
               summary: "bad cannot write its audit log, so it denies requests or loses records. Check its disk."
   - interval: 1m
     input_series:
+      - {series: 'tollkeep_audit_sink_failing{instance="bad",sink="siem"}', values: 1x20}
+      - {series: 'tollkeep_audit_sink_failing{instance="good",sink="siem"}', values: 0x10 1x10}
+    alert_rule_test:
+      - alertname: TollkeepSinkFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, sink: siem}
+            exp_annotations:
+              summary: "bad cannot deliver to siem. Records wait in its log until retention removes them."
+  - interval: 1m
+    input_series:
+      - {series: 'tollkeep_audit_sink_lag_records{instance="bad",sink="siem"}', values: 200000x20}
+      - {series: 'tollkeep_audit_sink_lag_records{instance="good",sink="siem"}', values: 5000x20}
+    alert_rule_test:
+      - alertname: TollkeepSinkBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, sink: siem}
+            exp_annotations:
+              summary: "siem is far behind the log of bad."
+  - interval: 1m
+    input_series:
+      - {series: 'tollkeep_audit_sink_records_total{instance="bad",sink="siem",outcome="missed"}', values: 0x10 9x10}
+      - {series: 'tollkeep_audit_sink_records_total{instance="good",sink="siem",outcome="delivered"}', values: 0+9x20}
+    alert_rule_test:
+      - alertname: TollkeepSinkRecordsLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, sink: siem}
+            exp_annotations:
+              summary: "Some records of bad will never reach siem."
+  - interval: 1m
+    input_series:
       - {series: 'tollkeep_changes_total{instance="bad",change="secret_fetch",outcome="failed"}', values: 0x10 1x10}
       - {series: 'tollkeep_changes_total{instance="good",change="secret_fetch",outcome="done"}', values: 0+1x20}
     alert_rule_test:

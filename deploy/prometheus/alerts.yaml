@@ -34,6 +34,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log, so it denies requests or loses records. Check its disk."
+      - alert: TollkeepSinkFailing
+        expr: tollkeep_audit_sink_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot deliver to {{ $labels.sink }}. Records wait in its log until retention removes them."
+      - alert: TollkeepSinkBehind
+        expr: tollkeep_audit_sink_lag_records > 100000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.sink }} is far behind the log of {{ $labels.instance }}."
+      - alert: TollkeepSinkRecordsLost
+        expr: sum without (outcome) (increase(tollkeep_audit_sink_records_total{outcome!="delivered"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Some records of {{ $labels.instance }} will never reach {{ $labels.sink }}."
   - name: tollkeep-traffic
     rules:
       - alert: TollkeepSecretUnavailable
