@@ -27,7 +27,7 @@ pub(crate) fn main(args: &Args) -> ExitCode {
 
 /// The status stands even if nobody reads the output, so errors in writing it are ignored.
 fn check(path: &Path) -> u8 {
-    match config::check(path) {
+    match config::check_thoroughly(path) {
         Ok(checked) => {
             for warning in &checked.warnings {
                 let _ = writeln!(io::stderr(), "{warning}\n");

@@ -37,6 +37,12 @@ pub(crate) struct Args {
     /// Its body, as text, from a file, or from standard input with @-. JSON needs no Content-Type
     #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true)]
     body: Option<String>,
+    /// A WebSocket message to decide on, after the handshake that the rest describes
+    #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true, conflicts_with = "body")]
+    message: Option<String>,
+    /// The repository that a GitHub node is in, which the gateway would look up; repeat for more
+    #[arg(long = "node", value_name = "ID:OWNER/NAME", allow_hyphen_values = true)]
+    nodes: Vec<String>,
     /// Print the decision as JSON
     #[arg(long)]
     json: bool,
@@ -76,6 +82,9 @@ pub(crate) struct Question<'a> {
     target: &'a str,
     headers: HeaderMap,
     body: Vec<u8>,
+    message: Option<Vec<u8>>,
+    /// GitHub's nodes, each with its repository.
+    nodes: Vec<(&'a str, &'a str)>,
 }
 
 pub(crate) struct Answer {
@@ -103,7 +112,10 @@ impl From<Result<Permit, Denial>> for Answer {
 impl<'a> Question<'a> {
     fn read(args: &'a Args) -> Result<Self, String> {
         let body = args.body.as_deref().map(read_body).transpose()?.unwrap_or_default();
-        Self::new(&args.method, &args.url, &args.headers, body)
+        let message = args.message.as_deref().map(read_body).transpose()?;
+        let nodes = args.nodes.iter().map(|node| node.split_once(':')).collect::<Option<_>>();
+        let nodes = nodes.ok_or("error: --node takes an id and its repository, as in R_abc:acme/app")?;
+        Ok(Self { message, nodes, ..Self::new(&args.method, &args.url, &args.headers, body)? })
     }
 
     /// `lines` are its headers.
@@ -138,7 +150,8 @@ impl<'a> Question<'a> {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         let default_port = scheme.map(Scheme::default_port).or(tls_port);
-        Ok(Self { method, scheme, default_port, authority: on_the_wire(authority), target, headers, body })
+        let authority = on_the_wire(authority);
+        Ok(Self { method, scheme, default_port, authority, target, headers, body, message: None, nodes: Vec::new() })
     }
 
     pub(crate) fn ask(self, (grant, config): &(Grant, Config)) -> Answer {
@@ -150,7 +163,7 @@ impl<'a> Question<'a> {
         match (self.scheme, tunnel) {
             (Some(scheme), None) | (Some(scheme @ Scheme::Http), Some(Tunnel::Tls)) => {
                 let answer = self
-                    .decide(grant, scheme, &to, &config.facts_about(&to.host))
+                    .decide(grant, scheme, &to, config.facts_about(&to.host))
                     .unwrap_or_else(|denial| Err(denial).into());
                 Answer { suggestion: answer.suggestion.filter(|_| tunnel.is_none()), ..answer }
             }
@@ -161,7 +174,7 @@ impl<'a> Question<'a> {
         }
     }
 
-    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint, facts: &Facts) -> Result<Answer, Denial> {
+    fn decide(self, grant: &Grant, scheme: Scheme, to: &Endpoint, mut facts: Facts) -> Result<Answer, Denial> {
         let flaw = |cause, remedy| Denial::Ambiguous(Flaw { cause, remedy });
         let illegal = || flaw("the target is too long, or has a character that HTTP forbids", "Percent-encode it.");
         if self.target.contains('#') {
@@ -182,7 +195,17 @@ impl<'a> Question<'a> {
             .or_try_insert(host)
             .map_err(|_| Denial::HeadersTooLarge)?;
         let request = Request::canonicalise(&mut head, Arrival { scheme, host: Some(&to.host), port: Some(to.port) })?;
-        let decision = grant.decide(&request, Body::Whole(&self.body), facts, Duration::ZERO);
+        for (id, repository) in self.nodes {
+            facts.insert(Fact::RepositoryOfNode(id.into()), Some(repository.into()));
+        }
+        let mut decision = grant.decide(&request, Body::Whole(&self.body), &facts, Duration::ZERO);
+        if let (Some(message), Verdict::Allowed(_)) = (&self.message, &decision.verdict) {
+            if !request.is_websocket() {
+                let remedy = "Give the Connection, Upgrade, Sec-WebSocket-Version and Sec-WebSocket-Key headers.";
+                return Err(flaw("a message needs a WebSocket handshake before it", remedy));
+            }
+            decision = grant.decide_message(&request, Body::Whole(message), &facts, Duration::ZERO);
+        }
         let spell = |Fact::RepositoryOfNode(id)| format!("which repository owns the node {id}");
         let verdict = match decision.verdict {
             Verdict::Allowed(permit) => Ruling::Allowed(permit),

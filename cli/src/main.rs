@@ -25,6 +25,7 @@ mod learn;
 mod logging;
 mod platform;
 mod presets;
+mod prove;
 #[cfg(target_os = "linux")]
 mod run;
 mod sandbox;
@@ -86,6 +87,8 @@ enum Command {
     Check(check::Args),
     /// Say what a grant decides about one request, and why
     Explain(explain::Args),
+    /// Prove that a grant allows nothing beyond another, or show a request that does
+    Prove(prove::Args),
     /// Write the smallest grant that allows what an audit log shows, or extend one
     Learn(learn::Args),
     /// Check a grant against a file of requests and expected decisions
@@ -138,6 +141,7 @@ fn main() -> ExitCode {
         Command::Import(args) => import::main(&args),
         Command::Check(args) => check::main(&args),
         Command::Explain(args) => explain::main(&args),
+        Command::Prove(args) => prove::main(&args),
         Command::Learn(args) => learn::main(&args),
         Command::Test(args) => test::main(&args),
         Command::Replay(args) => learn::replay_main(&args),

@@ -12,6 +12,7 @@ use crate::{
     Error, Notice, Plan, PodId,
     cluster::Cluster,
     events::{Allowance, Poster, Reason},
+    resource::Ceiling,
     status,
 };
 
@@ -35,6 +36,11 @@ impl Directory {
     /// The plan of the pod with this UID, or `None` if it has heard of no such pod. It fails while it cannot tell.
     pub fn plan(&self, namespace: &str, uid: &str) -> Result<Option<Plan>, Error> {
         self.cluster.plan(namespace, uid, &mut None).map_err(|unlisted| Error(unlisted.cause))
+    }
+
+    /// There are none until they have been listed.
+    pub(crate) fn ceilings(&self) -> Vec<Arc<Ceiling>> {
+        self.cluster.ceilings.all().unwrap_or_default()
     }
 
     /// Tells of each moment at which some plan may have changed.

@@ -5,7 +5,7 @@ use memchr::memmem;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Glob {
     /// A star stands between each piece and the next.
-    pieces: Box<[Box<[u8]>]>,
+    pub(crate) pieces: Box<[Box<[u8]>]>,
 }
 
 impl Glob {

@@ -25,6 +25,7 @@ mod json;
 mod path;
 mod preset;
 mod protocol;
+mod prove;
 mod request;
 mod sequence;
 #[cfg(test)]
@@ -45,6 +46,7 @@ pub use json::FieldPath;
 pub use json::{MessageSlot, Occupant, SlottedMessage};
 pub use preset::{OpenPreset, Preset};
 pub use protocol::{AwsTarget, Body, Errands, Extent, Fate, Finding, Framing, Sifter, Voice, Witness};
+pub use prove::{Doubt, Example, Excess, ExcessKind, Proof, Prover};
 pub use request::{Arrival, FormWatch, KeptRequest, Request, is_connection_header};
 pub use text::inert;
 pub use trail::{Activity, BadTrail, Lesson, Replay, Trail};

@@ -47,6 +47,7 @@ mod netns;
 mod parent;
 mod parsing;
 mod presets;
+mod proving;
 mod quotas;
 mod records;
 mod redaction;

@@ -1,6 +1,6 @@
 //! What a proposed rule would add, by example, and where the sandbox's bounds would stop it.
 
-use tollkeep_matchers::{Proposal, Sample};
+use tollkeep_matchers::{ExcessKind, Proposal, Prover, Sample};
 
 use super::proposal::{Rejected, bad};
 use crate::policy::Policy;
@@ -14,16 +14,23 @@ pub(super) fn survey(proposal: &Proposal, policy: &Policy) -> Result<(Vec<String
         [alone, amended].iter().all(|grant| sample.passes(grant) != Some(false))
             && sample.passes(&policy.grant) != Some(true)
     };
-    let (mut examples, mut warnings) = (Vec::new(), Vec::new());
+    let (mut examples, mut vague, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for sample in samples.iter().filter(is_added) {
         match policy.bounds.iter().find(|bound| sample.passes(&bound.grant) == Some(false)) {
             Some(bound) => warnings.push(format!("It asks for more than {} allows, such as {sample}.", bound.kind)),
-            None if sample.passes(amended).is_none() => examples.push(format!("{sample}, with a body that it allows")),
+            None if sample.passes(amended).is_none() => vague.push(format!("{sample}, with a body that it allows")),
             None => examples.push(sample.to_string()),
         }
     }
-    if examples.is_empty() && !warnings.is_empty() {
+    if examples.is_empty() && vague.is_empty() && !warnings.is_empty() {
         return Err(bad("it is beyond the operator's ceiling or a parent's grant, which no approval can pass"));
+    }
+    if examples.is_empty() || !vague.is_empty() {
+        // A sample has no body, and the prover writes one.
+        let added = Prover::QUICK.examples(MAX_EXAMPLES).prove(amended, &policy.grant).excesses;
+        let added: Vec<_> =
+            added.iter().filter(|it| it.kind != ExcessKind::Form).map(|it| it.example.to_string()).collect();
+        examples.extend(if added.is_empty() { vague } else { added });
     }
     examples.truncate(MAX_EXAMPLES);
     warnings.truncate(1);

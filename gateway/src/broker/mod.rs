@@ -4,7 +4,7 @@
 //! only for a verified connection, and that is the first moment at which a secret is fetched.
 
 mod ahead;
-mod aws;
+pub(crate) mod aws;
 mod binding;
 mod foreign;
 mod git;

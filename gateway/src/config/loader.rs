@@ -52,6 +52,8 @@ const LIMIT_KEYS: &[&str] = &[
 
 #[derive(Default)]
 pub(super) struct Loader {
+    /// Whether grants are searched for idle rules by the prover.
+    pub(super) is_thorough: bool,
     pub(super) config: Config,
     pub(super) report: Report,
     /// The grant files read so far, so that one which is named twice is read and reported once.

@@ -131,7 +131,17 @@ pub struct Checked {
 ///
 /// The secrets that a grant names are checked only if it defines some itself.
 pub fn check(path: &Path) -> Result<Checked, Error> {
+    check_with(Loader::default(), path)
+}
+
+/// Like [`check`], and also proves which rules do nothing. That can take seconds in a large grant.
+pub fn check_thoroughly(path: &Path) -> Result<Checked, Error> {
     let mut loader = Loader::default();
+    loader.is_thorough = true;
+    check_with(loader, path)
+}
+
+fn check_with(mut loader: Loader, path: &Path) -> Result<Checked, Error> {
     let mut other_kind = "configuration";
     let grant = loader.open(path).and_then(|file| {
         let has_any = |keys: &[&str]| keys.iter().any(|&key| key != "version" && file.root.get(key).is_some());

@@ -33,7 +33,10 @@ impl Loader {
     /// Reads a grant's keys, and the preset files that it names.
     pub(super) fn draft(&mut self, fields: Fields<'_>, file: &File) -> Draft {
         let mut report = std::mem::take(&mut self.report);
-        let draft = Draft::read(fields, &mut |path| self.preset_file(path, file), &mut report);
+        let mut draft = Draft::read(fields, &mut |path| self.preset_file(path, file), &mut report);
+        if self.is_thorough {
+            draft.be_thorough();
+        }
         self.report = report;
         draft
     }

@@ -13,6 +13,7 @@ use tollkeep_matchers::Grant;
 use super::{
     Addition, Caller, Code, Refusal,
     allowance::{Allowances, Charge},
+    excess::Excesses,
     row::Row,
 };
 use crate::{audit::Outline, config::submitted_grant, settings::Settings};
@@ -29,6 +30,7 @@ pub(super) struct Source {
     pub(super) warnings: Vec<String>,
     /// Those that a controller assigned with it.
     pub(super) ceilings: Vec<Arc<Grant>>,
+    pub(super) excesses: Excesses,
     charge: Option<Charge>,
     outline: OnceLock<Arc<Outline>>,
 }
@@ -65,6 +67,7 @@ impl Source {
             text: None,
             warnings: Vec::new(),
             ceilings,
+            excesses: Excesses::default(),
             charge: None,
             outline: OnceLock::new(),
         }
@@ -73,13 +76,19 @@ impl Source {
 }
 
 impl Grants {
-    /// Compiles `text` for the tenant whose view `settings` is.
+    /// Compiles `text` for the tenant whose view `settings` is, and holds it against that tenant's ceilings.
     pub(super) async fn admit(
         &self,
         caller: &Caller,
         text: String,
         settings: Arc<Settings>,
     ) -> Result<Arc<Source>, Refusal> {
+        let source = self.compile(caller, text, settings.clone()).await?;
+        source.excesses.find(&source.grant, &settings).await;
+        Ok(source)
+    }
+
+    async fn compile(&self, caller: &Caller, text: String, settings: Arc<Settings>) -> Result<Arc<Source>, Refusal> {
         let key = (settings.tenant.as_ref().map(|view| view.name.clone()), hash(text.as_bytes()));
         let known = || self.admitted.lock().get(&key).and_then(Weak::upgrade);
         if let Some(source) = known() {
@@ -124,7 +133,17 @@ impl Grants {
         let charge = tenant.map(|tenant| self.allowances.charge(tenant, bytes));
         let digest = hash(format!("{digest}+{:016x}", grant.fingerprint()).as_bytes());
         let (text, warnings, ceilings) = (text.clone(), warnings.clone(), ceilings.clone());
-        Source { grant: grant.into(), digest, text, warnings, ceilings, charge, outline: OnceLock::new() }.into()
+        Source {
+            grant: grant.into(),
+            digest,
+            text,
+            warnings,
+            ceilings,
+            excesses: Excesses::default(),
+            charge,
+            outline: OnceLock::new(),
+        }
+        .into()
     }
 
     fn keep(
@@ -141,6 +160,7 @@ impl Grants {
             text: Some(text),
             warnings,
             ceilings: Vec::new(),
+            excesses: Excesses::default(),
             charge,
             outline: OnceLock::new(),
         }

@@ -7,6 +7,7 @@ mod allowance;
 mod assign;
 mod create;
 mod environment;
+mod excess;
 mod extend;
 mod family;
 mod fixed;

@@ -194,7 +194,10 @@ impl Member {
             grant_name: policy.grant.name().map(Into::into),
             grant: None,
             added: row.additions().to_vec(),
-            warnings: source.iter().flat_map(|source| &source.warnings).cloned().collect(),
+            warnings: source
+                .iter()
+                .flat_map(|it| it.warnings.iter().cloned().chain(it.excesses.warnings(&policy.bounds)))
+                .collect(),
             usage: policy.history.report(&policy.grant),
         }
     }

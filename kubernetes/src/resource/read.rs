@@ -13,6 +13,8 @@ use crate::{Error, plan::digest_of};
 
 const TOP_KEYS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 const OPERATORS_KEYS: [&str; 3] = ["secrets", "network", "vault"];
+/// Each takes some tens of milliseconds at most, and the API server waits.
+const MAX_CEILINGS_PROVED: usize = 16;
 
 pub(crate) type Grant = Resource<Target>;
 pub(crate) type Ceiling = Resource<Namespaces>;
@@ -55,6 +57,21 @@ impl Grant {
     pub(crate) fn read(object: &Value) -> Self {
         let target = field(object, "podSelector").and_then(|pods| Target::new(pods, field(object, "sandboxSelector")?));
         Self::new::<EgressGrantSpec>(object, target, Target::everything)
+    }
+
+    /// Warnings that it goes beyond some of `ceilings`. One that is invalid has its own status.
+    pub(crate) fn excesses(&self, ceilings: &[Arc<Ceiling>], config: &Config) -> Vec<String> {
+        let compile = |rules: &Result<Rules, String>| {
+            tollkeep_matchers::Grant::parse("grant", rules.as_ref().ok()?.text.as_bytes()).ok()
+        };
+        let mut ceilings: Vec<_> = ceilings.iter().filter(|ceiling| ceiling.reach.includes(&self.namespace)).collect();
+        ceilings.sort_by_key(|ceiling| &ceiling.name);
+        let Some(grant) = ceilings.first().and_then(|_| compile(&self.rules)) else { return Vec::new() };
+        let excess = |ceiling: &Arc<Ceiling>| {
+            let name = format!("the EgressCeiling {}", ceiling.name);
+            grant.warn_of_excess(&compile(&ceiling.rules)?, &name, &|host| config.facts_about(host))
+        };
+        ceilings.into_iter().take(MAX_CEILINGS_PROVED).filter_map(excess).collect()
     }
 }
 

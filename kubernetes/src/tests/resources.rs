@@ -24,6 +24,23 @@ fn no_mapping_that_an_author_writes_drops_an_unknown_key() {
 }
 
 #[test]
+fn a_grant_is_warned_of_each_ceiling_of_its_namespace_that_it_goes_beyond() {
+    let ceilings = [
+        ceiling("reads", "{allow: [{host: api.github.com, methods: GET}]}"),
+        ceiling("wide", "{ttl: 1h, allow: [{host: '*.github.com'}]}"),
+        ceiling("elsewhere", "{namespaces: [team-b], allow: []}"),
+    ];
+    let warnings = |methods| {
+        let spec = format!("{{podSelector: {{}}, allow: [{{host: api.github.com, methods: {methods}}}]}}");
+        grant("a", &spec).excesses(&ceilings, &config())
+    };
+    assert_eq!(warnings("GET"), [""; 0]);
+    let beyond =
+        "warning: the rule allow[0] goes beyond the EgressCeiling reads, which refuses PUT https://api.github.com/";
+    assert_eq!(warnings("[GET, PUT]"), [beyond]);
+}
+
+#[test]
 fn a_faulty_grant_is_refused_with_its_cause() {
     let (config, rule) = (config(), "{host: api.github.com, secret: github}");
     let valid = object("a", &format!("{{podSelector: {{}}, version: 1, ttl: 2h, allow: [{rule}]}}"));

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     abridged,
     inject::{self, Labels, Mode, Plan},
+    resource::Grant,
     validate_ceiling, validate_grant,
 };
 
@@ -115,7 +116,10 @@ async fn judge_grant(
         if namespace.is_empty() {
             validate_ceiling(&object, &controller.config)
         } else {
-            validate_grant(&object, &namespace, &controller.config)
+            let mut warnings = validate_grant(&object, &namespace, &controller.config)?;
+            let grant = Grant { namespace, ..Grant::read(&object) };
+            warnings.extend(grant.excesses(&controller.directory.ceilings(), &controller.config));
+            Ok(warnings)
         }
     });
     let warnings = judged.await.map_err(|error| error.to_string())?.map_err(|error| error.0)?;

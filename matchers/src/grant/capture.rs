@@ -73,7 +73,7 @@ impl Capture {
 }
 
 /// A rule that matches every spelling of what `rule` captures, so that a wider rule is no way round it.
-pub(super) fn read_loosely(rule: &Rule) -> Option<Rule> {
+pub(crate) fn read_loosely(rule: &Rule) -> Option<Rule> {
     if !rule.captures() || rule.has_conditions() {
         return None;
     }

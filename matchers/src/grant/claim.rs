@@ -18,6 +18,10 @@ impl Claims {
         Self(RuleSet::new(allow.iter().flat_map(claims_of).collect()))
     }
 
+    pub(super) fn all(&self) -> &[Rule] {
+        self.0.rules()
+    }
+
     pub(super) fn overlaps(&self) -> Overlaps<'_> {
         self.0.overlaps()
     }

@@ -32,6 +32,7 @@ pub struct Draft {
     from_presets: Vec<RuleName>,
     /// Where each preset is used, by the id of that use.
     uses: Places,
+    is_thorough: bool,
 }
 
 pub(super) type Places = HashMap<RuleName, Node>;
@@ -210,6 +211,11 @@ impl Draft {
         }
     }
 
+    /// Has [`Self::finish`] prove which rules do nothing, which can take seconds in a large grant.
+    pub fn be_thorough(&mut self) {
+        self.is_thorough = true;
+    }
+
     /// Compiles the grant. There is none if `report` holds any error, from here or from before.
     pub fn finish(mut self, report: &mut Report) -> Option<Grant> {
         // A rule that could not be read would make its id look unknown.
@@ -240,7 +246,7 @@ impl Draft {
         for name in &self.from_presets {
             self.places.remove(name);
         }
-        lint::warn(&grant, &self.places, report);
+        lint::warn(&grant, &self.places, self.is_thorough, report);
         Some(grant)
     }
 }

@@ -13,8 +13,8 @@ use crate::{
     path::{PathPattern, Reading},
 };
 
-#[derive(Clone, Copy)]
-enum When {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum When {
     Always,
     Post,
     /// Without a query, `GET /token` asks a package registry for the package of that name.
@@ -119,15 +119,15 @@ const ISSUERS: &[(&str, When, &[&str])] = &[
     ("a Kubernetes operation", When::Post, &["/api/v1/namespaces/*/serviceaccounts/*/token"]),
 ];
 
-struct Issuer {
+pub(crate) struct Issuer {
     what: &'static str,
-    when: When,
-    pattern: PathPattern,
+    pub(crate) when: When,
+    pub(crate) pattern: PathPattern,
     /// The pattern's, which rules out nearly every path at a glance.
     prefix: Reading,
 }
 
-static PATTERNS: LazyLock<Vec<Issuer>> = LazyLock::new(|| {
+pub(crate) static PATTERNS: LazyLock<Vec<Issuer>> = LazyLock::new(|| {
     let each = ISSUERS.iter().flat_map(|&(what, when, paths)| paths.iter().map(move |path| (what, when, path)));
     let parsed = each.filter_map(|(what, when, path)| Some((what, when, PathPattern::parse(path, Effect::Deny).ok()?)));
     parsed.map(|(what, when, pattern)| Issuer { what, when, prefix: pattern.prefix(), pattern }).collect()

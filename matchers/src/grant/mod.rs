@@ -1,7 +1,7 @@
 //! A grant: what one task may do. It is read as a [`Draft`], compiled once, and never changes.
 
 mod account;
-mod capture;
+pub(crate) mod capture;
 mod claim;
 mod combine;
 mod decide;
@@ -12,7 +12,7 @@ mod flag;
 mod hearing;
 mod hint;
 mod index;
-mod issuers;
+pub(crate) mod issuers;
 mod judge;
 mod layer;
 mod lint;
@@ -49,9 +49,8 @@ pub use proposal::Proposal;
 pub use provisos::{Provisos, Rate};
 pub(crate) use recall::{Doubt, Recalled};
 pub use remotes::GitRemote;
-pub(crate) use rule::Effect;
-use rule::Rule;
 pub use rule::Tunnel;
+pub(crate) use rule::{Effect, Rule};
 pub use sample::Sample;
 pub use tally::{Charge, Tally};
 use thiserror::Error;
@@ -114,6 +113,15 @@ impl Grant {
             ..Rule::new(RuleName(rule.into()), Effect::Allow)
         };
         Self { allow: RuleSet::new(vec![rule]), ..Self::default() }
+    }
+
+    /// The allow rules, and then the deny rules.
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.allow.rules().iter().chain(self.deny.rules())
+    }
+
+    pub(crate) fn all_claims(&self) -> &[Rule] {
+        self.claims.all()
     }
 
     /// The grant's `name`.

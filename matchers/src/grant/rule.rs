@@ -18,6 +18,12 @@ pub(crate) enum Effect {
     Deny,
 }
 
+impl Effect {
+    pub(crate) fn rule_words(self) -> &'static str {
+        if self == Self::Allow { "an allow rule" } else { "a deny rule" }
+    }
+}
+
 /// A connection that is relayed without being read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tunnel {
@@ -38,29 +44,29 @@ impl Tunnel {
 
 /// An empty list stands for a key that was left out.
 #[derive(Debug, Clone)]
-pub(super) struct Rule {
-    pub(super) name: RuleName,
-    pub(super) effect: Effect,
+pub(crate) struct Rule {
+    pub(crate) name: RuleName,
+    pub(crate) effect: Effect,
     /// Empty only in a deny rule.
-    pub(super) hosts: Vec<HostPattern>,
-    pub(super) schemes: Vec<Scheme>,
+    pub(crate) hosts: Vec<HostPattern>,
+    pub(crate) schemes: Vec<Scheme>,
     /// Sorted.
-    pub(super) ports: Vec<u16>,
-    pub(super) methods: Vec<Method>,
-    pub(super) paths: Vec<PathPattern>,
-    pub(super) query: Vec<QueryCondition>,
-    pub(super) headers: Vec<HeaderCondition>,
-    pub(super) body: Conditions,
+    pub(crate) ports: Vec<u16>,
+    pub(crate) methods: Vec<Method>,
+    pub(crate) paths: Vec<PathPattern>,
+    pub(crate) query: Vec<QueryCondition>,
+    pub(crate) headers: Vec<HeaderCondition>,
+    pub(crate) body: Conditions,
     /// All of one protocol. Any of them may pick a call.
-    pub(super) selectors: Vec<Selector>,
-    pub(super) websocket: bool,
-    pub(super) tunnel: Option<Tunnel>,
-    pub(super) secrets: Vec<Arc<str>>,
-    pub(super) foreign_credentials: bool,
-    pub(super) ranges: bool,
-    pub(super) capture: Option<Capture>,
+    pub(crate) selectors: Vec<Selector>,
+    pub(crate) websocket: bool,
+    pub(crate) tunnel: Option<Tunnel>,
+    pub(crate) secrets: Vec<Arc<str>>,
+    pub(crate) foreign_credentials: bool,
+    pub(crate) ranges: bool,
+    pub(crate) capture: Option<Capture>,
     /// Its own, and that of the preset's use which it came from.
-    pub(super) accounts: Vec<Arc<Account>>,
+    pub(crate) accounts: Vec<Arc<Account>>,
 }
 
 /// A request's head, in the forms that rules read. Each form is made when a rule first needs it.
@@ -150,7 +156,7 @@ impl Rule {
     }
 
     /// An allow rule's schemes and ports, with the defaults filled in.
-    pub(super) fn origins(&self) -> impl Iterator<Item = (Scheme, u16)> {
+    pub(crate) fn origins(&self) -> impl Iterator<Item = (Scheme, u16)> {
         let schemes = if self.schemes.is_empty() { &[Scheme::Https] } else { self.schemes.as_slice() };
         schemes.iter().flat_map(|&scheme| {
             let default = self.ports.is_empty().then(|| scheme.default_port());
@@ -158,7 +164,7 @@ impl Rule {
         })
     }
 
-    pub(super) fn has_method(&self, method: &Method) -> bool {
+    pub(crate) fn has_method(&self, method: &Method) -> bool {
         self.methods.is_empty()
             || self.methods.contains(method)
             || method == Method::HEAD && self.methods.contains(&Method::GET)
@@ -170,13 +176,13 @@ impl Rule {
     }
 
     /// The whole segments that every matching path starts with.
-    pub(super) fn path_prefix(&self) -> Reading {
+    pub(crate) fn path_prefix(&self) -> Reading {
         let prefixes = self.paths.iter().map(PathPattern::prefix);
         prefixes.reduce(|a, b| Reading::from_segments(a.shared(&b))).unwrap_or_default()
     }
 
     /// Whether a deny rule refuses such a tunnel to its host and port. `None` if it would have to see inside.
-    pub(super) fn refuses_tunnel(&self, tunnel: Tunnel) -> Option<bool> {
+    pub(crate) fn refuses_tunnel(&self, tunnel: Tunnel) -> Option<bool> {
         let has_scheme = |scheme| self.schemes.is_empty() || self.schemes.contains(&scheme);
         match tunnel {
             Tunnel::Tls if !has_scheme(Scheme::Https) => Some(false),
@@ -190,16 +196,16 @@ impl Rule {
     }
 
     /// Whether the head alone does not say if the rule matches.
-    pub(super) fn reads_inside(&self) -> bool {
+    pub(crate) fn reads_inside(&self) -> bool {
         !self.body.is_empty() || !self.selectors.is_empty()
     }
 
-    pub(super) fn protocol(&self) -> Option<Protocol> {
+    pub(crate) fn protocol(&self) -> Option<Protocol> {
         self.selectors.first().map(Selector::protocol)
     }
 
     /// Whether the credentials in replies become placeholders.
-    pub(super) fn captures(&self) -> bool {
+    pub(crate) fn captures(&self) -> bool {
         self.capture.is_some()
     }
 
@@ -208,7 +214,7 @@ impl Rule {
     }
 
     /// Whether it matters that this rule matches, even where a wider one allows as much.
-    pub(super) fn is_tracked(&self) -> bool {
+    pub(crate) fn is_tracked(&self) -> bool {
         self.accounts.iter().any(|account| account.is_tracked())
     }
 }

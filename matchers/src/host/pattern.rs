@@ -80,6 +80,11 @@ impl HostPattern {
         }
     }
 
+    /// Those of a wildcard.
+    pub(crate) fn labels(&self) -> Option<&[Step<Label>]> {
+        if let Kind::Wildcard(wildcard) = &self.0 { Some(&wildcard.steps) } else { None }
+    }
+
     pub(crate) fn anchor(&self) -> Anchor<'_> {
         match &self.0 {
             Kind::Name(name) => Anchor::Suffix(name.as_str()),

@@ -9,7 +9,7 @@ pub(crate) mod span;
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
 pub use field::FieldPath;
-pub(crate) use path::{Found, JsonPath};
+pub(crate) use path::{Found, JsonPath, Step};
 use serde::{
     Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},

@@ -13,11 +13,11 @@ use crate::{Denial, Flaw};
 
 const MAX_TEXT: usize = 512;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct JsonPath(Vec<Step>);
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct JsonPath(pub(crate) Vec<Step>);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Step {
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
     Name(String),
     /// A negative one counts from the end.
     Index(i64),
@@ -181,4 +181,18 @@ fn children<'a>(value: &'a Json<'a>) -> impl Iterator<Item = &'a Json<'a>> {
         _ => (&[], &[]),
     };
     items.iter().chain(members.iter().map(|(_, value)| value))
+}
+
+/// Different paths never read alike.
+impl std::fmt::Display for JsonPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("$")?;
+        self.0.iter().try_for_each(|step| match step {
+            Step::Name(name) => write!(f, "[{name:?}]"),
+            Step::Index(index) => write!(f, "[{index}]"),
+            Step::Each => f.write_str("[*]"),
+            Step::Where { key, text } => write!(f, "[?@[{key:?}] == {text:?}]"),
+            Step::Anywhere(name) => write!(f, "..[{name:?}]"),
+        })
+    }
 }

@@ -8,7 +8,7 @@ mod pattern;
 
 use std::borrow::Cow;
 
-pub(crate) use pattern::PathPattern;
+pub(crate) use pattern::{PathPattern, Segment};
 use percent_encoding::percent_decode;
 
 use crate::{Denial, text::fold_case};

@@ -18,22 +18,22 @@ const MAX_SEGMENTS: usize = 128;
 pub(crate) struct PathPattern {
     text: Box<str>,
     /// Any of these may match. A deny rule with `%2F` has a second one, for the decoded reading.
-    forms: Vec<Vec<Step<Segment>>>,
+    pub(crate) forms: Vec<Vec<Step<Segment>>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Segment {
-    glob: Glob,
+pub(crate) struct Segment {
+    pub(crate) glob: Glob,
     /// Present in an allow rule, whose stars must not hide a boundary.
-    guard: Option<Guard>,
+    pub(crate) guard: Option<Guard>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Guard {
+pub(crate) struct Guard {
     /// How many encoded slashes and backslashes the glob spells out.
     separators: usize,
     /// The glob before its own `;`, if it has one.
-    stem: Option<Glob>,
+    pub(crate) stem: Option<Glob>,
 }
 
 impl PathPattern {

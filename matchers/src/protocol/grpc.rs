@@ -21,8 +21,8 @@ const UNAVAILABLE: u16 = 14;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
-    service: Names,
-    method: Names,
+    pub(crate) service: Names,
+    pub(crate) method: Names,
 }
 
 pub(crate) struct Call<'a> {

@@ -29,8 +29,8 @@ const MALFORMED: Denial = Denial::ambiguous(
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
-    method: Names,
-    params: Conditions,
+    pub(crate) method: Names,
+    pub(crate) params: Conditions,
 }
 
 pub(crate) struct Call<'a> {

@@ -9,14 +9,14 @@
 //!   worth a hint. Its `Display` goes into the grant's fingerprint, so different selectors never read alike.
 //! - `Selector::recalls` and `pick` do without the request: see `recorded`.
 
-mod aws;
-mod git;
-mod graphql;
-mod grpc;
+pub(crate) mod aws;
+pub(crate) mod git;
+pub(crate) mod graphql;
+pub(crate) mod grpc;
 mod identifiers;
 mod input;
-mod jsonrpc;
-mod mcp;
+pub(crate) mod jsonrpc;
+pub(crate) mod mcp;
 mod recognise;
 mod recorded;
 mod sift;
@@ -46,7 +46,7 @@ use crate::{
     value::{RegexBudget, Trial},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Protocol {
     Aws,
     Git,

@@ -16,6 +16,7 @@ mod mcp_replies;
 mod paths;
 mod preset_engine;
 mod presets;
+mod proofs;
 mod properties;
 mod proposals;
 mod provisos;

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// GitHub's are under 100 bytes.
-const MAX_NODE_ID: usize = 256;
+pub(crate) const MAX_NODE_ID: usize = 256;
 
 /// One rule being tried on one action.
 pub(crate) struct Trial<'a> {
@@ -51,13 +51,13 @@ impl<'a> Trial<'a> {
 
 /// All of them must hold. The default has none.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Conditions(Vec<PathCondition>);
+pub(crate) struct Conditions(pub(crate) Vec<PathCondition>);
 
 #[derive(Debug, Clone, PartialEq)]
-struct PathCondition {
+pub(crate) struct PathCondition {
     text: Box<str>,
-    path: JsonPath,
-    condition: Condition,
+    pub(crate) path: JsonPath,
+    pub(crate) condition: Condition,
 }
 
 impl Conditions {

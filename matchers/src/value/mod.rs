@@ -8,11 +8,11 @@ mod select;
 
 use std::fmt;
 
-pub(crate) use document::{Conditions, Trial};
+pub(crate) use document::{Conditions, MAX_NODE_ID, Trial};
 pub(crate) use names::Names;
-use number::Number;
+pub(crate) use number::Number;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-pub(crate) use read::RegexBudget;
+pub(crate) use read::{RegexBudget, parse_regex};
 use regex_automata::meta::Regex;
 pub(crate) use select::{HeaderCondition, QueryCondition};
 
@@ -26,15 +26,15 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Condition {
     /// Whether a missing key fits.
-    when_absent: bool,
+    pub(crate) when_absent: bool,
     /// Whether a JSON null, and a path that runs into a value of another shape, count as a missing key.
-    skips_gaps: bool,
+    pub(crate) skips_gaps: bool,
     /// A value fits if it passes any of these.
-    tests: Vec<Test>,
+    pub(crate) tests: Vec<Test>,
 }
 
 #[derive(Debug, Clone)]
-enum Test {
+pub(crate) enum Test {
     Glob {
         text: Box<str>,
         glob: Glob,
@@ -63,7 +63,7 @@ impl Condition {
     }
 
     /// Whether the author wrote `separator`, and so expects it inside a value.
-    fn spells(&self, separator: char) -> bool {
+    pub(crate) fn spells(&self, separator: char) -> bool {
         self.tests.iter().any(|test| match test {
             Test::Glob { text, .. } | Test::Equals(text) => text.contains(separator),
             // A comma between braces only counts repeats.

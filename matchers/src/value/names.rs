@@ -15,11 +15,11 @@ const MAX_NAME_BYTES: usize = 1024;
 /// The default is any name.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Names {
-    condition: Option<Condition>,
+    pub(crate) condition: Option<Condition>,
     /// A deny rule's globs in lower case, as some servers ignore case.
-    folded: Vec<Glob>,
+    pub(crate) folded: Vec<Glob>,
     /// Its regular expressions, likewise without case.
-    caseless: Vec<Test>,
+    pub(crate) caseless: Vec<Test>,
 }
 
 impl Names {

@@ -43,6 +43,20 @@ impl Number {
     pub(crate) fn truncated(self) -> Self {
         Self(self.0 / UNIT * UNIT)
     }
+
+    /// Its neighbour in `direction`, which here and below is 1 or -1.
+    pub(crate) fn next(self, direction: i128) -> Self {
+        Self(self.0 + direction)
+    }
+
+    pub(crate) fn rounded(self, direction: i128) -> Self {
+        Self(-direction * (-direction * self.0).div_euclid(UNIT) * UNIT)
+    }
+
+    /// For an integer: the first number in `direction` that is no longer truncated to it.
+    pub(crate) fn past_truncation(self, direction: i128) -> Self {
+        if self.0 * direction >= 0 { Self(self.0 + direction * UNIT) } else { self.next(direction) }
+    }
 }
 
 impl fmt::Display for Number {

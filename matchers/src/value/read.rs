@@ -130,8 +130,7 @@ pub(super) fn regex(node: &Node, text: &str, ignores_case: bool, budget: &mut Re
     if text.len() > MAX_REGEX_TEXT {
         return Err(too_large("the regular expression is longer than 8192 bytes"));
     }
-    // `.` takes a line feed too, or one would carry a value past a deny rule.
-    let options = syntax::Config::new().dot_matches_new_line(true).case_insensitive(ignores_case);
+    let options = options(ignores_case);
     let invalid = |error: &dyn std::error::Error| {
         let error = error.to_string();
         let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -146,4 +145,14 @@ pub(super) fn regex(node: &Node, text: &str, ignores_case: bool, budget: &mut Re
     budget.0 += built.as_ref().map_or(MAX_REGEX_BYTES, Regex::memory_usage);
     let regex = built.map_err(|_| too_large("the regular expression needs more than 2 MiB"))?;
     Ok(Test::Regex { text: text.into(), regex })
+}
+
+/// An expression that [`regex`] has taken, without its anchors.
+pub(crate) fn parse_regex(text: &str, ignores_case: bool) -> Option<regex_syntax::hir::Hir> {
+    syntax::parse_with(text, &options(ignores_case)).ok()
+}
+
+/// `.` takes a line feed too, or one would carry a value past a deny rule.
+fn options(ignores_case: bool) -> syntax::Config {
+    syntax::Config::new().dot_matches_new_line(true).case_insensitive(ignores_case)
 }

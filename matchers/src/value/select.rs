@@ -100,9 +100,13 @@ impl HeaderCondition {
         }
     }
 
+    pub(crate) fn is_list(&self) -> bool {
+        !NOT_LISTS.contains(&self.name.as_str())
+    }
+
     /// `A: 1, 2` means the same as two fields. A value that is no list has no items.
     fn items<'a>(&self, value: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let is_list = value.contains(&b',') && !NOT_LISTS.contains(&self.name.as_str());
+        let is_list = value.contains(&b',') && self.is_list();
         is_list.then(|| value.split(|&b| b == b',').map(<[u8]>::trim_ascii)).into_iter().flatten()
     }
 }

@@ -281,6 +281,23 @@ fn i11_a_tenant_attaches_only_in_its_places_and_up_to_its_count() {
 }
 
 #[test]
+fn a_grant_beyond_its_ceiling_is_accepted_with_an_example() {
+    isolated(|world| {
+        world.write("etc/red.yaml", "allow: [{host: api.example.com, methods: GET}]");
+        let (_gateway, admin) = (world.serve(host("tenants: {red: {ceiling: red.yaml}, blue: {}}")), world.admin());
+        let (narrow, wide) =
+            ("allow: [{host: api.example.com, methods: GET, path: /a}]", "allow: [{host: api.example.com}]");
+        for tenant in ["red", "blue"] {
+            admin.create_with(tenant, wide, json!({"tenant": tenant}));
+        }
+        let warning = "warning: the rule allow[0] goes beyond the operator's ceiling, which refuses POST https://api.example.com/";
+        assert_eq!([&admin.show("red")["warnings"], &admin.show("blue")["warnings"]], [&json!([warning]), &json!([])]);
+        assert_eq!(admin.update("red", narrow)["warnings"], json!([]));
+        assert_eq!(admin.update("red", wide)["warnings"], json!([warning]));
+    });
+}
+
+#[test]
 fn i10_a_request_passes_the_ceiling_for_all_and_its_tenants() {
     const WIDE: &str =
         "allow: [{host: '*.example.com', secret: github}, {host: '*.example.com', port: 7, tunnel: tcp}]";

@@ -102,18 +102,18 @@ impl<'a> Scope<'a> {
 impl Bindings {
     /// What the operator has declared about `host`.
     pub(crate) fn facts_about(&self, host: &Host) -> Facts {
-        facts_about(host, self.iter().filter(|binding| binding.granted).map(|binding| &binding.secret.config))
+        declared_facts(host, self.iter().filter(|binding| binding.granted).map(|binding| &binding.secret.config))
     }
 }
 
 impl Config {
     /// What the configuration declares about `host`, which a decision starts from.
     pub fn facts_about(&self, host: &Host) -> Facts {
-        facts_about(host, self.secrets.iter())
+        declared_facts(host, self.secrets.iter())
     }
 }
 
-fn facts_about<'a>(host: &Host, secrets: impl Iterator<Item = &'a SecretConfig>) -> Facts {
+pub(crate) fn declared_facts<'a>(host: &Host, secrets: impl Iterator<Item = &'a SecretConfig>) -> Facts {
     let endpoints: Vec<_> = secrets.filter_map(keys_of).flat_map(|keys| &keys.endpoints).collect();
     if endpoints.is_empty() {
         return Facts::default();

@@ -1,8 +1,10 @@
 //! Checks between rules. A tunnel that would blind another rule is an error, and a rule that does nothing is a warning.
 //!
-//! Warnings are given only where they are certain, so some dead rules go unnoticed.
+//! Warnings are given only where they are certain. Every load compares rules in pairs, and `check` asks the prover too.
 
 mod claims;
+
+use std::{cmp::Reverse, collections::HashSet};
 
 use super::{
     Grant,
@@ -15,6 +17,7 @@ use crate::{
     document::{Problem, Report},
     path::PathPattern,
     protocol::Protocol,
+    prove::{Idleness, idle_rules},
 };
 
 /// How many others a rule is compared with for a warning, so that a huge grant still loads quickly.
@@ -44,10 +47,11 @@ pub(super) fn check_tunnels(grant: &Grant, places: &Places, report: &mut Report)
     }
 }
 
-pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
+/// `is_thorough` also proves what the quick checks miss, which takes longer.
+pub(super) fn warn(grant: &Grant, places: &Places, is_thorough: bool, report: &mut Report) {
     let (allowing, claimed) = (grant.allow.overlaps(), grant.claims.overlaps());
-    let mut problems: Vec<Problem> = Vec::new();
-    for rule in grant.allow.rules().iter().chain(grant.deny.rules()) {
+    let (mut problems, mut idle_already, mut unsuspected) = (Vec::new(), HashSet::new(), Vec::new());
+    for rule in grant.rules() {
         let found = match rule.effect {
             Effect::Allow => denied(grant, rule)
                 .or_else(|| claims::check(&claimed, places, rule))
@@ -56,9 +60,19 @@ pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
                 .or_else(|| odd_port(rule)),
             Effect::Deny => idle(&allowing, rule),
         };
-        if let Some((message, help)) =
-            found.or_else(|| template(rule)).or_else(|| pathless(rule)).or_else(|| wide_handshake(rule))
-        {
+        let Some(node) = places.get(&rule.name) else { continue };
+        idle_already.extend(found.as_ref().map(|_| &rule.name));
+        match found.or_else(|| template(rule)).or_else(|| pathless(rule)).or_else(|| wide_handshake(rule)) {
+            Some((message, help)) => problems.push(node.problem(message).help(help)),
+            None if is_thorough => unsuspected.push((node.problem("").offset(), rule)),
+            None => {}
+        }
+    }
+    // Of two rules that make each other needless, the later one is reported.
+    unsuspected.sort_by_key(|(offset, _)| Reverse(*offset));
+    if !unsuspected.is_empty() {
+        for (rule, idleness) in idle_rules(grant, unsuspected.into_iter().map(|(_, rule)| rule), idle_already) {
+            let (message, help) = proved_idle(rule, idleness);
             problems.extend(places.get(&rule.name).map(|node| node.problem(message).help(help)));
         }
     }
@@ -68,6 +82,24 @@ pub(super) fn warn(grant: &Grant, places: &Places, report: &mut Report) {
 
 /// A message and its help.
 type Finding = Option<(String, &'static str)>;
+
+fn proved_idle(rule: &Rule, idleness: Idleness) -> (String, &'static str) {
+    let (what, help) = match (idleness, rule.effect) {
+        (Idleness::Dead, _) => (
+            "is dead: no request can be allowed under it",
+            "deny rules or claims take all that it matches, or its own keys exclude each other: mend it, or remove it",
+        ),
+        (Idleness::Redundant, Effect::Allow) => (
+            "adds nothing: other rules allow all of it",
+            "a narrow allow rule does not restrict a broad one: remove it, or narrow the others",
+        ),
+        (Idleness::Redundant, Effect::Deny) => (
+            "changes nothing: all that it denies is refused without it",
+            "no allow rule reaches these requests, or other deny rules do: check the spelling, or remove the rule",
+        ),
+    };
+    (format!("the rule {} {what}", rule.name), help)
+}
 
 fn denied(grant: &Grant, rule: &Rule) -> Finding {
     let host = rule.hosts.first()?.sample();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The services that go by `Action` alone.
-const QUERY_ONLY: [&str; 12] = [
+pub(crate) const QUERY_ONLY: [&str; 12] = [
     "autoscaling",
     "cloudformation",
     "ec2",

@@ -57,16 +57,16 @@ pub(crate) struct Declared {
     pub(crate) has_bucket_in_host: bool,
 }
 
-pub(super) struct Site<'a> {
-    pub(super) service: &'a str,
+pub(crate) struct Site<'a> {
+    pub(crate) service: &'a str,
     /// `None` where the host serves any region.
-    pub(super) region: Option<&'a str>,
-    pub(super) bucket: Option<&'a str>,
+    pub(crate) region: Option<&'a str>,
+    pub(crate) bucket: Option<&'a str>,
     pub(super) is_declared: bool,
 }
 
 impl<'a> Site<'a> {
-    pub(super) fn of(host: &'a Host, declared: &'a Declared) -> Option<Self> {
+    pub(crate) fn of(host: &'a Host, declared: &'a Declared) -> Option<Self> {
         let name = if let Host::Name(name) = host { Some(name.as_str()) } else { None };
         let Some(service) = declared.service.as_deref() else { return Self::of_aws(name?) };
         let bucket = if declared.has_bucket_in_host { Some(name?.split_once('.')?.0) } else { None };

@@ -34,7 +34,7 @@ const BY_PATH: &[(&str, &str, Option<&str>)] = &[
     ("sso-oauth", "CreateToken", Some("/token")),
 ];
 
-fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
     let named = NAMED.iter().flat_map(|&(service, actions)| actions.iter().map(move |&action| (service, action)));
     named.chain(BY_PATH.iter().map(|&(service, action, _)| (service, action)))
 }
@@ -44,7 +44,7 @@ pub(super) fn lists(service: &str, action: &str) -> bool {
 }
 
 /// Whether a request that names no action could be one of these in disguise.
-pub(super) fn must_name_actions(service: &str) -> bool {
+pub(crate) fn must_name_actions(service: &str) -> bool {
     NAMED.iter().any(|(own, _)| *own == service)
 }
 

@@ -133,9 +133,9 @@ fn tidied(text: &str, is_prefix: bool) -> Vec<Reading> {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Pattern {
-    text: Box<str>,
-    steps: Vec<Step<Glob>>,
+pub(crate) struct Pattern {
+    pub(crate) text: Box<str>,
+    pub(crate) steps: Vec<Step<Glob>>,
 }
 
 impl Pattern {

@@ -3,11 +3,11 @@
 //! The host says which service a request is for, never the client. A request makes one call, except that in S3 a copy
 //! also reads its source, and some headers do the work of another operation.
 
-mod action;
-mod endpoint;
-mod issuers;
-mod key;
-mod operations;
+pub(crate) mod action;
+pub(crate) mod endpoint;
+pub(crate) mod issuers;
+pub(crate) mod key;
+pub(crate) mod operations;
 mod recorded;
 mod s3;
 mod scope;
@@ -22,9 +22,9 @@ pub(super) use self::{recorded::pick, wording::voice_by_head};
 use super::{Input, Stop};
 use crate::{Denial, Request};
 
-const S3: &str = "s3";
+pub(crate) const S3: &str = "s3";
 /// What SDKs sign for when they are told no region.
-const DEFAULT_REGION: &str = "us-east-1";
+pub(crate) const DEFAULT_REGION: &str = "us-east-1";
 
 const UNKNOWN_HOST: Denial = Denial::ambiguous(
     "its host is not an AWS endpoint that `aws` rules know",
@@ -68,14 +68,14 @@ pub(crate) struct Call {
 }
 
 #[derive(Debug, Clone)]
-struct Action {
-    name: Cow<'static, str>,
+pub(crate) struct Action {
+    pub(crate) name: Cow<'static, str>,
     /// The other names under which a rule picks it.
-    covered_by: &'static [&'static str],
+    pub(crate) covered_by: &'static [&'static str],
 }
 
 impl Action {
-    fn named(name: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn named(name: impl Into<Cow<'static, str>>) -> Self {
         Self { name: name.into(), covered_by: &[] }
     }
 }

@@ -5,7 +5,7 @@ use super::Action;
 
 /// What an operation acts on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(crate) enum Subject {
     Account,
     Bucket,
     /// A bucket, only to find it.
@@ -34,9 +34,9 @@ impl Operation {
     }
 }
 
-pub(super) const GET_OBJECT: &str = "GetObject";
-pub(super) const DELETE_VERSION: &str = "DeleteObjectVersion";
-pub(super) const BYPASS_RETENTION: &str = "BypassGovernanceRetention";
+pub(crate) const GET_OBJECT: &str = "GetObject";
+pub(crate) const DELETE_VERSION: &str = "DeleteObjectVersion";
+pub(crate) const BYPASS_RETENTION: &str = "BypassGovernanceRetention";
 const READ: &[&str] = &[GET_OBJECT];
 const WRITE: &[&str] = &["PutObject"];
 const READ_OPTIONS: &str = "versionId partNumber response-cache-control response-content-disposition \
@@ -157,7 +157,7 @@ pub(super) fn find(method: &str, subjects: &[Subject], parameters: &[&str]) -> O
     Some((subject, Action::named(setting_name(verb, setting))))
 }
 
-pub(super) fn as_copy(action: &Action) -> Option<Action> {
+pub(crate) fn as_copy(action: &Action) -> Option<Action> {
     let (_, copy) = COPIES.iter().find(|(plain, _)| *plain == action.name)?;
     Some(Action { name: (*copy).into(), covered_by: WRITE })
 }
@@ -166,6 +166,19 @@ pub(super) fn as_copy(action: &Action) -> Option<Action> {
 pub(super) fn by_name(name: &str) -> Option<(Subject, &'static [&'static str])> {
     let listed = operations().find(|(_, own)| own.name == name).map(|(subject, own)| (subject, own.covered_by));
     listed.or_else(|| COPIES.iter().any(|(_, copy)| *copy == name).then_some((Subject::Object, WRITE)))
+}
+
+/// Every operation but the copies: its subject, its method, the parameters that it must have, and its action.
+pub(crate) fn each() -> impl Iterator<Item = (Subject, &'static str, &'static str, Action)> {
+    let listed = operations().map(|(subject, own)| {
+        (subject, own.method, own.needs, Action { name: own.name.into(), covered_by: own.covered_by })
+    });
+    let kinds = [(Subject::Object, OBJECT_SETTINGS), (Subject::Bucket, BUCKET_SETTINGS)];
+    let settings = kinds.into_iter().flat_map(|(subject, settings)| settings.iter().map(move |it| (subject, it)));
+    listed.chain(settings.flat_map(|(subject, &(subresource, setting))| {
+        let verbs = VERBS.into_iter().filter(move |(method, _)| has_method(subresource, method));
+        verbs.map(move |(method, verb)| (subject, method, subresource, Action::named(setting_name(verb, setting))))
+    }))
 }
 
 /// Every name that a rule can use.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    Call, S3,
+    Action, Call, S3,
     key::{Keys, Pattern},
     operations::{self, DELETE_VERSION},
 };
@@ -18,13 +18,13 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
-    effect: Effect,
-    service: Names,
-    region: Names,
-    action: Names,
-    bucket: Names,
+    pub(crate) effect: Effect,
+    pub(crate) service: Names,
+    pub(crate) region: Names,
+    pub(crate) action: Names,
+    pub(crate) bucket: Names,
     /// Empty for any.
-    keys: Vec<Pattern>,
+    pub(crate) keys: Vec<Pattern>,
 }
 
 impl Selector {
@@ -72,7 +72,7 @@ impl Selector {
     pub(in crate::protocol) fn matches(&self, call: &Call) -> bool {
         self.service.include(call.target.service(), self.effect)
             && self.region.include(call.target.region(), self.effect)
-            && self.has_action(call)
+            && self.has_action(call.action.as_ref())
             && (self.bucket.is_any() || call.bucket.as_ref().is_some_and(|name| self.bucket.include(name, self.effect)))
             && (self.keys.is_empty() || self.has_keys(&call.keys))
     }
@@ -94,8 +94,8 @@ impl Selector {
         self.service.include(call.target.service(), Effect::Allow)
     }
 
-    fn has_action(&self, call: &Call) -> bool {
-        let Some(action) = &call.action else { return self.action.is_any() || !self.allows() };
+    pub(crate) fn has_action(&self, action: Option<&Action>) -> bool {
+        let Some(action) = action else { return self.action.is_any() || !self.allows() };
         // Its body is not read, and may ask for either.
         let could_be: &[_] =
             if action.name == "DeleteObjects" && !self.allows() { &["DeleteObject", DELETE_VERSION] } else { &[] };

@@ -19,7 +19,8 @@ pub(super) use self::{
     selector::PERMISSIONS,
     wording::voice_by_head,
 };
-pub(crate) use selector::Selector;
+pub(crate) use pattern::Pattern;
+pub(crate) use selector::{Refs, Selector};
 
 use self::{
     push::Push,

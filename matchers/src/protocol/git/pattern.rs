@@ -18,9 +18,9 @@ const MAX_REF_BYTES: usize = 4096;
 const MAX_SEGMENTS: usize = 128;
 
 #[derive(Debug, Clone)]
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     text: Box<str>,
-    steps: Vec<Step<Glob>>,
+    pub(crate) steps: Vec<Step<Glob>>,
 }
 
 impl Pattern {

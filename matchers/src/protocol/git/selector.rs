@@ -18,15 +18,15 @@ pub(in crate::protocol) const PERMISSIONS: [&str; 4] = ["fetch", "push", "delete
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
     /// Empty only in a deny rule, where it means any.
-    repositories: Vec<Pattern>,
-    fetch: bool,
-    push: Refs,
-    delete: Refs,
-    options: Option<Names>,
+    pub(crate) repositories: Vec<Pattern>,
+    pub(crate) fetch: bool,
+    pub(crate) push: Refs,
+    pub(crate) delete: Refs,
+    pub(crate) options: Option<Names>,
 }
 
 #[derive(Debug, Clone)]
-enum Refs {
+pub(crate) enum Refs {
     None,
     Some(Vec<Pattern>),
     Any,
@@ -148,11 +148,11 @@ impl Refs {
         }
     }
 
-    fn is_none(&self) -> bool {
+    pub(crate) fn is_none(&self) -> bool {
         matches!(self, Self::None)
     }
 
-    fn is_any(&self) -> bool {
+    pub(crate) fn is_any(&self) -> bool {
         matches!(self, Self::Any)
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Operation {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Query,
     Mutation,
     Subscription,
@@ -56,9 +56,9 @@ pub(super) struct Field {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 3] = [Self::Query, Self::Mutation, Self::Subscription];
+    pub(crate) const ALL: [Self; 3] = [Self::Query, Self::Mutation, Self::Subscription];
 
-    pub(super) fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Query => "query",
             Self::Mutation => "mutation",

@@ -17,12 +17,14 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use document::Kind;
+pub(crate) use nested::Tree;
 pub(crate) use selector::Selector;
 use sha2::{Digest, Sha256};
 
 use self::{
     arguments::Variables,
-    document::{Field, Kind},
+    document::{Document, Field},
     envelope::{Ask, Envelope},
 };
 use super::{Input, Stop};
@@ -137,6 +139,12 @@ fn query_of<'a>(ask: &'a Ask<'_>, selectors: &[&'a Selector]) -> Result<(&'a str
     }
 }
 
+/// Those of a persisted query, which was checked when its rule was read.
+pub(crate) fn root_fields(text: &str) -> Vec<(Kind, String)> {
+    let operations = Document::parse(text, &mut Allowance::new(0)).map(|it| it.operations).unwrap_or_default();
+    operations.iter().flat_map(|it| it.roots.iter().map(|root| (it.kind, root.field.name.to_string()))).collect()
+}
+
 /// Lower case only, as a server may keep each spelling of a hash apart.
 fn parse_hash(text: &str) -> Option<Hash> {
     let is_hash = text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
@@ -144,7 +152,7 @@ fn parse_hash(text: &str) -> Option<Hash> {
     (0..32).map(byte).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-fn spell_hash(hash: &[u8]) -> String {
+pub(crate) fn spell_hash(hash: &[u8]) -> String {
     hash.iter().flat_map(|byte| [byte >> 4, byte & 15]).filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 

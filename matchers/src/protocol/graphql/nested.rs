@@ -11,13 +11,13 @@ use crate::{
 
 /// One level of `only`.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Tree {
+pub(crate) struct Tree {
     /// A field that has none under it has an empty tree.
-    fields: BTreeMap<Box<str>, Tree>,
+    pub(crate) fields: BTreeMap<Box<str>, Tree>,
     /// `*`: any field that has none under it.
-    any_leaf: bool,
+    pub(crate) any_leaf: bool,
     /// `**`
-    anything: bool,
+    pub(crate) anything: bool,
 }
 
 impl Tree {

@@ -27,14 +27,14 @@ const MAX_TREE_SHOWN: usize = 200;
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
     /// With none, any.
-    kinds: Vec<Kind>,
-    field: Names,
-    args: Conditions,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) field: Names,
+    pub(crate) args: Conditions,
     /// With how it is shown.
-    only: Option<(Tree, String)>,
-    without: Option<Names>,
+    pub(crate) only: Option<(Tree, String)>,
+    pub(crate) without: Option<Names>,
     /// If there are any, the rule holds for these queries alone.
-    pub(super) persisted: BTreeMap<Hash, Box<str>>,
+    pub(crate) persisted: BTreeMap<Hash, Box<str>>,
     pub(super) scope: Scope,
 }
 

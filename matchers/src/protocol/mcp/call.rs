@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use super::{super::jsonrpc::Member, uri};
 use crate::{Denial, json::Json, value::Names};
 
-pub(super) const CALL_TOOL: &str = "tools/call";
-pub(super) const GET_PROMPT: &str = "prompts/get";
+pub(crate) const CALL_TOOL: &str = "tools/call";
+pub(crate) const GET_PROMPT: &str = "prompts/get";
 pub(super) const READ_RESOURCE: &str = "resources/read";
-pub(super) const LISTEN: &str = "subscriptions/listen";
+pub(crate) const LISTEN: &str = "subscriptions/listen";
 pub(super) const SAMPLING: &str = "sampling/createMessage";
 pub(super) const ELICITATION: &str = "elicitation/create";
 pub(super) const ROOTS: &str = "roots/list";
 
 /// What a client needs to connect, look around and stay connected.
-pub(super) const UPKEEP: [&str; 13] = [
+pub(crate) const UPKEEP: [&str; 13] = [
     "initialize",
     "logging/setLevel",
     "notifications/cancelled",
@@ -30,9 +30,9 @@ pub(super) const UPKEEP: [&str; 13] = [
     "tools/list",
 ];
 /// These need a task's id, which only the tool's caller was told. `tasks/list` would tell other callers' ids.
-pub(super) const ON_A_TASK: [&str; 4] = ["tasks/cancel", "tasks/get", "tasks/result", "tasks/update"];
-pub(super) const ON_A_RESOURCE: [&str; 3] = [READ_RESOURCE, "resources/subscribe", "resources/unsubscribe"];
-pub(super) const COMPLETE: &str = "completion/complete";
+pub(crate) const ON_A_TASK: [&str; 4] = ["tasks/cancel", "tasks/get", "tasks/result", "tasks/update"];
+pub(crate) const ON_A_RESOURCE: [&str; 3] = [READ_RESOURCE, "resources/subscribe", "resources/unsubscribe"];
+pub(crate) const COMPLETE: &str = "completion/complete";
 
 const MALFORMED: Denial = Denial::ambiguous(
     "its MCP parameters do not say plainly what they are for",

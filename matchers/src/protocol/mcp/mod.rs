@@ -2,12 +2,12 @@
 //!
 //! No session is followed: every message is judged by what it says itself, in whichever revision and direction.
 
-mod call;
+pub(crate) mod call;
 mod headers;
 mod recorded;
 mod reply;
-mod selector;
-mod uri;
+pub(crate) mod selector;
+pub(crate) mod uri;
 mod wording;
 
 pub(crate) use call::Call;

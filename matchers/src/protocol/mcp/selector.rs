@@ -19,12 +19,12 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub(crate) struct Selector {
-    target: Target,
-    method: Option<Names>,
+    pub(crate) target: Target,
+    pub(crate) method: Option<Names>,
 }
 
 #[derive(Debug, Clone)]
-enum Target {
+pub(crate) enum Target {
     /// Whatever the methods reach or, with none, any tool, resource and prompt.
     Any,
     Tool(Names, Conditions),
@@ -109,7 +109,7 @@ impl Selector {
         })
     }
 
-    fn starts_tasks(&self) -> bool {
+    pub(crate) fn starts_tasks(&self) -> bool {
         matches!(self.target, Target::Any | Target::Tool(..))
             && self.method.as_ref().is_none_or(|methods| methods.include(CALL_TOOL, Effect::Allow))
     }

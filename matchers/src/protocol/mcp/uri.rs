@@ -19,10 +19,10 @@ pub(super) const MAX_BYTES: usize = 64 * 1024;
 const MAX_DECODINGS: usize = 3;
 
 #[derive(Debug, Clone)]
-pub(super) struct Uris {
-    names: Names,
+pub(crate) struct Uris {
+    pub(crate) names: Names,
     /// Those of `?` and `#` that no pattern spells. What follows one may be dropped by the server.
-    unexpected: Vec<char>,
+    pub(crate) unexpected: Vec<char>,
 }
 
 impl Uris {
@@ -32,7 +32,7 @@ impl Uris {
         Ok(Self { names, unexpected })
     }
 
-    pub(super) fn is_any(&self) -> bool {
+    pub(crate) fn is_any(&self) -> bool {
         self.names.is_any()
     }
 
