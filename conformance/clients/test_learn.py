@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 import socket
 import subprocess
@@ -138,3 +139,25 @@ def test_older_mcp_transports_are_learned(tollkeep, tools, path, mode):
     *outcomes, listed = json.loads(held.stdout)["outcomes"]
     assert outcomes == json.loads(observed.stdout)["outcomes"]
     assert listed[0] == ["create_issue", "test_sampling"]
+
+
+def test_the_five_minute_guide(tollkeep, upstream, forge):
+    """Runs each of its shell blocks. Any other block is a part of what the one before it prints."""
+    for name in ("docs.example.com", "ci.example.com"):
+        upstream.serve(name)
+    tollkeep.shell("git init -q; git remote add origin https://github.com/acme/app.git")
+    guide = (Path(__file__).parents[2] / "docs/quickstart.md").read_text()
+    commands, printed = [], ""
+    for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", guide, re.MULTILINE | re.DOTALL):
+        if kind == "sh":
+            output = tollkeep.shell(block, env={"GH_TOKEN": GITHUB_TOKEN})
+            assert "did not go through" not in output.stderr
+            printed = output.stdout
+            commands += re.findall(r"^tollkeep (\w+)", block, re.MULTILINE)
+        else:
+            assert block.strip() in printed
+    assert commands == ["init", "run", "learn", "run", "prove", "test", "replay"]
+    assert [request.method for request in upstream.requests if request.host == "ci.example.com"] == ["POST"] * 2
+
+    narrower = "sed -i 's/GET, POST/GET/' boundary.yaml; tollkeep prove grant.yaml --within boundary.yaml"
+    assert "ci.example.com" in tollkeep.shell(narrower, status=1).stdout
