@@ -78,7 +78,7 @@ pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure>
 
 async fn start(sidecar: &mut Sidecar, state: &StateDir, monitor: &Monitor) -> Result<(Server, Config), Failure> {
     let config = sidecar.config().await?;
-    let gateway = Gateway::start(state, &config, Path::new(AUDIT_LOG)).await?;
+    let gateway = Gateway::start(state, &config, log_of(&config)).await?;
     monitor.hide_from(&gateway);
     let written = setup::trust(&gateway).write(Path::new(TRUST_FOLDER));
     written.map_err(|error| format!("cannot write to {TRUST_FOLDER}: {error}"))?;
@@ -94,9 +94,14 @@ impl Reloads for Sidecar {
 
     async fn take(&mut self, server: &Server) -> Result<Config, Failure> {
         let config = self.config().await?;
-        server.reload(&config, Path::new(AUDIT_LOG)).await?;
+        server.reload(&config, log_of(&config)).await?;
         Ok(config)
     }
+}
+
+/// The controller names a file only for a sidecar that has sinks.
+fn log_of(config: &Config) -> &Path {
+    config.audit_file().unwrap_or(Path::new(AUDIT_LOG))
 }
 
 /// The network namespace that the sidecar is in, which has been captured already.

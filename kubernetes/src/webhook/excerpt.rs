@@ -1,7 +1,7 @@
 //! The part of the operator's configuration that goes to one namespace's sidecars.
 //!
 //! A namespace's owners can read whatever its sidecars have. So a sidecar gets only the secrets that are kept wholly in
-//! that namespace and are open to it, and no login to a store or a proxy.
+//! that namespace and are open to it, and no login to a store, a proxy or a sink.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -15,6 +15,9 @@ use crate::inject::SecretKeys;
 pub(crate) const CONFIG_FILE: &str = "config.yaml";
 /// They travel in one variable of every pod, and Linux starts no program with a variable over 128 KiB.
 const MAX_ROOTS_BYTES: usize = 64 << 10;
+
+/// The keys of a sink that hold or name something that is the operator's alone.
+const PRIVATE_SINK_KEYS: [&str; 5] = ["token", "credentials", "client_certificate", "headers", "ca_files"];
 
 /// Files by name, with [`CONFIG_FILE`] among them.
 pub(crate) type Files = BTreeMap<String, String>;
@@ -81,6 +84,7 @@ impl Operator {
 
         let mut config = Map::from_iter([("version".into(), json!(1))]);
         config.extend(self.config.get("limits").map(|limits| ("limits".into(), limits.clone())));
+        config.extend(self.audit().map(|audit| ("audit".into(), audit)));
         config.extend(ceiling_of(&self.config, "ceiling.yaml").map(|name| ("ceiling".into(), name)));
         if let Some(tenants) = self.config.get("tenants") {
             let unlisted =
@@ -102,6 +106,20 @@ impl Operator {
         config.insert("network".into(), network.into());
         copy(CONFIG_FILE, &format!("{:#}", Value::Object(config)));
         Ok(files)
+    }
+
+    /// With sinks, a sidecar needs a log that they can read back. It is small, as it is in the pod's memory.
+    fn audit(&self) -> Option<Value> {
+        let is_shared = |sink: &Value| {
+            let url = sink.get("url").and_then(Value::as_str);
+            url.is_some_and(|url| !url.contains('?')) && PRIVATE_SINK_KEYS.iter().all(|key| sink.get(key).is_none())
+        };
+        let shared = entries(self.config.pointer("/audit/sinks")).filter(|(_, sink)| is_shared(sink));
+        let mut sinks: Map<_, _> = shared.map(|(name, sink)| (name.clone(), sink.clone())).collect();
+        (!sinks.is_empty()).then(|| {
+            sinks.entry("stdout").or_insert(json!({"type": "stdout"}));
+            json!({"file": "../audit.jsonl", "rotate_at": "2MiB", "keep_files": 4, "sinks": sinks})
+        })
     }
 
     fn secrets_of<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
@@ -210,6 +228,23 @@ network:
         excerpt.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         Config::load(&folder.path().join(CONFIG_FILE)).unwrap();
         assert!(operator.excerpt("c").unwrap_err().contains("not among"));
+    }
+
+    #[test]
+    fn a_sidecar_gets_only_the_sinks_that_need_no_credential() {
+        let closed = "siem: {type: splunk, url: 'https://siem.example.com', token: 'k8s:tollkeep/hec#token'}, \
+                      keyed: {type: otlp_logs, url: 'https://logs.example.com/?key=1'}, stdout: {type: stdout}";
+        let excerpt = |sinks: &str| {
+            operator(&format!("version: 1\naudit: {{sinks: {{{sinks}}}}}")).excerpt("a").unwrap()[CONFIG_FILE].clone()
+        };
+        assert!(!excerpt(closed).contains("audit"));
+        let text = excerpt(&format!("{closed}, open: {{type: otlp_logs, url: 'http://collector.example.com'}}"));
+        let open = json!({"type": "otlp_logs", "url": "http://collector.example.com"});
+        let config: Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(config["audit"]["sinks"], json!({"open": open, "stdout": {"type": "stdout"}}));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        assert!(Config::load(file.path()).unwrap().audit_file().is_some());
     }
 
     #[test]
