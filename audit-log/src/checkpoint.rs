@@ -57,6 +57,9 @@ pub(crate) struct Remarks {
     /// Retention is about to remove the records up to this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) removed_through: Option<u64>,
+    /// The other keys whose checkpoints it took for the number and the age of the files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) relies_on: Vec<PublicKey>,
     /// The log cannot be read back, so each start begins a chain.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) stream: bool,

@@ -56,9 +56,10 @@ pub(crate) fn is_rotated(path: &Path) -> bool {
     path.extension().is_some_and(|digits| number(digits.as_encoded_bytes()).is_some())
 }
 
+/// A number has one spelling, so that no file can stand in the place of another.
 fn number(digits: &[u8]) -> Option<u64> {
-    let is_number = digits.len() >= DIGITS && digits.iter().all(u8::is_ascii_digit);
-    str::from_utf8(digits).ok().filter(|_| is_number)?.parse().ok()
+    let text = str::from_utf8(digits).ok()?;
+    text.parse::<u64>().ok().filter(|&last| last > 0 && format!("{last:0DIGITS$}") == text)
 }
 
 pub(crate) fn rotated(live: &Path) -> io::Result<Vec<Rotated>> {

@@ -1,11 +1,24 @@
 //! When a file is rotated, and which rotated files have been kept for long enough.
 
-use std::{fs::File, io, path::Path, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use crate::{
+    PublicKey,
+    checkpoint::{Checkpoint, Reason},
     files::{self, Rotated},
-    lines,
+    filter::leading_time,
+    seal::{ChainId, Fingerprint, Seal, Signature},
 };
+
+/// More than the checkpoint that ends a file.
+const ENDING_BYTES: u64 = 4096;
 
 /// The default never rotates, and removes nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,26 +33,76 @@ pub struct Rotation {
     pub keep_for: Option<Duration>,
 }
 
+#[derive(Default)]
+pub(crate) struct Expired {
+    /// Oldest first.
+    pub(crate) files: Vec<Rotated>,
+    /// Who signed the checkpoints that say so.
+    pub(crate) signers: Vec<PublicKey>,
+}
+
+/// What a file's last line claims. Its signature has not been checked.
+struct Ending {
+    age: Duration,
+    key: PublicKey,
+    fingerprint: Fingerprint,
+    signature: Signature,
+}
+
 impl Rotation {
-    /// Oldest first. Only a file that ends where the next begins counts as kept, so that one which was planted among
-    /// them cannot push a real one out.
-    pub(crate) fn expired(&self, path: &Path, live: &File) -> io::Result<Vec<Rotated>> {
+    /// A gateway signs for what it removes, and anyone can give a file a name or a time. So files are counted and dated
+    /// by the signed checkpoints that end them. One that has none goes with the first newer one that expires.
+    ///
+    /// `proved` spares the signature checks of the last call.
+    pub(crate) fn expired(
+        &self,
+        path: &Path,
+        chain: ChainId,
+        proved: &mut BTreeSet<Fingerprint>,
+    ) -> io::Result<Expired> {
         if self.keep_files.is_none() && self.keep_for.is_none() {
-            return Ok(Vec::new());
+            return Ok(Expired::default());
         }
-        let first_of = |file: &File| Ok::<_, io::Error>(lines::opening(file)?.link.map_or(0, |link| link.sequence));
-        let (mut rotated, mut next, mut kept) = (files::rotated(path)?, first_of(live)?, 0);
+        let (mut rotated, mut signers, mut kept) = (files::rotated(path)?, Vec::new(), 0);
+        let keep_files = self.keep_files.filter(|&most| rotated.len() > most);
+        let proved_before = std::mem::take(proved);
         while let Some(newest) = rotated.last() {
-            if newest.last < next {
-                let file = File::open(&newest.path)?;
-                let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
-                if self.keep_files.is_some_and(|most| kept >= most) || self.keep_for.is_some_and(|most| age >= most) {
-                    break;
+            if let Some(Ending { age, key, fingerprint, signature }) = Ending::of(newest, chain)? {
+                let is_old = self.keep_for.is_some_and(|most| age >= most);
+                let matters = is_old || keep_files.is_some();
+                if matters && (proved_before.contains(&fingerprint) || key.has_signed(&fingerprint, &signature)) {
+                    proved.insert(fingerprint);
+                    if !signers.contains(&key) {
+                        signers.push(key);
+                    }
+                    if is_old || keep_files.is_some_and(|most| kept >= most) {
+                        break;
+                    }
+                    kept += 1;
                 }
-                (next, kept) = (first_of(&file)?.min(newest.last), kept + 1);
             }
             rotated.pop();
         }
-        Ok(rotated)
+        Ok(Expired { files: rotated, signers })
+    }
+}
+
+impl Ending {
+    fn of(rotated: &Rotated, chain: ChainId) -> io::Result<Option<Self>> {
+        let file = File::open(&rotated.path)?;
+        let length = file.metadata()?.len();
+        let start = length.saturating_sub(ENDING_BYTES);
+        let mut text = vec![0_u8; (length - start) as usize];
+        file.read_exact_at(&mut text, start)?;
+        let line = text.trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
+        Ok(line.and_then(|line| Self::parse(line, chain, rotated.last)))
+    }
+
+    fn parse(line: &[u8], chain: ChainId, last: u64) -> Option<Self> {
+        let seal = Seal::of(line).filter(|it| it.link.chain == chain && it.link.sequence == last && it.is_true())?;
+        let checkpoint = Checkpoint::parse(line).ok().filter(|it| it.reason == Reason::Rotate)?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let age = now.saturating_sub(Duration::from_millis(leading_time(line)?));
+        Some(Self { age, key: checkpoint.public_key, fingerprint: seal.link.fingerprint, signature: seal.signature? })
     }
 }

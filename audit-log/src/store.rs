@@ -4,6 +4,7 @@
 //! so in a checkpoint if not: otherwise a restart would put its signature on a forgery.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::FileExt,
@@ -23,13 +24,15 @@ use crate::{
     files,
     lines::{self, last_link},
     live::Live,
-    rotation::Rotation,
+    rotation::{Expired, Rotation},
     seal::{Fingerprint, Hex, Link},
 };
 
 /// How long a rotation that failed is put off. One that only has to wait for a run is looked at sooner.
 const RETRY: Duration = Duration::from_secs(60);
 const PINNED_RETRY: Duration = Duration::from_secs(1);
+/// Files grow old between rotations too.
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Store {
     live: Live,
@@ -42,6 +45,9 @@ pub(crate) struct Store {
     /// When a file was begun.
     begun: Option<((u64, u64), SystemTime)>,
     no_rotation_before: Option<Instant>,
+    /// When retention last looked at the rotated files, and the checkpoints whose signatures it found good.
+    pruned: Option<Instant>,
+    proved: BTreeSet<Fingerprint>,
     /// The file whose name is known to be on disk.
     named: Option<(u64, u64)>,
     syncing: Option<JoinHandle<()>>,
@@ -51,9 +57,21 @@ impl Store {
     pub(crate) fn open(path: &Path, options: &Options) -> io::Result<Self> {
         let live = Live::open(path, options.private_folder.as_deref())?;
         let known = live.private_file("head").and_then(|path| Cursor::load(&path).ok().flatten()).unwrap_or_default();
-        let (known_in, begun, no_rotation_before, named, syncing) = Default::default();
+        let (known_in, begun, no_rotation_before, pruned, proved, named, syncing) = Default::default();
         let (rotation, is_in_sight) = (options.rotation, options.is_in_sight);
-        Ok(Self { live, rotation, is_in_sight, known, known_in, begun, no_rotation_before, named, syncing })
+        Ok(Self {
+            live,
+            rotation,
+            is_in_sight,
+            known,
+            known_in,
+            begun,
+            no_rotation_before,
+            pruned,
+            proved,
+            named,
+            syncing,
+        })
     }
 
     pub(crate) fn is_same_file(&self, other: &Self) -> bool {
@@ -92,8 +110,9 @@ impl Store {
             if has_rotated {
                 length = self.rotate(chain, length, sealed)?;
             }
-            if has_rotated || is_starting {
+            if has_rotated || is_starting || (then != Some(Reason::Stop) && self.is_pruning_due()) {
                 length = self.prune(chain, length, sealed)?;
+                self.pruned = Some(Instant::now());
             }
             if self.is_in_sight {
                 self.live.pin()?;
@@ -220,14 +239,19 @@ impl Store {
         }
     }
 
+    fn is_pruning_due(&self) -> bool {
+        let pause = self.rotation.keep_for.unwrap_or(PRUNE_EVERY).min(PRUNE_EVERY);
+        self.pruned.is_none_or(|time| time.elapsed() >= pause)
+    }
+
     /// Removes the files that retention is done with, once a checkpoint that says so is on disk.
     fn prune(&mut self, chain: &mut Chain, length: u64, sealed: &mut Vec<u8>) -> io::Result<u64> {
-        let expired = self.rotation.expired(&self.live.path, &self.live.file).unwrap_or_else(|error| {
-            warn_of_pruning(&self.live.path, &error);
-            Vec::new()
-        });
+        let found = self.rotation.expired(&self.live.path, chain.state.head.chain, &mut self.proved);
+        let Expired { files: expired, signers: mut relies_on } =
+            found.inspect_err(|error| warn_of_pruning(&self.live.path, error)).unwrap_or_default();
+        relies_on.retain(|key| *key != chain.key.public());
         let Some(newest) = expired.last() else { return Ok(length) };
-        let remarks = Remarks { removed_through: Some(newest.last), ..Remarks::default() };
+        let remarks = Remarks { removed_through: Some(newest.last), relies_on, ..Remarks::default() };
         let length = self.add(chain, length, sealed, |batch| batch.add_checkpoint(Reason::Continue, remarks))?;
         let remove = |file: &files::Rotated| if_present(fs::remove_file(&file.path)).map(drop);
         if let Err(error) = self.sync().and_then(|()| expired.iter().try_for_each(remove)) {

@@ -280,14 +280,73 @@ fn retention_is_told_from_removal() {
 #[test]
 fn age_rotates_and_expires_files() {
     let day = Duration::from_secs(86_400);
-    let site = Site::new(Rotation { every: Some(day), keep_for: Some(day), ..Rotation::default() });
+    let mut site = Site::new(Rotation { every: Some(day), keep_for: Some(day), ..Rotation::default() });
     site.append(RECORD);
     site.session(1);
     site.session(1);
     let [file] = &rotated_files(&site.path()).unwrap()[..] else { panic!("only the file of 1970 is rotated") };
     File::open(file).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     site.session(1);
+    assert!(file.exists(), "anyone can set a file's time");
+    site.options.rotation.keep_for = Some(Duration::from_millis(1));
+    thread::sleep(Duration::from_millis(2));
+    site.session(1);
     assert!(!file.exists() && site.intact().first == 3);
+}
+
+#[test]
+fn files_expire_between_rotations() {
+    let mut site = Site::new(rotating(None));
+    site.session(30);
+    let keep_for = Duration::from_millis(500);
+    site.options.rotation = Rotation { keep_for: Some(keep_for), ..Rotation::default() };
+    let mut log = site.open();
+    add(&mut log, 1);
+    thread::sleep(keep_for);
+    add(&mut log, 1);
+    assert!(rotated_files(&site.path()).unwrap().is_empty() && site.intact().first > 1);
+}
+
+#[test]
+fn retention_cannot_be_led_to_sign_for_a_removal() {
+    let mut site = Site::new(rotating(None));
+    site.session(30);
+    site.options.rotation = Rotation { keep_for: Some(Duration::from_secs(86_400)), ..Rotation::default() };
+    let files = rotated_files(&site.path()).unwrap();
+    let plant = |path: &PathBuf| File::create(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let number = files.last().unwrap().extension().unwrap().to_str().unwrap();
+    for twin in [format!("0{number}"), format!("00{number}"), "0".repeat(12)] {
+        plant(&site.path().with_added_extension(twin));
+    }
+    site.session(1);
+    assert_eq!((&rotated_files(&site.path()).unwrap(), site.intact().first), (&files, 1));
+
+    files.iter().for_each(plant);
+    site.session(1);
+    assert_eq!(site.flaw(Expectation::default()), (Removed, 1));
+}
+
+#[test]
+fn retention_that_relied_on_another_key_counts_only_if_that_key_is_trusted() {
+    let (mut site, other) = (Site::new(rotating(None)), Site::new(Rotation::default()).key());
+    site.session(30);
+    let newest = rotated_files(&site.path()).unwrap().pop().unwrap();
+    let text = fs::read_to_string(&newest).unwrap();
+    let lines: Vec<_> = text.lines().rev().collect();
+    let [own_digits, other_digits] =
+        [site.key().public(), other.public()].map(|key| serde_json::json!(key).to_string());
+    let fields = lines[0].split_once(',').unwrap().1.split_once(",\"attestation\"").unwrap().0;
+    let backdated = [r#"{"time":1,"#, fields, "}}"].concat().replace(&own_digits, &other_digits);
+    let mut forgery = Vec::new();
+    Seal::of(lines[1].as_bytes()).unwrap().link.seal(backdated.as_bytes(), Some(&other), &mut forgery).unwrap();
+    fs::write(&newest, forgery).unwrap();
+
+    site.options.rotation = Rotation { keep_for: Some(Duration::from_secs(86_400)), ..Rotation::default() };
+    site.session(1);
+    assert!(rotated_files(&site.path()).unwrap().is_empty());
+    assert_eq!(site.flaw(Expectation::default()), (Removed, 1));
+    let both = Expectation { keys: vec![site.key().public(), other.public()], ..Expectation::default() };
+    assert!(verify(&site.path(), &both).unwrap().flaw.is_none());
 }
 
 #[test]

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::{Expectation, Flaw, FlawKind, Report, missing};
 use crate::{
+    PublicKey,
     checkpoint::{Checkpoint, Reason, VERSION, WriterId},
     reader::Place,
     seal::{Hex, Link, Seal},
@@ -198,7 +199,9 @@ impl<'a> Walk<'a> {
                 format!("The signature of record {number} fails: one of {unsigned} to {number} was rewritten.");
             return Err(flaw(FlawKind::Altered, unsigned, place, detail));
         }
-        if !self.expectation.keys.is_empty() && !self.expectation.keys.contains(&key) {
+        let expectation = self.expectation;
+        let is_trusted = |key: &PublicKey| expectation.keys.is_empty() || expectation.keys.contains(key);
+        if !is_trusted(&key) {
             let detail = format!("Record {number} is signed with the key {key}, which was not given.");
             return Err(flaw(FlawKind::Untrusted, unsigned, place, detail));
         }
@@ -218,7 +221,9 @@ impl<'a> Walk<'a> {
             None => {}
         }
         self.count(checkpoint, (unsigned, number), place)?;
-        self.removed_through = self.removed_through.max(remarks.removed_through.unwrap_or(0));
+        if remarks.relies_on.iter().all(is_trusted) {
+            self.removed_through = self.removed_through.max(remarks.removed_through.unwrap_or(0));
+        }
         (self.report.signed_through, self.report.closed) = (number, checkpoint.reason == Reason::Stop);
         self.report.checkpoints += 1;
         Ok(())
