@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::seal::Seal;
+use crate::{lines::BOM, seal::Seal};
 
 const FINDING: u32 = 2004;
 pub(crate) const CHECKPOINT: u32 = 6002;
@@ -103,8 +103,20 @@ macro_rules! texts {
 impl<'a> Entry<'a> {
     /// `None` unless the line is an OCSF event.
     pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let line = line.strip_prefix(BOM).unwrap_or(line);
         let fields: Fields<'a> = serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
         (fields.class_uid != 0).then_some(Self { line, fields })
+    }
+
+    /// Like [`parse`](Self::parse), for an `audit_gap` finding alone. Every other record that a gateway writes begins
+    /// with its time, and is turned down at once.
+    pub fn parse_gap(line: &'a [u8]) -> Option<Self> {
+        (!line.starts_with(br#"{"time":"#)).then(|| Self::parse(line))?.filter(|entry| entry.lost() > 0)
+    }
+
+    /// How many events it says are missing from the log.
+    pub fn lost(&self) -> u64 {
+        self.fields.unmapped.lost
     }
 
     /// The line itself.
@@ -399,6 +411,7 @@ struct Unmapped<'a> {
     by: Text<'a>,
     method: Text<'a>,
     open: bool,
+    lost: u64,
     folded: Option<IgnoredAny>,
     secrets: Vec<Text<'a>>,
     actions: Vec<Action<'a>>,

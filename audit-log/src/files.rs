@@ -52,8 +52,9 @@ pub(crate) fn rotated_name(live: &Path, last: u64) -> PathBuf {
     live.with_added_extension(format!("{last:0DIGITS$}"))
 }
 
-pub(crate) fn is_rotated(path: &Path) -> bool {
-    path.extension().is_some_and(|digits| number(digits.as_encoded_bytes()).is_some())
+/// The number in the name of a rotated file.
+pub(crate) fn last_in_name(path: &Path) -> Option<u64> {
+    number(path.extension()?.as_encoded_bytes())
 }
 
 /// A number has one spelling, so that no file can stand in the place of another.

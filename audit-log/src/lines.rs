@@ -15,6 +15,8 @@ use crate::{
     seal::{self, Link, Seal},
 };
 
+/// What some editors and shells put at the start of a file.
+pub(crate) const BOM: &[u8] = b"\xef\xbb\xbf";
 const CHUNK_BYTES: usize = 128 * 1024;
 /// Several times the largest record. A longer line comes out in pieces.
 const MAX_LINE_BYTES: usize = 32 * 1024 * 1024;
@@ -131,7 +133,14 @@ pub(crate) struct Opening {
     pub(crate) time: Option<SystemTime>,
     pub(crate) link: Option<Link>,
     /// It begins with records that have no seal, and so has never been rotated.
-    pub(crate) is_unchained: bool,
+    is_unchained: bool,
+}
+
+impl Opening {
+    /// The number below which the records of rotated files must lie, if it is known.
+    pub(crate) fn first(&self) -> Option<u64> {
+        self.link.map(|link| link.sequence).or(self.is_unchained.then_some(0))
+    }
 }
 
 /// A file begins with a checkpoint, or with what a crash left of one and then another.

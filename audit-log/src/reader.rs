@@ -70,8 +70,7 @@ impl Part {
     fn before(live: &Path, newest: Option<&Self>) -> io::Result<Vec<files::Rotated>> {
         let mut rotated = files::rotated(live)?;
         if let Some(newest) = newest.filter(|_| !rotated.is_empty()) {
-            let opening = opening(&newest.lines.file)?;
-            let first = opening.link.map(|link| link.sequence).or(opening.is_unchained.then_some(0));
+            let first = opening(&newest.lines.file)?.first();
             rotated.retain(|file| first.is_none_or(|first| file.last < first));
         }
         Ok(rotated)

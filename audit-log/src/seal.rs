@@ -147,7 +147,8 @@ pub(crate) struct Seal<'a> {
 
 impl<'a> Seal<'a> {
     pub(crate) fn of(line: &'a [u8]) -> Option<Self> {
-        let rest = line.strip_suffix(END)?;
+        // A copy may have come through a terminal, or through Windows.
+        let rest = line.strip_suffix(b"\r").unwrap_or(line).strip_suffix(END)?;
         let signed = rest
             .split_last_chunk::<SIGNATURE_DIGITS>()
             .and_then(|(rest, digits)| Some((rest.strip_suffix(SIGNATURE)?, Some(Signature::parse(digits)?))));

@@ -225,6 +225,84 @@ fn a_crash_within_a_line_is_not_tampering() {
 }
 
 #[test]
+fn a_forged_record_does_not_pass_for_a_torn_line() {
+    let record = RECORD.trim_end();
+    for forgery in [record.repeat(2), format!("{record} x"), format!("{record}\0"), record.replace(',', ",\n")] {
+        let site = Site::closed();
+        site.append(&forgery);
+        assert_eq!(site.flaw(Expectation::default()), (Inserted, 11), "{forgery}");
+        site.session(1);
+        assert_eq!(site.flaw(Expectation::default()), (Inserted, 11), "{forgery}, once a gateway has gone on");
+    }
+    let site = Site::closed();
+    site.append("{\"time\":1,\"cla\0\0\0");
+    assert_eq!(site.intact().torn_lines, 1);
+}
+
+#[test]
+fn many_notes_do_not_hide_a_doubt() {
+    let site = Site::closed();
+    for _ in 0..25 {
+        site.append("{");
+        add(&mut site.open(), 1);
+    }
+    assert!(site.intact().notes.iter().any(|note| note.contains("25 of the records")));
+}
+
+/// What a gateway writes to a stream from its start to its stop. Records 1 and 5 are the checkpoints.
+fn streamed(site: &Site) -> Vec<String> {
+    let (chain, mut bytes) = (chain::Chain::new(site.key()).unwrap(), Vec::new());
+    let mut batch = chain.batch(&mut bytes);
+    batch.introduce(checkpoint::Remarks { stream: true, ..Default::default() });
+    batch.add_records(RECORD.repeat(3).as_bytes());
+    batch.add_checkpoint(checkpoint::Reason::Stop, Default::default());
+    String::from_utf8(bytes).unwrap().split_inclusive('\n').map(Into::into).collect()
+}
+
+#[test]
+fn the_start_of_a_stream_covers_up_nothing() {
+    let site = Site::closed();
+    let (file, first, second) = (site.lines(), streamed(&site), streamed(&site));
+    let write = |parts: &[&[String]]| fs::write(site.path(), parts.concat().concat()).unwrap();
+    let closed = || Expectation { is_closed: true, ..Expectation::default() };
+    write(&[&first[..], &second[..]]);
+    assert!(site.verify(closed()).flaw.is_none());
+
+    write(&[&first[..1], &second[..]]);
+    assert!(site.intact().notes.iter().any(|note| note.contains("1 had no clean stop")));
+    assert_eq!(site.flaw(closed()), (Unsigned, 2));
+    let forgery = [forged(&first[0], RECORD)];
+    write(&[&first[..], &second[..], &first[..1], &forgery[..]]);
+    assert_eq!(site.flaw(Expectation::default()), (Inserted, 6));
+    write(&[&file[..5], &first[..]]);
+    assert_eq!(site.flaw(Expectation::default()), (Inserted, 6));
+}
+
+#[test]
+fn a_rotated_file_alone_must_end_where_its_name_says() {
+    let site = Site::new(rotating(None));
+    site.session(30);
+    let file = rotated_files(&site.path()).unwrap().remove(0);
+    assert!(verify(&file, &Expectation::default()).unwrap().notes.is_empty());
+    let start: String = fs::read_to_string(&file).unwrap().split_inclusive('\n').take(3).collect();
+    fs::write(&file, start).unwrap();
+    let flaw = verify(&file, &Expectation::default()).unwrap().flaw.unwrap();
+    assert_eq!((flaw.kind, flaw.record), (Removed, 4));
+}
+
+#[test]
+fn a_copy_with_a_bom_and_crlf_is_read_and_verified_whole() {
+    let site = Site::new(rotating(None));
+    site.session(30);
+    let last = site.intact().last;
+    for file in rotated_files(&site.path()).unwrap().into_iter().chain([site.path()]) {
+        fs::write(&file, format!("\u{feff}{}", fs::read_to_string(&file).unwrap().replace('\n', "\r\n"))).unwrap();
+    }
+    assert_eq!(site.intact().records, last);
+    assert_eq!(read_all(&mut Reader::from_start(&site.path()).unwrap()), (1..=last).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_log_from_before_chains_is_appended_to_and_held_as_it_was() {
     let site = Site::new(Rotation::default());
     site.append(&RECORD.repeat(5));

@@ -54,7 +54,7 @@ impl Anchor {
 pub fn verify(path: &Path, expectation: &Expectation) -> Result<Report, Error> {
     let stray = stray_file(path);
     let mut reader = Reader::from_start(path)?;
-    let mut walk = Walk::new(expectation, expectation.is_partial || files::is_rotated(path));
+    let mut walk = Walk::new(expectation, files::last_in_name(path));
     let mut fault = None;
     while fault.is_none() {
         let Some((line, place)) = reader.read_line()? else { break };
@@ -79,8 +79,8 @@ fn stray_file(path: &Path) -> Option<PathBuf> {
     let live = Some(files::resolve(path)).filter(|live| live.is_file())?;
     // Listed first, so that a rotation meanwhile adds none.
     let newest = files::rotated(&live).ok()?.pop()?;
-    let first = lines::opening(&File::open(live).ok()?).ok()?.link?;
-    (newest.last >= first.sequence).then_some(newest.path)
+    let first = lines::opening(&File::open(live).ok()?).ok()?.first()?;
+    (newest.last >= first).then_some(newest.path)
 }
 
 /// Tells what happened at a line that does not follow, by whether the one that should have comes later.

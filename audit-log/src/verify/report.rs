@@ -28,6 +28,8 @@ pub struct Report {
     pub uncounted: u64,
     /// How many lines a crash has torn.
     pub torn_lines: u64,
+    /// How many events the gateways say that they could not write.
+    pub lost_events: u64,
     /// The keys that signed.
     pub keys: Vec<PublicKey>,
     /// What is not tampering, but limits what has been proved. Each is a sentence.

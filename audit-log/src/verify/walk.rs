@@ -1,22 +1,26 @@
 //! Follows a chain line by line.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
+use memchr::memmem;
 use serde::de::IgnoredAny;
 
 use super::{Expectation, Flaw, FlawKind, Report, missing};
 use crate::{
-    PublicKey,
+    Entry, PublicKey,
     checkpoint::{Checkpoint, Reason, VERSION, WriterId},
+    lines::BOM,
     reader::Place,
-    seal::{Hex, Link, Seal},
+    seal::{ChainId, Hex, Link, Seal},
 };
 
 /// Of notes, of keys, and of gateways that have not stopped. More are not listed.
 const MAX_NOTES: usize = 20;
 const MAX_KEYS: usize = 100;
 const MAX_WRITERS: usize = 4096;
+/// The chains of one stream that are remembered, so that none can come twice.
+const MAX_CHAINS: usize = 100_000;
 
 pub(super) enum Fault {
     Flaw(Flaw),
@@ -41,8 +45,10 @@ pub(super) struct Suspect {
 struct Unchained {
     digest: Context,
     lines: u64,
-    /// No crash leaves a whole line of JSON.
+    /// A crash could have left them.
     is_torn: bool,
+    /// One of them had a seal once.
+    was_sealed: bool,
     file: PathBuf,
     line: u64,
 }
@@ -51,6 +57,8 @@ pub(super) struct Walk<'a> {
     pub(super) report: Report,
     expectation: &'a Expectation,
     is_partial: bool,
+    /// The record that it must end with, if it is one rotated file.
+    named_last: Option<u64>,
     /// Those that have not been met, with the lowest number last.
     anchors: Vec<Link>,
     head: Option<Link>,
@@ -62,10 +70,15 @@ pub(super) struct Walk<'a> {
     knows_all_writers: bool,
     /// Records that no checkpoint has counted as its gateway's.
     uncounted: u64,
+    /// The chain was written to a file, where no other follows it.
+    is_of_file: bool,
+    chains: BTreeSet<ChainId>,
+    /// Those before this one that end with no clean stop.
+    unclosed_chains: u64,
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(expectation: &'a Expectation, is_partial: bool) -> Self {
+    pub(super) fn new(expectation: &'a Expectation, named_last: Option<u64>) -> Self {
         let mut anchors: Vec<_> = expectation.anchors.iter().map(|anchor| anchor.0).collect();
         anchors.sort_by_key(|link| std::cmp::Reverse(link.sequence));
         let (report, head, first, unchained, writers) = Default::default();
@@ -73,7 +86,8 @@ impl<'a> Walk<'a> {
         Self {
             report,
             expectation,
-            is_partial,
+            is_partial: expectation.is_partial || named_last.is_some(),
+            named_last,
             anchors,
             head,
             first,
@@ -82,12 +96,16 @@ impl<'a> Walk<'a> {
             writers,
             knows_all_writers,
             uncounted,
+            is_of_file: false,
+            chains: BTreeSet::new(),
+            unclosed_chains: 0,
         }
     }
 
-    pub(super) fn step(&mut self, line: &[u8], place: Place<'_>) -> Result<(), Fault> {
+    pub(super) fn step(&mut self, text: &[u8], place: Place<'_>) -> Result<(), Fault> {
+        let line = text.strip_prefix(BOM).filter(|_| place.1 == 1).unwrap_or(text);
         let Some(seal) = Seal::of(line) else {
-            self.add_unchained(line, place);
+            self.add_unchained(text, place);
             return Ok(());
         };
         let (link, is_true) = (seal.link, seal.is_true());
@@ -98,7 +116,10 @@ impl<'a> Walk<'a> {
             }
             checkpoint => checkpoint.and_then(Result::ok),
         };
-        let restarts = link.sequence == 1 && checkpoint.as_ref().is_some_and(|it| it.remarks.stream);
+        let restarts = link.sequence == 1
+            && checkpoint.as_ref().is_some_and(|it| it.remarks.stream)
+            && !self.is_of_file
+            && !self.chains.contains(&link.chain);
         let follows = is_true && (self.head.is_none() || restarts || seal.follows(self.head));
         if let Some(unchained) = self.unchained.take() {
             self.account_for(unchained, checkpoint.as_ref().filter(|_| follows), &seal)?;
@@ -124,23 +145,33 @@ impl<'a> Walk<'a> {
             }
             None => (self.uncounted, self.report.closed) = (self.uncounted + 1, false),
         }
+        let lost = Entry::parse_gap(line).map_or(0, |gap| gap.lost());
+        self.report.lost_events = self.report.lost_events.saturating_add(lost);
         self.meet_anchors(link, place)?;
         (self.head, self.report.last, self.report.records) = (Some(link), link.sequence, self.report.records + 1);
         Ok(())
     }
 
     fn add_unchained(&mut self, text: &[u8], (file, line): Place<'_>) {
-        let new = || Unchained { digest: Context::new(&SHA256), lines: 0, is_torn: true, file: file.into(), line };
+        let new = || Unchained {
+            digest: Context::new(&SHA256),
+            lines: 0,
+            is_torn: true,
+            was_sealed: false,
+            file: file.into(),
+            line,
+        };
         let unchained = self.unchained.get_or_insert_with(new);
         unchained.digest.update(text);
         unchained.digest.update(b"\n");
         unchained.lines += 1;
-        unchained.is_torn = unchained.is_torn && serde_json::from_slice::<IgnoredAny>(text).is_err();
+        unchained.is_torn = unchained.is_torn && could_be_torn(text);
+        unchained.was_sealed = unchained.was_sealed || memmem::find(text, b"fingerprint").is_some();
     }
 
     /// `checkpoint` is that of the line after them, whose seal is `seal`.
     fn account_for(&mut self, lines: Unchained, checkpoint: Option<&Checkpoint>, seal: &Seal<'_>) -> Result<(), Fault> {
-        let Unchained { digest, lines, is_torn, file, line } = lines;
+        let Unchained { digest, lines, is_torn, file, line, .. } = lines;
         let stated = checkpoint.and_then(|checkpoint| checkpoint.remarks.unchained);
         let is_stated = stated == Some(Hex::of(digest.finish().as_ref()));
         // Nothing can take back what a crash left in a stream, and the next gateway cannot read it.
@@ -181,8 +212,17 @@ impl<'a> Walk<'a> {
     }
 
     fn begin(&mut self, link: Link, place: Place<'_>) -> Result<(), Fault> {
+        if self.chains.len() < MAX_CHAINS {
+            self.chains.insert(link.chain);
+        }
         if self.head.is_some() {
             self.end_chain(place)?;
+            if !self.report.closed && self.expectation.is_closed {
+                let detail =
+                    "The chain before this line has no clean stop: its gateway was killed, or its end is cut off.";
+                return Err(flaw(FlawKind::Unsigned, self.report.signed_through + 1, place, detail.into()));
+            }
+            self.unclosed_chains += u64::from(!self.report.closed);
             self.note(format!("A new chain begins at line {}, as it does at each start on a stream.", place.1));
         } else {
             (self.first, self.report.first) = (Some((link, place.0.into())), link.sequence);
@@ -226,6 +266,8 @@ impl<'a> Walk<'a> {
         }
         (self.report.signed_through, self.report.closed) = (number, checkpoint.reason == Reason::Stop);
         self.report.checkpoints += 1;
+        self.is_of_file |=
+            checkpoint.reason == Reason::Rotate || (checkpoint.reason == Reason::Start && !remarks.stream);
         Ok(())
     }
 
@@ -268,25 +310,32 @@ impl<'a> Walk<'a> {
         } else if first.sequence > 1 {
             let how =
                 if self.is_partial { "were not checked" } else { "were removed by retention, as a checkpoint says" };
-            self.note(format!("The records before {} {how}.", first.sequence));
+            self.report.notes.push(format!("The records before {} {how}.", first.sequence));
         }
-        if let Some(Unchained { lines, is_torn, file, line, .. }) = self.unchained.take() {
+        if let Some(Unchained { lines, is_torn, was_sealed, file, line, .. }) = self.unchained.take() {
             if !is_torn || unfinished.is_none() {
-                let suspect =
-                    Suspect { head: self.head, found: None, may_be_record: is_torn, has_successor: false, file, line };
+                let may_be_record = is_torn || was_sealed;
+                let suspect = Suspect { head: self.head, found: None, may_be_record, has_successor: false, file, line };
                 return Err(Fault::Suspect(suspect.into()));
             }
             (self.report.torn_lines, self.report.closed) = (self.report.torn_lines + lines, false);
-            self.note(
+            self.report.notes.push(
                 "The last line is torn, as a crash or a write in progress leaves it. That is not tampering.".into(),
             );
         }
+        let unstopped = self.writers.len();
         self.end_chain(end)?;
+        if let Some(last) = self.named_last.filter(|&last| last != head.sequence) {
+            let kind = if last > head.sequence { FlawKind::Removed } else { FlawKind::Inserted };
+            let detail = format!("The file ends with record {}, and its name says {last}.", head.sequence);
+            return Err(flaw(kind, last.min(head.sequence) + 1, end, detail));
+        }
+        self.note_doubts(unstopped);
         self.judge_other_anchors(first, end)?;
         if self.report.checkpoints == 0 {
             return Err(flaw(FlawKind::Unsigned, first.sequence, (&first_file, 1), "No record is signed.".into()));
         }
-        if !self.report.closed {
+        if !self.report.closed && (self.named_last.is_none() || self.expectation.is_closed) {
             let detail =
                 "The log does not end with a clean stop: it is in use, its gateway was killed, or its end is cut off.";
             if self.expectation.is_closed {
@@ -309,19 +358,28 @@ impl<'a> Walk<'a> {
                 format!("{} A copy of the last was kept elsewhere.", missing(head.sequence + 1, anchor.sequence));
             return Err(flaw(FlawKind::Removed, head.sequence + 1, place, detail));
         }
-        let (uncounted, unstopped) = (std::mem::take(&mut self.uncounted), std::mem::take(&mut self.writers).len());
-        if uncounted > 0 {
-            self.report.uncounted += uncounted;
-            self.note(format!(
-                "No checkpoint counts {uncounted} of the records as its gateway's, so they could be forged."
-            ));
-        }
-        if unstopped > usize::from(!self.report.closed) {
-            self.note(format!(
-                "Of the gateways that opened the log, {unstopped} did not close it. They run, or were killed."
-            ));
-        }
+        self.report.uncounted += std::mem::take(&mut self.uncounted);
+        self.writers.clear();
         Ok(())
+    }
+
+    /// These are given however many other notes there are.
+    fn note_doubts(&mut self, unstopped: usize) {
+        let (Report { uncounted, lost_events, closed, .. }, unclosed) = (&self.report, self.unclosed_chains);
+        let doubts = [
+            (*uncounted > 0).then(|| {
+                format!("No checkpoint counts {uncounted} of the records as its gateway's, so they could be forged.")
+            }),
+            (unstopped > usize::from(!*closed)).then(|| {
+                format!("Of the gateways that opened the log, {unstopped} did not close it. They run, or were killed.")
+            }),
+            (unclosed > 0).then(|| {
+                format!("Of the chains before the last, {unclosed} had no clean stop. They crashed, or were cut off.")
+            }),
+            (*lost_events > 0)
+                .then(|| format!("{lost_events} events were never written, as `audit_gap` findings say.")),
+        ];
+        self.report.notes.extend(doubts.into_iter().flatten());
     }
 
     fn judge_other_anchors(&mut self, first: Link, place: Place<'_>) -> Result<(), Fault> {
@@ -344,6 +402,13 @@ impl<'a> Walk<'a> {
             _ => {}
         }
     }
+}
+
+/// A crash leaves the start of a record, and a power cut may add zeros. Other lines could hold a forged record that
+/// `jq` would read, as in `{…}{…}`.
+fn could_be_torn(line: &[u8]) -> bool {
+    let length = line.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    serde_json::from_slice::<IgnoredAny>(line.split_at(length).0).is_err_and(|error| error.is_eof())
 }
 
 fn flaw(kind: FlawKind, record: u64, (file, line): Place<'_>, detail: String) -> Fault {

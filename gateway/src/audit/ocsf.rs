@@ -187,6 +187,8 @@ fn since_epoch(time: SystemTime) -> Duration {
 }
 
 /// Appends a finding that `count` events are missing from the log at this point.
+///
+/// Its keys come out sorted, which `Entry::parse_gap` relies on.
 pub(super) fn write_gap(count: u64, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let time = milliseconds(SystemTime::now());
     let product = serde_json::json!({"name": "Tollkeep", "version": env!("CARGO_PKG_VERSION")});

@@ -95,7 +95,7 @@ fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
         let lost: u64 = events.iter().filter_map(|event| event.0["unmapped"]["lost"].as_u64()).sum();
         let written = events.iter().filter(|event| event.get("class_uid") == "4002").count() as u64;
         assert_eq!(written + lost, REQUESTS, "{lost} were lost");
-        verify(world, &format!("{LOG} --closed")).exits(0);
+        verify(world, &format!("{LOG} --closed")).exits(0).says(&format!("{lost} events were never written"));
     });
 }
 
