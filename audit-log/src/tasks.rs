@@ -1,6 +1,6 @@
 //! What each task did, in sum.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
@@ -23,7 +23,8 @@ pub struct Tasks {
     tasks: BTreeMap<String, Task>,
     key: String,
     names: usize,
-    open: HashSet<String>,
+    /// The bytes so far of what is open, by its id.
+    open: HashMap<String, (u64, u64)>,
 }
 
 /// The summary of one task.
@@ -68,13 +69,13 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn add(&mut self, entry: &Entry<'_>) {
-        let (bytes_out, bytes_in) = entry.bytes();
+    fn add(&mut self, entry: &Entry<'_>, (bytes_out, bytes_in): (u64, u64)) {
         match entry.outcome() {
             Outcome::Allowed => raise(&mut self.allowed, entry.count()),
             // Its bytes are those of the refusal, and never passed the gateway.
             Outcome::Denied => return raise(&mut self.denied, entry.count()),
             Outcome::Failed => raise(&mut self.failed, entry.count()),
+            Outcome::Open => {}
             _ => return,
         }
         raise(&mut self.bytes_out, bytes_out);
@@ -102,31 +103,22 @@ impl Tasks {
         }
         let Some(task) = self.tasks.get_mut(&self.key) else { return };
         (task.first, task.last) = (task.first.min(entry.time()), task.last.max(entry.time()));
+        let (is_first, bytes) =
+            if is_exchange { follow(&mut self.open, entry, &mut task.unfinished) } else { (false, (0, 0)) };
         let names = &mut self.names;
-        update(&mut task.sandboxes, sandbox, names, |counts| counts.add(entry));
+        update(&mut task.sandboxes, sandbox, names, |counts| counts.add(entry, bytes));
         if let Some(kind) = entry.finding() {
             update(&mut task.findings, kind, names, |count| raise(count, entry.count()));
         }
         if !is_exchange {
             return;
         }
-
-        // An exchange may have many records, and its secrets count with the first.
-        let is_first = if entry.is_open() {
-            let id = entry.correlation_uid().filter(|id| self.open.len() < MAX_OPEN && !self.open.contains(*id));
-            task.unfinished += u64::from(id.is_some());
-            id.is_some_and(|id| self.open.insert(id.into()))
-        } else {
-            let was_open = entry.uid().is_some_and(|id| self.open.remove(id));
-            task.unfinished = task.unfinished.saturating_sub(was_open.into());
-            !was_open
-        };
         for secret in entry.secrets().filter(|_| is_first) {
             update(&mut task.secrets, secret, names, |count| raise(count, 1));
         }
-        task.total.add(entry);
+        task.total.add(entry, bytes);
         if let Some(host) = entry.host().or(entry.ip()) {
-            update(&mut task.hosts, host, names, |counts| counts.add(entry));
+            update(&mut task.hosts, host, names, |counts| counts.add(entry, bytes));
         }
         if let Some(code) = entry.code().filter(|_| outcome == Outcome::Denied) {
             update(&mut task.denials, code, names, |count| raise(count, entry.count()));
@@ -137,6 +129,25 @@ impl Tasks {
     pub fn iter(&self) -> impl Iterator<Item = &Task> {
         self.tasks.values()
     }
+}
+
+/// An exchange may have many records. Yields whether this is its first, and the bytes that the one before did not have.
+fn follow(open: &mut HashMap<String, (u64, u64)>, entry: &Entry<'_>, unfinished: &mut u64) -> (bool, (u64, u64)) {
+    let (sent, received) = entry.bytes();
+    let before = if entry.is_open() {
+        let Some(id) = entry.correlation_uid().filter(|id| open.len() < MAX_OPEN || open.contains_key(*id)) else {
+            return (false, (0, 0));
+        };
+        let before = open.insert(id.into(), (sent, received));
+        *unfinished += u64::from(before.is_none());
+        before
+    } else {
+        let before = entry.uid().and_then(|id| open.remove(id));
+        *unfinished = unfinished.saturating_sub(u64::from(before.is_some()));
+        before
+    };
+    let (sent_before, received_before) = before.unwrap_or_default();
+    (before.is_none(), (sent.saturating_sub(sent_before), received.saturating_sub(received_before)))
 }
 
 fn raise(count: &mut u64, by: u64) {

@@ -472,3 +472,18 @@ fn a_reader_that_holds_the_lock_delays_nothing_for_good() {
     site.session(100);
     assert_eq!(site.intact().records, 112);
 }
+
+#[test]
+fn a_summary_counts_the_bytes_of_a_stream_once_whether_or_not_it_ended() {
+    let mut tasks = Tasks::default();
+    for (id, open, sent) in [("ended", true, 10), ("cut", true, 100), ("cut", true, 500), ("ended", false, 30)] {
+        let record = serde_json::json!({
+            "class_uid": 4001, "dst_endpoint": {"hostname": "a.org"}, "traffic": {"bytes_out": sent},
+            "metadata": {"uid": id, "correlation_uid": id}, "unmapped": {"open": open, "secrets": ["key"]},
+        });
+        tasks.add(&Entry::parse(record.to_string().as_bytes()).unwrap());
+    }
+    let task = tasks.iter().next().unwrap();
+    assert_eq!((task.total.allowed, task.unfinished, task.secrets["key"]), (1, 1, 2));
+    assert_eq!((task.total.bytes_out, task.hosts["a.org"].bytes_out), (530, 530));
+}

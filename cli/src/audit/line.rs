@@ -91,6 +91,27 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
     if is_plain { text.into() } else { inert(text.as_bytes(), MAX_TEXT_BYTES) }
 }
 
+/// The same JSON, with an escape for each character that a terminal could act on. A gateway's own records have none.
+pub(super) fn printable_json(json: &[u8]) -> Cow<'_, [u8]> {
+    if json.iter().fold(true, |all, byte| all & (b' '..=b'~').contains(byte)) {
+        return Cow::Borrowed(json);
+    }
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(json).chars() {
+        let (mut bytes, mut units) = ([0_u8; 4], [0_u16; 2]);
+        let spelt: &str = character.encode_utf8(&mut bytes);
+        if character.is_ascii_whitespace() {
+            // JSON has a tab or a return only between its tokens.
+            text.push(' ');
+        } else if printable(spelt) == spelt {
+            text.push(character);
+        } else {
+            text.extend(character.encode_utf16(&mut units).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    Cow::Owned(text.into_bytes())
+}
+
 /// Milliseconds since 1970, shown in UTC as `--since` takes them.
 pub(super) struct Time(pub(super) u64);
 

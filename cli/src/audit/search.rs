@@ -34,7 +34,7 @@ pub(super) fn search(args: &Search, state: &StateArgs, out: &mut impl Write) -> 
             tasks.add(entry);
             Ok(())
         };
-        read_on(&mut reader, &filter, &mut take)?;
+        read_on(&mut reader, &filter, &mut take)?.warn();
         reader.unfinished().and_then(|line| filter.select(line)).map_or(Ok(()), |entry| take(&entry))?;
     }
     if !has_found {
@@ -54,7 +54,12 @@ pub(super) fn tail(args: &Tail, state: &StateArgs, out: &mut impl Write) -> Resu
     let mut reader = if args.follow && is_stream(&file) {
         Reader::from_start(&file)?
     } else {
-        let (last, reader) = last_matching(&file, &filter, args.lines as usize)?;
+        let count = args.lines as usize;
+        let (mut last, reader) = last_matching(&file, &filter, count)?;
+        // A follower gets it when its newline comes.
+        let unfinished = reader.unfinished().filter(|line| !args.follow && filter.select(line).is_some());
+        last.extend(unfinished.map(<[u8]>::to_vec));
+        last.drain(..last.len().saturating_sub(count));
         last.iter().filter_map(|line| Entry::parse(line)).try_for_each(|entry| print(&entry, args.json, out))?;
         reader
     };
@@ -63,7 +68,7 @@ pub(super) fn tail(args: &Tail, state: &StateArgs, out: &mut impl Write) -> Resu
     }
     loop {
         out.flush()?;
-        read_on(&mut reader, &filter, |entry| print(entry, args.json, out).and_then(|()| out.flush()))?;
+        read_on(&mut reader, &filter, |entry| print(entry, args.json, out).and_then(|()| out.flush()))?.warn();
         if reader.is_stream() {
             return Ok(());
         }
@@ -76,38 +81,74 @@ fn last_matching(file: &Path, filter: &Filter, count: usize) -> Result<(VecDeque
     let mut window = count;
     loop {
         let (mut reader, mut last) = (Reader::last(file, window)?, VecDeque::new());
-        let lines = read_on(&mut reader, filter, |entry| {
+        let seen = read_on(&mut reader, filter, |entry| {
             last.push_back(entry.line().to_vec());
             last.drain(..last.len().saturating_sub(count));
             Ok(())
         })?;
-        if last.len() == count || lines < window || reader.is_stream() {
+        if last.len() == count || seen.lines < window || reader.is_stream() {
+            seen.warn();
             return Ok((last, reader));
         }
         window = window.saturating_mul(WIDENING);
     }
 }
 
-/// Gives `take` each match that there is so far, and yields how many lines it read.
+/// What a stretch of the log held, and why an answer from it may be incomplete.
+#[derive(Default)]
+struct Seen {
+    lines: usize,
+    unreadable: u64,
+    lost: u64,
+}
+
+impl Seen {
+    fn pass_over(&mut self, line: &[u8], filter: &Filter) {
+        // Parsing every line that a filter turns down would take several times as long.
+        let is_plausible = matches!(line.trim_ascii(), [] | [b'{', .., b'}']);
+        self.unreadable += u64::from(!is_plausible && Entry::parse(line).is_none());
+        // A gap is written after the loss, so one beyond `--until` counts too.
+        let gap = Entry::parse_gap(line).filter(|gap| filter.since.is_none_or(|since| gap.time() >= since));
+        self.lost = self.lost.saturating_add(gap.map_or(0, |gap| gap.lost()));
+    }
+
+    fn warn(&self) {
+        if self.unreadable > 0 {
+            say(format!("warning: left out lines that are not records: {}. See `audit verify`.", self.unreadable));
+        }
+        if self.lost > 0 {
+            say(format!("warning: {} events were never written. See `--outcome finding --sandbox -`.", self.lost));
+        }
+    }
+}
+
+/// Gives `take` each match that there is so far.
 fn read_on(
     reader: &mut Reader,
     filter: &Filter,
     mut take: impl FnMut(&Entry<'_>) -> io::Result<()>,
-) -> Result<usize, Failure> {
-    let mut lines = 0;
+) -> Result<Seen, Failure> {
+    let mut seen = Seen::default();
     while let Some(item) = reader.read()? {
         match item {
             Item::Line(line) => {
-                lines += 1;
-                filter.select(line).as_ref().map_or(Ok(()), &mut take)?;
+                seen.lines += 1;
+                match filter.select(line) {
+                    Some(entry) => take(&entry)?,
+                    None => seen.pass_over(line, filter),
+                }
             }
             Item::Missed { first, last } => say(format!("warning: records {first} to {last} are missing from the log")),
         }
     }
-    Ok(lines)
+    Ok(seen)
 }
 
 fn print(entry: &Entry<'_>, is_json: bool, out: &mut impl Write) -> io::Result<()> {
-    if is_json { out.write_all(entry.line().trim_ascii_end()) } else { line::write(entry, out) }?;
+    if is_json {
+        out.write_all(&line::printable_json(entry.line().trim_ascii_end()))
+    } else {
+        line::write(entry, out)
+    }?;
     out.write_all(b"\n")
 }

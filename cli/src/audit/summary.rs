@@ -8,11 +8,11 @@ use std::{
 
 use tollkeep_audit_log::{Counts, Task};
 
-use super::line::{Size, Time, printable};
+use super::line::{Size, Time, printable, printable_json};
 
 pub(super) fn write(task: &Task, is_json: bool, out: &mut impl Write) -> io::Result<()> {
     if is_json {
-        serde_json::to_writer(&mut *out, task)?;
+        out.write_all(&printable_json(&serde_json::to_vec(task)?))?;
         return writeln!(out);
     }
     let tenant = task.tenant.as_ref().map(|tenant| format!(" (tenant {})", printable(tenant))).unwrap_or_default();

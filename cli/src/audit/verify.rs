@@ -11,7 +11,11 @@ use tollkeep_audit_log::{Anchor, Expectation, PublicKey, Report};
 use tollkeep_gateway::config::Config;
 use tollkeep_matchers::document::{MAX_BYTES, text_of};
 
-use super::{args::Verify, line::printable, log_or_default};
+use super::{
+    args::Verify,
+    line::{printable, printable_json},
+    log_or_default,
+};
 use crate::setup::{Failure, StateArgs};
 
 pub(super) fn main(args: &Verify, state: &StateArgs) -> Result<ExitCode, Failure> {
@@ -28,7 +32,7 @@ pub(super) fn main(args: &Verify, state: &StateArgs) -> Result<ExitCode, Failure
     let text = if args.json {
         let mut value = serde_json::to_value(&report)?;
         value.as_object_mut().map(|fields| fields.insert("intact".into(), report.flaw.is_none().into()));
-        format!("{value}\n")
+        format!("{}\n", String::from_utf8_lossy(&printable_json(value.to_string().as_bytes())))
     } else {
         worded(&report)
     };

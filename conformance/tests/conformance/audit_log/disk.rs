@@ -5,7 +5,7 @@ use std::fs;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use tollkeep_conformance::{Audit, World, eventually, grant, isolated, request};
 
-use super::{LOG, log_path, logging, verify};
+use super::{LOG, audit, log_path, logging, verify};
 use crate::common::{BROKERED, get};
 
 /// `logs/` on a file system of its own.
@@ -96,6 +96,7 @@ fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
         let written = events.iter().filter(|event| event.get("class_uid") == "4002").count() as u64;
         assert_eq!(written + lost, REQUESTS, "{lost} were lost");
         verify(world, &format!("{LOG} --closed")).exits(0).says(&format!("{lost} events were never written"));
+        audit(world, &format!("search {LOG} --sandbox proxied")).says(&format!("{lost} events were never written"));
     });
 }
 

@@ -60,6 +60,21 @@ fn a3_a_forged_log_is_inert_in_a_terminal_and_tasks_are_kept_apart() {
         for words in ["search --task fix", "tail --task fix --tenant team -n 1", "search --task fix --summary"] {
             let printed = audit(world, &format!("{words} forged.jsonl")).exits(0).says(r"a\x1b[2J\x0a").stdout;
             assert!(printed.is_ascii() && !printed.contains('\u{1b}') && !printed.contains("b.org"), "{printed}");
+            let printed = audit(world, &format!("{words} forged.jsonl --json")).exits(0).says(r"\u009b\u202e").stdout;
+            assert!(printed.is_ascii() && serde_json::from_str::<Value>(&printed).is_ok(), "{printed}");
+        }
+    });
+}
+
+#[test]
+fn a_copy_is_read_from_its_first_line_to_its_last_and_what_is_not_read_is_told() {
+    isolated(|world| {
+        let record = |host: &str| json!({"class_uid": 4001, "dst_endpoint": {"hostname": host}});
+        let copy = format!("\u{feff}{}\r\njunk\r\n\r\n{}", record("first.org"), record("last.org"));
+        world.write("work/copy.jsonl", copy);
+        for command in ["search", "tail"] {
+            let output = audit(world, &format!("{command} copy.jsonl")).exits(0);
+            output.says("first.org").says("last.org").says("lines that are not records: 1.");
         }
     });
 }
