@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -20,7 +20,7 @@ use super::{
 use crate::upstream::{METADATA_ADDRESS, is_internal, is_metadata, is_public};
 
 /// An agent that meets a closed door tries a few times. This many is a scan or a loop.
-const BURST: u64 = 20;
+const BURST: usize = 20;
 const BURST_WINDOW: Duration = Duration::from_secs(10);
 /// With more, all are forgotten. A rebinding is then still found, as a private address.
 const MAX_REACHED: usize = 512;
@@ -33,8 +33,9 @@ pub(super) struct Clues {
     /// The names that it has reached at a public address, and the last that it reached anywhere.
     reached: HashSet<HostName>,
     last_reached: Option<HostName>,
-    /// The first denial of the current window, and how many there have been.
-    denials: Option<(Instant, u64)>,
+    /// The latest denials within the window, and how many of them no finding has counted.
+    denials: VecDeque<Instant>,
+    uncounted: usize,
     cargoes: Recent,
 }
 
@@ -66,10 +67,14 @@ impl Clues {
 
     /// How many denials this one shows to be a burst: all so far when they become too many, and itself after that.
     fn note_denial(&mut self, now: Instant) -> u64 {
-        let current = self.denials.filter(|(since, _)| now.saturating_duration_since(*since) < BURST_WINDOW);
-        let (since, before) = current.unwrap_or((now, 0));
-        self.denials = Some((since, before + 1));
-        if before + 1 == BURST { BURST } else { (before >= BURST).into() }
+        while self.denials.pop_front_if(|at| now.saturating_duration_since(*at) >= BURST_WINDOW).is_some() {}
+        self.denials.push_back(now);
+        self.uncounted = (self.uncounted + 1).min(self.denials.len());
+        if self.denials.len() < BURST {
+            return 0;
+        }
+        self.denials.pop_front();
+        std::mem::take(&mut self.uncounted) as u64
     }
 }
 
@@ -220,5 +225,10 @@ mod tests {
             (0..denials).map(|at| clues.note_denial(start + Duration::from_millis(pause) * at)).sum::<u64>()
         };
         assert_eq!([counted(19, 0), counted(20, 500), counted(75, 10), counted(1000, 600)], [0, 20, 75, 0]);
+
+        let (mut clues, start) = (Clues::default(), Instant::now());
+        let times = [0_u64].into_iter().chain([9_900; 18]).chain([10_100; 19]);
+        let astride: u64 = times.map(|time| clues.note_denial(start + Duration::from_millis(time))).sum();
+        assert_eq!(astride, 37, "an earlier denial does not split a burst in two");
     }
 }

@@ -73,7 +73,7 @@ impl Writer {
                     Message::Folding(subject, story) => self.folding.push_back((Instant::now(), subject, story)),
                     Message::Change(subject, change) => {
                         meter::count_change(&change);
-                        self.add(&subject, |lines| change.write(&subject, lines));
+                        self.add(&subject, false, |lines| change.write(&subject, lines));
                     }
                     Message::End(id) => self.watchers.end(&id),
                     Message::Watch(watcher) => self.watchers.add(watcher),
@@ -101,17 +101,18 @@ impl Writer {
     fn add_event(&mut self, subject: &Subject, event: &Event) {
         self.tally.add(event);
         meter::count(event);
-        self.add(subject, |lines| ocsf::write(subject, event, lines));
+        self.add(subject, event.open == Some(0), |lines| ocsf::write(subject, event, lines));
     }
 
-    fn add(&mut self, subject: &Subject, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) {
+    /// A line that `is_awaited` is never dropped, or the next sync would let its request leave with no record.
+    fn add(&mut self, subject: &Subject, is_awaited: bool, write: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>) {
         let start = self.lines.len();
         if write(&mut self.lines).is_err() {
             self.lines.truncate(start);
             self.health.lost.fetch_add(1, Relaxed);
         }
         self.watchers.offer(&subject.who, self.lines.split_at(start).1);
-        if start >= MAX_KEPT_BYTES && self.health.may_lose.load(Relaxed) {
+        if start >= MAX_KEPT_BYTES && !is_awaited && self.health.may_lose.load(Relaxed) {
             self.lines.truncate(start);
             self.health.backlog.fetch_sub(1, Relaxed);
             self.health.lost.fetch_add(1, Relaxed);
