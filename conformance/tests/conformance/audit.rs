@@ -97,6 +97,21 @@ fn a1_names_tunnels_and_parse_refusals_are_events_too() {
 }
 
 #[test]
+fn a1_a_malformed_plain_request_is_recorded_with_the_host_that_it_named() {
+    isolated(|world| {
+        let mut gateway = world.serve(KEYS);
+        for target in ["/a/../b", "/fragment#x"] {
+            let wire = Wire::connect(PROXY);
+            wire.send(format!("GET http://evil.org:8080{target} HTTP/1.1\r\nhost: evil.org:8080\r\n\r\n"));
+            assert_eq!(wire.reply().status, 400);
+        }
+        gateway.stop();
+        let named = [("action_id", "2"), ("dst_endpoint.hostname", "evil.org"), ("dst_endpoint.port", "8080")];
+        assert_eq!(gateway.audit.matching(&named).len(), 2, "{}", gateway.audit.text());
+    });
+}
+
+#[test]
 fn a1_a_request_is_on_record_though_its_client_walks_away() {
     isolated(|world| {
         world.upstream.on("/mute", |exchange| drop(exchange.wire().read_to_end()));

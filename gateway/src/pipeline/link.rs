@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
+use http::{header::HOST, request::Parts, uri::Authority};
 use parking_lot::Mutex;
 use tollkeep_matchers::{Arrival, Denial, Host, Scheme};
 
@@ -55,6 +55,18 @@ impl Link {
             connection.dismiss();
         }
         record
+    }
+
+    /// For a request that is refused before its destination is settled: the one that it names, unless its connection has one.
+    pub(super) fn note_claim(&self, record: &mut Record, head: &Parts) {
+        let in_header = || Authority::try_from(head.headers.get(HOST)?.as_bytes()).ok();
+        if record.host.is_none()
+            && let Some(claim) = head.uri.authority().cloned().or_else(in_header)
+            && let Ok(host) = Host::parse(claim.host())
+        {
+            record.host = Some(host);
+            record.port = Some(self.port.or(claim.port_u16()).unwrap_or(self.scheme.default_port()));
+        }
     }
 }
 

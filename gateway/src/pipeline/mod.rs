@@ -90,7 +90,10 @@ async fn exchange(
     let mut exchange =
         Exchange { link, policy: &policy, record: &mut record, on_interim, voice: Voice::default(), mailbox: None };
     let outcome = match fault.or_else(|| link.fault.clone()) {
-        Some(denial) => Err(denial),
+        Some(denial) => {
+            link.note_claim(exchange.record, &head);
+            Err(denial)
+        }
         None => exchange.run(head, body).await,
     };
     let Exchange { voice, mailbox, .. } = exchange;
@@ -134,7 +137,13 @@ impl Exchange<'_> {
         let progress = self.record.progress().clone();
         let is_from_client = !matches!(body, Inbound::Own(_));
         let body = Upload::new(body, progress.clone(), expects_continue(&head)).with_trailers(&policy.settings);
-        let request = Request::canonicalise(&mut head, link.arrival())?;
+        let request = match Request::canonicalise(&mut head, link.arrival()) {
+            Ok(request) => request,
+            Err(denial) => {
+                link.note_claim(self.record, &head);
+                return Err(denial);
+            }
+        };
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
             policy.subject.audit.admit().await?;
