@@ -1,8 +1,11 @@
 //! Gets one batch to a receiver, however many tries that takes.
+//!
+//! A receiver that is set up wrongly may blame every record. Checkpoints tell that from a bad record: they are small,
+//! alike and frequent, and no sandbox has a hand in them. So a blamed checkpoint stops the sink, and is not dropped.
 
 use std::{
     io::{self, Write},
-    time::Duration,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use tokio::{task::spawn_blocking, time::sleep};
@@ -14,9 +17,10 @@ use super::{
     otlp,
     post::Client,
     splunk, syslog,
+    trail::Checkpoints,
 };
 use crate::{
-    config::{Api, Outlet},
+    config::{Api, Outlet, Service},
     random,
 };
 
@@ -24,6 +28,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// A receiver that asks for more is asked again after this long.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(15);
+/// OTLP stores such as Loki refuse records for their age, so only a younger checkpoint shows a fault of the setup.
+const MAX_OTLP_CHECKPOINT_AGE: Duration = Duration::from_mins(30);
+const BLAMES_CHECKPOINT: &str = "it refuses even a checkpoint, so check its own settings";
 
 pub(super) struct Courier<'a> {
     follower: &'a Follower,
@@ -44,7 +51,7 @@ impl<'a> Courier<'a> {
     }
 
     /// Returns once each record has been taken, or refused for good.
-    pub(super) async fn deliver(&mut self, records: Vec<Vec<u8>>) -> Result<(), Retired> {
+    pub(super) async fn deliver(&mut self, records: Vec<Vec<u8>>, checkpoints: &Checkpoints) -> Result<(), Retired> {
         let (sink, status) = (&self.follower.sink, &self.follower.status);
         // The last goes first.
         let mut groups = vec![records];
@@ -66,7 +73,7 @@ impl<'a> Courier<'a> {
                     groups.extend([group.split_off(count / 2), group]);
                     continue;
                 }
-                Some(Ok(Answer::Each(fates))) => match self.settle(&mut group, fates) {
+                Some(Ok(Answer::Each(fates))) => match self.settle(&mut group, fates, checkpoints) {
                     Some(cause) => {
                         groups.push(group);
                         self.back_off(cause.into()).await?;
@@ -80,6 +87,12 @@ impl<'a> Courier<'a> {
                     continue;
                 }
             };
+            if refused == count && group.iter().any(|record| self.is_blameless(record, checkpoints)) {
+                self.most_bytes = usize::MAX;
+                groups.push(group);
+                self.back_off(format!("{BLAMES_CHECKPOINT}: {cause}").into()).await?;
+                continue;
+            }
             self.pause = FIRST_PAUSE;
             status.note_success();
             status.note_delivered(group.len() - refused);
@@ -91,13 +104,21 @@ impl<'a> Courier<'a> {
     }
 
     /// Leaves in `group` the records that are to be sent again, and says why there are any.
-    fn settle(&mut self, group: &mut Vec<Vec<u8>>, fates: Vec<Fate>) -> Option<String> {
+    fn settle(&mut self, group: &mut Vec<Vec<u8>>, fates: Vec<Fate>, checkpoints: &Checkpoints) -> Option<String> {
+        let blames_checkpoint = group
+            .iter()
+            .zip(&fates)
+            .any(|(record, fate)| matches!(fate, Fate::Refused(_)) && self.is_blameless(record, checkpoints));
         let (sink, status, mut hindrance) = (&self.follower.sink, &self.follower.status, None);
         for (record, fate) in std::mem::take(group).into_iter().zip(fates) {
             match fate {
                 Fate::Taken => {
                     self.pause = FIRST_PAUSE;
                     status.note_delivered(1);
+                }
+                Fate::Refused(cause) if blames_checkpoint => {
+                    group.push(record);
+                    hindrance = Some(format!("{BLAMES_CHECKPOINT}: {cause}"));
                 }
                 Fate::Refused(cause) => status.note_refused(1, &sink.tame(&cause)),
                 Fate::Postponed(cause) => {
@@ -107,6 +128,13 @@ impl<'a> Courier<'a> {
             }
         }
         hindrance
+    }
+
+    fn is_blameless(&self, record: &[u8], checkpoints: &Checkpoints) -> bool {
+        let Some(time) = checkpoints.get(record) else { return false };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let is_otlp = matches!(self.follower.sink.terms.outlet, Outlet::Http(Service { api: Api::OtlpLogs, .. }));
+        !is_otlp || now.saturating_sub(Duration::from_millis(*time)) < MAX_OTLP_CHECKPOINT_AGE
     }
 
     async fn send(&mut self, records: &[Vec<u8>]) -> Result<Answer, Failure> {

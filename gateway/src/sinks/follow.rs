@@ -142,7 +142,7 @@ impl Follower {
             let batch: Batch;
             (batch, trail) = self.on_disk(move |this| Ok((trail.read(&this.sink, &this.status)?, trail))).await?;
             move_to(batch.first.map(|first| first.saturating_sub(1)));
-            if courier.deliver(batch.records).await.is_err() {
+            if courier.deliver(batch.records, &batch.checkpoints).await.is_err() {
                 break;
             }
             move_to(Some(trail.sequence()));

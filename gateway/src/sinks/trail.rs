@@ -5,6 +5,7 @@
 //!   not repeat each other, and one that finds a file unlocked finishes what another left.
 
 use std::{
+    collections::HashMap,
     ffi::OsStr,
     fs::{self, File, TryLockError},
     io::Write,
@@ -45,9 +46,13 @@ pub(super) struct Trail {
     _lock: File,
 }
 
+/// Those of a batch's records that are checkpoints, each with its time in milliseconds.
+pub(super) type Checkpoints = HashMap<Vec<u8>, u64>;
+
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) records: Vec<Vec<u8>>,
+    pub(super) checkpoints: Checkpoints,
     /// The number of its first line.
     pub(super) first: Option<u64>,
     /// How many lines were read for it.
@@ -127,7 +132,12 @@ impl Trail {
                     // A line that a crash tore is no record.
                     let Some(entry) = Entry::parse(line) else { continue };
                     batch.first = batch.first.or_else(|| entry.sequence());
-                    batch.records.extend(sink.encode(&entry).inspect(|record| bytes += record.len()));
+                    let Some(record) = sink.encode(&entry) else { continue };
+                    if entry.is_checkpoint() {
+                        batch.checkpoints.insert(record.clone(), entry.time());
+                    }
+                    bytes += record.len();
+                    batch.records.push(record);
                 }
                 Some(Item::Missed { first, last }) => status.note_missed(first, last),
                 None => batch.is_last = true,

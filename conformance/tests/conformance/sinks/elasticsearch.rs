@@ -92,3 +92,17 @@ fn a_200_that_is_not_the_bulk_apis_delivers_nothing() {
         assert_eq!(store.all(), lines(&gateway.audit));
     });
 }
+
+#[test]
+fn a10_a_mapping_that_fits_no_record_costs_none() {
+    isolated(|world| {
+        elasticsearch(world, |_| Some((400, "strict_dynamic_mapping_exception")));
+        let mut gateway = world.serve(with_sink(world, ELASTIC));
+        visit(&gateway, 0..5);
+        await_failure();
+        let store = elasticsearch(world, |_| None);
+        store.await_path("4");
+        gateway.stop().says("it refuses even a checkpoint");
+        assert_eq!(store.all(), lines(&gateway.audit));
+    });
+}

@@ -152,3 +152,29 @@ fn with_acknowledgment_a_batch_counts_only_once_it_is_indexed() {
         assert_eq!(store.all(), lines(&gateway.audit));
     });
 }
+
+#[test]
+fn a10_a_receiver_that_calls_every_event_invalid_costs_no_record() {
+    blames_every_event(400, r#"{"text":"Invalid data format","code":6,"invalid-event-number":0}"#);
+}
+
+#[test]
+fn a10_a_receiver_that_calls_every_event_too_large_costs_no_record() {
+    blames_every_event(413, "");
+}
+
+fn blames_every_event(status: u16, answer: &'static str) {
+    isolated(|world| {
+        world.upstream.on(HEC, move |exchange| {
+            exchange.read_body();
+            exchange.reply(status, &[], answer);
+        });
+        let mut gateway = world.serve(with_sink(world, SPLUNK));
+        visit(&gateway, 0..5);
+        await_failure();
+        let store = Store::splunk(world);
+        store.await_path("4");
+        gateway.stop().says("it refuses even a checkpoint");
+        assert_eq!(store.all(), lines(&gateway.audit));
+    });
+}
