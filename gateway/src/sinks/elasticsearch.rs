@@ -16,6 +16,9 @@ use crate::config::Service;
 /// The errors that blame a document. A closed index, a missing pipeline or a full cluster answers 400 too.
 const BAD_DOCUMENT: [&str; 3] =
     ["document_parsing_exception", "mapper_parsing_exception", "strict_dynamic_mapping_exception"];
+/// `illegal_argument_exception` can blame either, and these words in its reason say that it is the document.
+const BAD_FIELDS: [&str; 5] =
+    ["Limit of total fields", "Limit of mapping depth", "immense term", "merge a non object", "mapper ["];
 
 #[derive(Deserialize)]
 struct Bulk {
@@ -63,11 +66,34 @@ pub(super) async fn send(client: &mut Client<'_>, to: &Service, actions: &[Vec<u
 }
 
 fn fate(Item { create: Outcome { status, error } }: Item) -> Fate {
-    let cause = || format!("it answered {status} {}: {}", error.r#type, error.reason.as_deref().unwrap_or_default());
+    let (kind, reason) = (error.r#type.as_str(), error.reason.as_deref().unwrap_or_default());
+    let cause = || format!("it answered {status} {kind}: {reason}");
+    let has_bad_field = kind == "illegal_argument_exception" && BAD_FIELDS.iter().any(|words| reason.contains(words));
     match status {
         // A conflict is this very record, from an earlier try.
         200..300 | 409 => Fate::Taken,
-        400 if BAD_DOCUMENT.contains(&error.r#type.as_str()) => Fate::Refused(cause()),
+        400 if has_bad_field || BAD_DOCUMENT.contains(&kind) => Fate::Refused(cause()),
         _ => Fate::Postponed(cause()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_illegal_argument_blocks_the_sink_only_if_it_is_not_the_documents() {
+        for (reason, is_refused) in [
+            ("Limit of total fields [1000] has been exceeded", true),
+            ("Document contains at least one immense term in field=\"a\"", true),
+            ("can't merge a non object mapping [a] with an object mapping", true),
+            ("mapper [a] cannot be changed from type [long] to [text]", true),
+            ("pipeline with id [audit] does not exist", false),
+            ("no write index is defined for alias [audit]", false),
+        ] {
+            let error = Cause { r#type: "illegal_argument_exception".into(), reason: Some(reason.into()) };
+            let fate = fate(Item { create: Outcome { status: 400, error } });
+            assert_eq!(matches!(fate, Fate::Refused(_)), is_refused, "{reason}");
+        }
     }
 }

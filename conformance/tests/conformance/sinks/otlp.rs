@@ -136,3 +136,23 @@ fn spans_join_the_callers_trace_and_follow_its_sampling() {
         assert_eq!([at(log, &[9]), at(log, &[10])], [at(sampled, &[1]), at(sampled, &[2])]);
     });
 }
+
+#[test]
+fn a10_a_bad_record_does_not_block_a_receiver_that_answers_an_empty_request_with_422() {
+    isolated(|world| {
+        let (store, inner) = Store::pair();
+        world.upstream.on("/v1/logs", move |exchange| match bodies(exchange) {
+            lines if lines.is_empty() => exchange.reply(422, &[], "at least one valid stream is required"),
+            lines if lines.iter().any(|line| has_path(line, "bad")) => exchange.reply(400, &[], "line too long"),
+            lines => {
+                inner.keep(lines);
+                exchange.reply(200, &[PROTOBUF], "");
+            }
+        });
+        let mut gateway = world.serve(with_sink(world, LOGS));
+        visit(&gateway, ["a", "bad", "b"]);
+        store.await_path("b");
+        gateway.stop().says("(1 so far): it answered 400 Bad Request: line too long");
+        assert_eq!(store.all(), lines_but(&gateway.audit, "bad"));
+    });
+}

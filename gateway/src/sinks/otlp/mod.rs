@@ -19,11 +19,8 @@ pub(super) async fn send(client: &mut Client<'_>, to: &Service, items: &[Vec<u8>
     let reply = client.post(to, PROTOBUF, request(items)).await?;
     match reply.status {
         StatusCode::PAYLOAD_TOO_LARGE => Ok(Answer::TooLarge),
-        // So does a server that speaks something else, and the whole log must not be dropped for that. A real receiver
-        // takes an empty request.
-        StatusCode::BAD_REQUEST if client.post(to, PROTOBUF, request(&[])).await?.status.is_success() => {
-            Ok(Answer::Spoilt(failure(&reply).cause))
-        }
+        // So does a server that speaks something else, and the whole log must not be dropped for that.
+        StatusCode::BAD_REQUEST if speaks_otlp(client, to).await? => Ok(Answer::Spoilt(failure(&reply).cause)),
         status if !status.is_success() => Err(failure(&reply)),
         _ => {
             // `partial_success` has the number of those rejected, and then a message.
@@ -33,6 +30,12 @@ pub(super) async fn send(client: &mut Client<'_>, to: &Service, items: &[Vec<u8>
             Ok(Answer::Partly { refused: refused.try_into().unwrap_or(usize::MAX), cause })
         }
     }
+}
+
+/// A real receiver takes an empty request, or answers it with 422 as Loki does.
+async fn speaks_otlp(client: &mut Client<'_>, to: &Service) -> Result<bool, Failure> {
+    let status = client.post(to, PROTOBUF, request(&[])).await?.status;
+    Ok(status.is_success() || status == StatusCode::UNPROCESSABLE_ENTITY)
 }
 
 /// Logs and spans are wrapped alike: in their scope, and that in their resource.
