@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header, uri::PathAndQuery};
 use rustls::pki_types::CertificateDer;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tollkeep_matchers::{
     Endpoint, Host,
     document::{
@@ -26,6 +26,10 @@ use super::{
 const MAX_SINKS: usize = 16;
 /// With a short drain, it fits into the 30 s that Kubernetes gives a pod.
 const FLUSH_WITHIN: Duration = Duration::from_secs(5);
+/// What syslog-ng takes by default. It hangs up on a longer message, which would block the sink.
+const MAX_MESSAGE: u64 = 64 << 10;
+/// Room for any checkpoint.
+const MIN_MAX_MESSAGE: u64 = 4000;
 
 const KEYS: &[&str] = &["type", "flush_within"];
 const PEER_KEYS: &[&str] = &["url", "ca_files", "client_certificate"];
@@ -114,6 +118,8 @@ pub(crate) struct Syslog {
     pub(crate) facility: u8,
     /// Each message starts with its length. Otherwise it ends with a newline.
     pub(crate) counts_octets: bool,
+    /// A longer message is cut to this many bytes.
+    pub(crate) max_message: usize,
 }
 
 /// Hides every value that might be a secret, before any report can show its line.
@@ -128,7 +134,7 @@ pub(super) fn conceal(root: &Node) {
         for (key, value) in entries {
             let is_safe = match key.text().unwrap_or_default() {
                 "type" | "flush_within" | "ca_files" | "plain_http" | "index" | "sourcetype" => true,
-                "spans" | "facility" | "framing" => true,
+                "spans" | "facility" | "framing" | "max_message" => true,
                 "url" => value.text().is_ok_and(|url| !url.contains(['@', '?'])),
                 "inject" => inject(value).is_ok(),
                 "client_certificate" if value.is_mapping() => {
@@ -173,7 +179,7 @@ impl Loader {
             Type::OtlpSpans => ("a sink for OTLP spans", &[KEYS, PEER_KEYS, HTTP_KEYS, &["spans"]]),
             Type::Splunk => ("a Splunk sink", &[KEYS, PEER_KEYS, HTTP_KEYS, &["index", "sourcetype"]]),
             Type::Elasticsearch => ("an Elasticsearch sink", &[KEYS, PEER_KEYS, HTTP_KEYS, &["index"]]),
-            Type::Syslog => ("a syslog sink", &[KEYS, PEER_KEYS, &["facility", "framing"]]),
+            Type::Syslog => ("a syslog sink", &[KEYS, PEER_KEYS, &["facility", "framing", "max_message"]]),
             Type::Stdout => ("a sink for standard output", &[KEYS]),
         };
         let (name, fields) = (name.name()?, node.fields(what, &keys.concat())?);
@@ -235,7 +241,12 @@ fn syslog(fields: Fields<'_>) -> Result<Syslog, Problem> {
     }
     let framing = fields.read("framing", |node| node.word(&[("octet_counting", true), ("newline", false)]))?;
     let facility = fields.read("facility", |node| node.word(&FACILITIES))?.unwrap_or(LOCAL0);
-    Ok(Syslog { peer, facility, counts_octets: framing.unwrap_or(true) })
+    let max_message = fields.read("max_message", |node| match node.size()? {
+        ..MIN_MAX_MESSAGE => Err(node.problem("this is less than 4kB").help("give a size with its unit, such as 1MiB")),
+        size => Ok(size),
+    })?;
+    let max_message = usize::try_from(max_message.unwrap_or(MAX_MESSAGE)).unwrap_or(usize::MAX);
+    Ok(Syslog { peer, facility, counts_octets: framing.unwrap_or(true), max_message })
 }
 
 /// `schemes` are the one without TLS and the one with it, and their ports.
@@ -314,6 +325,7 @@ fn label(node: &Node) -> Result<String, Problem> {
 
 pub(super) fn schema() -> Value {
     let inject = [("header", "The header's name.", text()), ("value", "Its value, with {secret} in it.", text())];
+    let size = json!({"type": ["integer", "string"], "examples": ["1MiB"]});
     let keys = [
         ("type", "The form of delivery.", word(&TYPES.map(|(name, _)| name))),
         ("url", "The receiver: http:// or https://, or for syslog tcp:// or tls://.", text()),
@@ -329,6 +341,7 @@ pub(super) fn schema() -> Value {
         ("spans", "`traced` leaves out requests that are part of no trace.", word(&["all", "traced"])),
         ("facility", "The syslog facility.", word(&FACILITIES.map(|(name, _)| name))),
         ("framing", "How syslog messages are told apart.", word(&["octet_counting", "newline"])),
+        ("max_message", "The longest syslog message that the receiver takes.", size),
         ("flush_within", "How long a clean stop waits for this sink.", duration()),
     ];
     entries(fields(&["type"], keys))

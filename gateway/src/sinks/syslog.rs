@@ -32,11 +32,15 @@ pub(super) fn message(entry: &Entry<'_>, terms: &Syslog) -> Vec<u8> {
     // OCSF's Informational to Fatal, as syslog's Informational to Alert.
     let priority = terms.facility * 8 + 7 - entry.severity().clamp(1, 6);
     let head = format!("<{priority}>1 {} {} tollkeep - {} - ", timestamp(entry.time()), *HOST_NAME, entry.outcome());
-    if terms.counts_octets {
-        [format!("{} {head}", head.len() + entry.line().len()).as_bytes(), entry.line()].concat()
-    } else {
-        [head.as_bytes(), entry.line(), b"\n"].concat()
-    }
+    [head.as_bytes(), entry.line()].concat()
+}
+
+/// A message that is too long loses its end, from the start of a character on.
+fn frame(message: &[u8], terms: &Syslog) -> Vec<u8> {
+    let kept = message.get(..terms.max_message).unwrap_or(message);
+    let kept = kept.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let framed = if terms.counts_octets { format!("{} {kept}", kept.len()) } else { format!("{kept}\n") };
+    framed.into_bytes()
 }
 
 pub(super) async fn send(
@@ -46,14 +50,21 @@ pub(super) async fn send(
     messages: &[Vec<u8>],
 ) -> Result<Answer, Failure> {
     let endpoint = &to.peer.endpoint;
+    let frames = messages.iter().map(|message| frame(message, to)).collect::<Vec<_>>().concat();
     let sending = async {
         let (stream, socket) = sink.connect(&to.peer, settings).await?;
-        let sent = hand_over(stream, socket, &messages.concat()).await;
+        let sent = hand_over(stream, socket, &frames).await;
         sent.map_err(|error| format!("{endpoint} may not have read it all: {error}"))
     };
     let late = |_| format!("{endpoint} did not read a batch and close within {} s", DEADLINE.as_secs());
     timeout(DEADLINE, sending).await.map_err(late)??;
-    Ok(Answer::Taken)
+    Ok(match messages.iter().filter(|message| message.len() > to.max_message).count() {
+        0 => Answer::Taken,
+        refused => Answer::Partly {
+            refused,
+            cause: format!("it got only the first {} bytes. Raise its `max_message`", to.max_message),
+        },
+    })
 }
 
 async fn hand_over(mut stream: Stream, socket: Option<Socket>, bytes: &[u8]) -> io::Result<()> {

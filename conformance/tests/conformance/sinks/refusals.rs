@@ -85,6 +85,7 @@ fn check_names_what_is_wrong_with_a_sink_and_shows_no_secret() {
         for (keys, complaint) in [
             ("url: 'https://a.example'".into(), "a sink needs a `type`"),
             ("type: splunk, url: a.example:8088".into(), "starts with http:// or https://"),
+            ("type: syslog, url: 'tcp://a.example', max_message: 64".into(), "less than 4kB"),
             ("type: syslog, url: 'udp://a.example'".into(), "starts with tcp:// or tls://"),
             ("type: syslog, url: 'tcp://a.example', token: 'env:T'".into(), "`token`"),
             ("type: syslog, url: 'tcp://a.example', ca_files: [../etc/upstream-ca.pem]".into(), "has no TLS"),

@@ -56,3 +56,26 @@ fn what_a_receiver_dropped_in_silence_is_sent_again() {
         assert_eq!(records(&store), lines(&gateway.audit));
     });
 }
+
+#[test]
+fn a10_a_long_message_is_cut_and_counted_and_blocks_nothing() {
+    isolated(|world| {
+        let (store, inner) = Store::pair();
+        // Like syslog-ng, it hangs up on a frame over its limit.
+        world.upstream.on_port(514, move |wire| {
+            inner.keep(std::iter::from_fn(|| counted(&wire)).take_while(|message| message.len() <= 4000));
+        });
+        let keys = "type: syslog, url: 'tcp://siem.example.com', max_message: 4000";
+        let mut gateway = world.serve(with_sink(world, keys));
+        let long = "a".repeat(2000);
+        visit(&gateway, [format!("{long}?{long}=1"), "next".into()]);
+        store.await_path("next");
+        await_metric(r#"records_total{sink="siem",outcome="refused"} 1"#);
+        gateway.stop().says("Raise its `max_message`");
+        let (received, written) = (records(&store), lines(&gateway.audit));
+        assert_eq!(received.len(), written.len());
+        let cut: Vec<_> = received.iter().zip(&written).filter(|(got, line)| got != line).collect();
+        let [(got, line)] = cut[..] else { panic!("{cut:?}") };
+        assert!(line.starts_with(got.as_str()) && has_path(got, &long));
+    });
+}
