@@ -121,6 +121,13 @@ impl Reply {
         self.headers.get(header::CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(kind.as_bytes()))
     }
 
+    /// What it sets, as the value of a `Cookie` header.
+    pub(super) fn cookies(&self) -> Option<HeaderValue> {
+        let set = self.headers.get_all(header::SET_COOKIE).into_iter();
+        let pairs: Vec<&str> = set.filter_map(|cookie| cookie.to_str().ok()?.split(';').next()).collect();
+        HeaderValue::from_str(&pairs.join("; ")).ok().filter(|value| !value.is_empty())
+    }
+
     /// A reply that says nothing against the records themselves. `detail` is the receiver's own wording.
     pub(super) fn failure(&self, detail: Option<&str>) -> Failure {
         let remedy = match self.status.as_u16() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderName, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode, header::COOKIE};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tollkeep_audit_log::Entry;
@@ -19,6 +19,8 @@ const JSON: &str = "application/json";
 static CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
 /// The codes that blame an event: invalid data format, no event, a blank one, and bad indexed fields.
 const BAD_EVENT: [u64; 4] = [6, 12, 13, 15];
+/// Success, and success with a warning that a queue is nearly full.
+const TAKEN: [u64; 3] = [0, 24, 25];
 /// A batch that is not acknowledged by then counts as lost, and is sent again.
 const ACK_WITHIN: Duration = Duration::from_mins(5);
 const FIRST_ACK_POLL: Duration = Duration::from_millis(100);
@@ -49,20 +51,29 @@ pub(super) async fn send(client: &mut Client<'_>, to: &Service, events: &[Vec<u8
         }
         status if !status.is_success() => Err(reply.failure(text)),
         _ => match said.get("ackId").and_then(Value::as_u64) {
-            Some(id) => await_ack(client, to, id).await,
-            None => Ok(Answer::Taken),
+            Some(id) => await_ack(client, to, id, reply.cookies()).await,
+            None if code.is_some_and(|code| TAKEN.contains(&code)) => Ok(Answer::Taken),
+            None => Err("its answer is not that of the HTTP Event Collector. Check its `url`".into()),
         },
     }
 }
 
-async fn await_ack(client: &mut Client<'_>, to: &Service, id: u64) -> Result<Answer, Failure> {
+/// Each indexer counts its own ids, so `cookies` must lead a load balancer back to the one that took the batch.
+async fn await_ack(
+    client: &mut Client<'_>,
+    to: &Service,
+    id: u64,
+    cookies: Option<HeaderValue>,
+) -> Result<Answer, Failure> {
     let prefix = to.target.path().split_once("/services/collector").map_or("", |(prefix, _)| prefix);
     let target = format!("{prefix}/services/collector/ack").parse().map_err(|_| "its path is too long")?;
     let (deadline, mut pause) = (Instant::now() + ACK_WITHIN, FIRST_ACK_POLL);
     while Instant::now() < deadline {
         sleep(pause).await;
         pause = pause.mul_f32(1.5).min(MAX_ACK_POLL);
-        let reply = client.send(to, request(&target, JSON, json!({"acks": [id]}).to_string().into())).await?;
+        let mut poll = request(&target, JSON, json!({"acks": [id]}).to_string().into());
+        poll.headers_mut().extend(cookies.clone().map(|cookies| (COOKIE, cookies)));
+        let reply = client.send(to, poll).await?;
         if !reply.status.is_success() {
             return Err(reply.failure(None));
         }
@@ -75,7 +86,7 @@ async fn await_ack(client: &mut Client<'_>, to: &Service, id: u64) -> Result<Ans
 }
 
 /// A GUID.
-fn new_channel() -> Option<http::HeaderValue> {
+fn new_channel() -> Option<HeaderValue> {
     let bytes = random::bytes::<16>().ok()?;
     let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex(bytes.get(part).unwrap_or_default()));
     parts.join("-").parse().ok()

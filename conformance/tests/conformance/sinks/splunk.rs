@@ -74,6 +74,7 @@ fn faults_of_the_setup_drop_nothing() {
         let (store, inner) = Store::pair();
         let answers = Mutex::new(vec![
             (400, "content-type: application/json", r#"{"text":"Incorrect index","code":7,"invalid-event-number":1}"#),
+            (200, "content-type: application/json", r#"{"text":"HEC is healthy","code":17}"#),
             (200, "content-type: text/html", "<h1>Log in</h1>"),
             (307, "location: https://evil.org/", ""),
         ]);
@@ -126,7 +127,8 @@ fn with_acknowledgment_a_batch_counts_only_once_it_is_indexed() {
         world.upstream.on(HEC, move |exchange| {
             let (records, mut queue) = (records(exchange), queue.lock().unwrap());
             queue.push((exchange.request.headers.get("x-splunk-request-channel").unwrap().to_owned(), records));
-            exchange.reply(200, &[], json!({"text": "Success", "code": 0, "ackId": queue.len() - 1}).to_string());
+            let cookies = ["set-cookie: node=7; Path=/", "set-cookie: zone=b"];
+            exchange.reply(200, &cookies, json!({"text": "Success", "code": 0, "ackId": queue.len() - 1}).to_string());
         });
         world.upstream.on("/services/collector/ack", move |exchange| {
             exchange.read_body();
@@ -134,6 +136,7 @@ fn with_acknowledgment_a_batch_counts_only_once_it_is_indexed() {
             let id = asked["acks"][0].as_u64().unwrap();
             let (channel, records) = queued.lock().unwrap()[id as usize].clone();
             assert_eq!(exchange.request.headers.get("x-splunk-request-channel"), Some(&*channel));
+            assert_eq!(exchange.request.headers.get("cookie"), Some("node=7; zone=b"));
             assert_eq!(channel.split('-').map(str::len).collect::<Vec<_>>(), [8, 4, 4, 4, 12]);
             // The first batch waits, and is then lost in a restart.
             match polls.fetch_add(1, SeqCst) {
