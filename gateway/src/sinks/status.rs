@@ -12,6 +12,8 @@ pub(super) struct Status {
     delivered: AtomicU64,
     refused: AtomicU64,
     missed: AtomicU64,
+    /// Of those missed.
+    damaged: AtomicU64,
 }
 
 /// A [`Status`] at one moment.
@@ -25,8 +27,8 @@ pub(crate) struct Progress {
 
 impl Status {
     pub(super) fn new(name: &str) -> Self {
-        let (position, is_failing, delivered, refused, missed) = Default::default();
-        Self { name: name.into(), position, is_failing, delivered, refused, missed }
+        let (position, is_failing, delivered, refused, missed, damaged) = Default::default();
+        Self { name: name.into(), position, is_failing, delivered, refused, missed, damaged }
     }
 
     pub(super) fn progress(&self, last_sequence: u64) -> Progress {
@@ -62,6 +64,16 @@ impl Status {
         let name = &self.name;
         let message = format!("the records {first} to {last} left the log before the sink {name} got them");
         warn("sink_missed_records", format!("{message}. Keep the log for longer.")).with("sink", name);
+    }
+
+    /// Ever fewer are logged, since a whole file may be damaged.
+    pub(super) fn note_damaged(&self, sequence: u64) {
+        let name = &self.name;
+        if (self.damaged.fetch_add(1, Relaxed) + 1).is_power_of_two() {
+            let message = format!("the record {sequence} is damaged, so the sink {name} lacks it");
+            warn("sink_missed_records", format!("{message}. Run `tollkeep audit verify`.")).with("sink", name);
+        }
+        self.missed.fetch_add(1, Relaxed);
     }
 
     pub(super) fn note_failure(&self, cause: &str) {

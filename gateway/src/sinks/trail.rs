@@ -1,6 +1,7 @@
-//! One sink's place in one log. `sinks/NAME/` in the state directory has two files for each log:
+//! One sink's place in one log. `sinks/NAME/` in the state directory has these files for each log:
 //!
 //! - `cursors/ID` is how far it has been delivered.
+//! - `cursors/ID.first` stands in until then. It has the number of the first record read, so that its loss is noticed.
 //! - `owed/ID` names the log until all of it has been. Whoever holds its lock delivers, so gateways that share a log do
 //!   not repeat each other, and one that finds a file unlocked finishes what another left.
 
@@ -13,6 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde_json::Value;
 use tollkeep_audit_log::{Cursor, Entry, Item, Reader};
 
 use super::{Sink, digest, hex, status::Status};
@@ -110,13 +112,25 @@ impl Place {
         Cursor::load(&self.cursor).ok().flatten().map_or(0, |cursor| cursor.sequence())
     }
 
-    /// Drops both files if the log has been removed, and then yields its path.
+    fn first_file(&self) -> PathBuf {
+        self.cursor.with_extension("first")
+    }
+
+    /// For a sink that has delivered nothing yet, and now begins at `first`: the records that it once had before that.
+    fn begin_at(&self, first: u64) -> Option<(u64, u64)> {
+        let earlier = fs::read_to_string(self.first_file()).ok().and_then(|text| text.parse::<u64>().ok());
+        fs::write(self.first_file(), first.to_string()).ok();
+        earlier.filter(|earlier| *earlier < first).map(|earlier| (earlier, first - 1))
+    }
+
+    /// Drops its files if the log has been removed, and then yields its path.
     pub(super) fn forget_if_gone(&self) -> Option<&Path> {
         let has_parts = || tollkeep_audit_log::rotated_files(&self.log).map_or(true, |files| !files.is_empty());
         if self.log.try_exists().unwrap_or(true) || has_parts() {
             return None;
         }
         fs::remove_file(&self.cursor).ok();
+        fs::remove_file(self.first_file()).ok();
         fs::remove_file(&self.owed).ok().map(|()| self.log.as_path())
     }
 }
@@ -124,24 +138,30 @@ impl Place {
 impl Trail {
     pub(super) fn read(&mut self, sink: &Sink, status: &Status) -> Result<Batch, String> {
         let most = if matches!(sink.terms.outlet, Outlet::Syslog(_)) { SYSLOG_BATCH_BYTES } else { BATCH_BYTES };
-        let (mut batch, mut bytes) = (Batch::default(), 0);
+        let (mut batch, mut bytes, is_new) = (Batch::default(), 0, self.sequence() == 0);
         while bytes < most && batch.lines < BATCH_LINES && !batch.is_last {
+            let before = self.reader.cursor();
             match self.reader.read().map_err(|error| error.to_string())? {
                 Some(Item::Line(line)) => {
                     batch.lines += 1;
-                    // A line that a crash tore is no record.
-                    let Some(entry) = Entry::parse(line) else { continue };
-                    batch.first = batch.first.or_else(|| entry.sequence());
-                    let Some(record) = sink.encode(&entry) else { continue };
-                    if entry.is_checkpoint() {
-                        batch.checkpoints.insert(record.clone(), entry.time());
+                    if let Some(entry) = Entry::parse(line) {
+                        if let Some((first, last)) = taken_away(&entry, &before) {
+                            status.note_missed(first, last);
+                        }
+                        bytes += batch.add(&entry, sink);
+                        continue;
                     }
-                    bytes += record.len();
-                    batch.records.push(record);
                 }
                 Some(Item::Missed { first, last }) => status.note_missed(first, last),
                 None => batch.is_last = true,
             }
+            // A line that a crash tore is no record. It has no seal, so it does not move the cursor.
+            if self.reader.cursor() != before {
+                status.note_damaged(self.sequence());
+            }
+        }
+        if let Some((first, last)) = batch.first.filter(|_| is_new).and_then(|first| self.place.begin_at(first)) {
+            status.note_missed(first, last);
         }
         Ok(batch)
     }
@@ -153,7 +173,9 @@ impl Trail {
 
     /// Notes that all that was read has been delivered.
     pub(super) fn commit(&self) -> Result<(), String> {
-        self.reader.cursor().store(&self.place.cursor).map_err(|error| error.to_string())
+        self.reader.cursor().store(&self.place.cursor).map_err(|error| error.to_string())?;
+        fs::remove_file(self.place.first_file()).ok();
+        Ok(())
     }
 
     /// Notes that the whole log has been delivered. If that fails, the next gateway finds nothing to send.
@@ -162,6 +184,35 @@ impl Trail {
             fs::remove_file(&self.place.cursor).ok();
         }
     }
+}
+
+impl Batch {
+    /// Returns how many bytes that added.
+    fn add(&mut self, entry: &Entry<'_>, sink: &Sink) -> usize {
+        self.first = self.first.or_else(|| entry.sequence());
+        let Some(record) = sink.encode(entry) else { return 0 };
+        if entry.is_checkpoint() {
+            self.checkpoints.insert(record.clone(), entry.time());
+        }
+        let bytes = record.len();
+        self.records.push(record);
+        bytes
+    }
+}
+
+/// The records beyond `read` that another program moved or cut away. They leave no jump in the numbers, but the next
+/// checkpoint names the last of them.
+fn taken_away(entry: &Entry<'_>, read: &Cursor) -> Option<(u64, u64)> {
+    let checkpoint = entry.is_checkpoint().then(|| entry.json())?;
+    let (missing, cursor) = (checkpoint.pointer("/unmapped/checkpoint/missing")?, serde_json::to_value(read).ok()?);
+    let last = missing.get("sequence").and_then(Value::as_u64)?;
+    let passed = if cursor.pointer("/record/chain_uid")? == missing.get("chain_uid")? {
+        read.sequence()
+    } else {
+        // A whole chain came and went unread, if this begins the one after it.
+        (entry.sequence() == Some(1)).then_some(0)?
+    };
+    (passed < last).then(|| (passed + 1, last))
 }
 
 fn heading(sink: &Sink) -> String {

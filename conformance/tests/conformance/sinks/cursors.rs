@@ -108,6 +108,65 @@ fn a10_records_that_retention_took_first_are_counted() {
 }
 
 #[test]
+fn a10_records_that_retention_took_before_the_first_delivery_are_counted() {
+    isolated(|world| {
+        let store = Store::splunk(world);
+        store.set_down(true);
+        let keys = format!("rotate_at: 64KiB, keep_files: 1, sinks: {{siem: {{{SPLUNK}, flush_within: 300ms}}}}");
+        let mut gateway = world.serve(with_audit(world, &keys));
+        await_failure();
+        visit(&gateway, 0..400);
+        gateway.stop();
+
+        store.set_down(false);
+        let mut gateway = world.serve(with_audit(world, &keys));
+        store.await_path("399");
+        let oldest: serde_json::Value = serde_json::from_str(&store.all()[0]).unwrap();
+        let missed = oldest["unmapped"]["attestation"]["sequence"].as_u64().unwrap() - 1;
+        await_metric(&format!(r#"records_total{{sink="siem",outcome="missed"}} {missed}"#));
+        gateway.stop().says(&format!("the records 1 to {missed} left the log"));
+    });
+}
+
+#[test]
+fn a10_records_that_another_program_moved_away_are_counted() {
+    isolated(|world| {
+        let store = Store::splunk(world);
+        world.serve(with_sink(world, SPLUNK)).stop();
+        let delivered = store.all().len();
+        let mut gateway = world.serve(with_audit(world, ""));
+        visit(&gateway, 0..5);
+        gateway.stop();
+        let written = lines(&gateway.audit).len();
+        fs::rename(world.path("state/audit.jsonl"), world.path("state/archived")).unwrap();
+
+        let mut gateway = world.serve(with_sink(world, SPLUNK));
+        await_metric(&format!(r#"records_total{{sink="siem",outcome="missed"}} {}"#, written - delivered));
+        gateway.stop().says(&format!("the records {} to {written} left the log", delivered + 1));
+    });
+}
+
+#[test]
+fn a10_a_damaged_record_is_counted_and_blocks_nothing() {
+    isolated(|world| {
+        let store = Store::splunk(world);
+        let mut gateway = world.serve(with_audit(world, ""));
+        visit(&gateway, ["bad", "good"]);
+        gateway.stop();
+        let (log, text) = (world.path("state/audit.jsonl"), gateway.audit.text());
+        let damaged = text.replace(r#""path":"/bad""#, r#""path":'/bad'"#);
+        fs::write(&log, damaged).unwrap();
+
+        let mut gateway = world.serve(with_sink(world, SPLUNK));
+        store.await_path("good");
+        await_metric(r#"records_total{sink="siem",outcome="missed"} 1"#);
+        gateway.stop().says("is damaged, so the sink siem lacks it");
+        // The harness reads the log at the end.
+        fs::write(&log, text).unwrap();
+    });
+}
+
+#[test]
 fn a_reload_adds_a_sink_moves_the_log_and_removes_the_sink() {
     isolated(|world| {
         let store = Store::splunk(world);
