@@ -28,6 +28,8 @@ const MAX_SINKS: usize = 16;
 const FLUSH_WITHIN: Duration = Duration::from_secs(5);
 /// What syslog-ng takes by default. It hangs up on a longer message, which would block the sink.
 const MAX_MESSAGE: u64 = 64 << 10;
+/// Some services take their key in the URL. A part of one that is this long may be that.
+const MIN_KEY_BYTES: usize = 16;
 /// Room for any checkpoint.
 const MIN_MAX_MESSAGE: u64 = 4000;
 
@@ -122,6 +124,17 @@ pub(crate) struct Syslog {
     pub(crate) max_message: usize,
 }
 
+impl Service {
+    /// The parts of its path and query that must not be shown.
+    pub(crate) fn possible_keys(&self) -> impl Iterator<Item = &str> {
+        possible_keys(self.target.as_str())
+    }
+}
+
+fn possible_keys(target: &str) -> impl Iterator<Item = &str> {
+    target.split(['/', '?', '&', '=']).filter(|part| part.len() >= MIN_KEY_BYTES)
+}
+
 /// Hides every value that might be a secret, before any report can show its line.
 pub(super) fn conceal(root: &Node) {
     let Some(section) = root.get("audit").and_then(|audit| audit.get("sinks")) else { return };
@@ -135,7 +148,10 @@ pub(super) fn conceal(root: &Node) {
             let is_safe = match key.text().unwrap_or_default() {
                 "type" | "flush_within" | "ca_files" | "plain_http" | "index" | "sourcetype" => true,
                 "spans" | "facility" | "framing" | "max_message" => true,
-                "url" => value.text().is_ok_and(|url| !url.contains(['@', '?'])),
+                "url" => value.text().is_ok_and(|url| {
+                    let path = url.splitn(4, '/').nth(3).unwrap_or_default();
+                    !url.contains(['@', '?']) && possible_keys(path).next().is_none()
+                }),
                 "inject" => inject(value).is_ok(),
                 "client_certificate" if value.is_mapping() => {
                     origin::conceal(value);

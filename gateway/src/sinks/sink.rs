@@ -114,6 +114,11 @@ impl Sink {
         let (mut screen, mut text) = (Screen::default(), cause.as_bytes().to_vec());
         self.secrets.iter().for_each(|secret| secret.add_to(&mut screen));
         screen.mask_in_place(&mut text);
+        if let Outlet::Http(service) = &self.terms.outlet {
+            for key in service.possible_keys() {
+                text = String::from_utf8_lossy(&text).replace(key, "***").into_bytes();
+            }
+        }
         let plain = |byte: &u8| if byte.is_ascii_graphic() { char::from(*byte) } else { ' ' };
         text.iter().take(MAX_CAUSE_CHARS).map(plain).collect::<String>().trim_end_matches([' ', '.']).into()
     }

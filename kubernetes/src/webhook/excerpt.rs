@@ -18,6 +18,16 @@ const MAX_ROOTS_BYTES: usize = 64 << 10;
 
 /// The keys of a sink that hold or name something that is the operator's alone.
 const PRIVATE_SINK_KEYS: [&str; 5] = ["token", "credentials", "client_certificate", "headers", "ca_files"];
+/// Some services take their key in the path, so a sidecar's sink may have only these, or none.
+const USUAL_SINK_PATHS: [&str; 7] = [
+    "v1/logs",
+    "v1/traces",
+    "otlp/v1/logs",
+    "otlp/v1/traces",
+    "services/collector",
+    "services/collector/event",
+    "_bulk",
+];
 
 /// Files by name, with [`CONFIG_FILE`] among them.
 pub(crate) type Files = BTreeMap<String, String>;
@@ -112,7 +122,7 @@ impl Operator {
     fn audit(&self) -> Option<Value> {
         let is_shared = |sink: &Value| {
             let url = sink.get("url").and_then(Value::as_str);
-            url.is_some_and(|url| !url.contains('?')) && PRIVATE_SINK_KEYS.iter().all(|key| sink.get(key).is_none())
+            url.is_some_and(holds_no_key) && PRIVATE_SINK_KEYS.iter().all(|key| sink.get(key).is_none())
         };
         let shared = entries(self.config.pointer("/audit/sinks")).filter(|(_, sink)| is_shared(sink));
         let mut sinks: Map<_, _> = shared.map(|(name, sink)| (name.clone(), sink.clone())).collect();
@@ -138,6 +148,11 @@ impl Operator {
         }
         Ok(())
     }
+}
+
+fn holds_no_key(url: &str) -> bool {
+    let path = url.trim().splitn(4, '/').nth(3).unwrap_or_default();
+    !url.contains(['?', '#']) && (path.is_empty() || USUAL_SINK_PATHS.contains(&path))
 }
 
 fn is_open(section: &Value, namespace: &str) -> bool {
@@ -233,11 +248,13 @@ network:
     #[test]
     fn a_sidecar_gets_only_the_sinks_that_need_no_credential() {
         let closed = "siem: {type: splunk, url: 'https://siem.example.com', token: 'k8s:tollkeep/hec#token'}, \
+                      signed: {type: otlp_logs, url: 'https://logs.example.com/otlp/KEY/v1/logs'}, \
                       keyed: {type: otlp_logs, url: 'https://logs.example.com/?key=1'}, stdout: {type: stdout}";
         let excerpt = |sinks: &str| {
             operator(&format!("version: 1\naudit: {{sinks: {{{sinks}}}}}")).excerpt("a").unwrap()[CONFIG_FILE].clone()
         };
         assert!(!excerpt(closed).contains("audit"));
+        assert!(excerpt("loki: {type: otlp_logs, url: 'http://logs.example.com/otlp/v1/logs'}").contains("loki"));
         let text = excerpt(&format!("{closed}, open: {{type: otlp_logs, url: 'http://collector.example.com'}}"));
         let open = json!({"type": "otlp_logs", "url": "http://collector.example.com"});
         let config: Value = serde_json::from_str(&text).unwrap();

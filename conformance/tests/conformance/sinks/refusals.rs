@@ -29,6 +29,26 @@ fn a2_a_rejected_token_is_read_again_and_never_logged() {
 }
 
 #[test]
+fn a2_a_key_in_the_url_is_never_logged() {
+    isolated(|world| {
+        world.upstream.on("/in/pathCanary0123456789", |exchange| {
+            exchange.read_body();
+            let complaint = format!("Cannot POST {}", exchange.request.target);
+            exchange.reply(404, &[], complaint);
+        });
+        let url = "https://siem.example.com/in/pathCanary0123456789";
+        let keys = format!("type: otlp_logs, url: '{url}?key=queryCanary0123456789', flush_within: 300ms");
+        let mut gateway = world.serve(with_sink(world, &keys));
+        await_failure();
+        gateway.stop().says("Cannot POST /in/***?key=***");
+
+        world.write("secrets/config.yaml", format!("version: 1\naudit: {{sinks: {{siem: {{url: '{url}'}}}}}}"));
+        let output = world.tollkeep(&["check", "../secrets/config.yaml"]).exits(1).says("a sink needs a `type`");
+        assert!(!output.stderr.contains("pathCanary"), "{}", output.stderr);
+    });
+}
+
+#[test]
 fn i9_a_command_gets_no_sinks_credential() {
     isolated(|world| {
         let store = Store::splunk(world);
