@@ -48,6 +48,7 @@ enum Whose {
 
 impl Follower {
     pub(super) fn new(sink: Arc<Sink>, settings: Arc<Settings>, log: PathBuf, status: Arc<Status>) -> Self {
+        status.forget_causes();
         let (stopping, retiring, has_warned_of_cursor) = Default::default();
         Self { sink, settings, log, status, stopping, retiring, has_warned_of_cursor }
     }

@@ -2,13 +2,19 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use tollkeep_logging::{info, warn};
+
+/// How many different causes of one outage are logged. A receiver may word each reply anew.
+const MAX_CAUSES: usize = 8;
 
 pub(super) struct Status {
     name: String,
     /// The last record of this gateway's log that needs no more work.
     position: AtomicU64,
     is_failing: AtomicBool,
+    /// Those that have been logged since it last worked, or was reloaded.
+    causes: Mutex<Vec<String>>,
     delivered: AtomicU64,
     refused: AtomicU64,
     missed: AtomicU64,
@@ -27,8 +33,8 @@ pub(crate) struct Progress {
 
 impl Status {
     pub(super) fn new(name: &str) -> Self {
-        let (position, is_failing, delivered, refused, missed, damaged) = Default::default();
-        Self { name: name.into(), position, is_failing, delivered, refused, missed, damaged }
+        let (position, is_failing, causes, delivered, refused, missed, damaged) = Default::default();
+        Self { name: name.into(), position, is_failing, causes, delivered, refused, missed, damaged }
     }
 
     pub(super) fn progress(&self, last_sequence: u64) -> Progress {
@@ -77,14 +83,28 @@ impl Status {
     }
 
     pub(super) fn note_failure(&self, cause: &str) {
-        if !self.is_failing.swap(true, Relaxed) {
+        self.is_failing.store(true, Relaxed);
+        if self.remember(cause) {
             let message = format!("the sink {} is failing, so its records wait in the log: {cause}.", self.name);
             warn("sink_failing", message).with("sink", &self.name);
         }
     }
 
+    /// Says whether it is news.
+    fn remember(&self, cause: &str) -> bool {
+        let mut causes = self.causes.lock();
+        let is_news = causes.len() < MAX_CAUSES && causes.iter().all(|known| known != cause);
+        causes.extend(is_news.then(|| cause.to_owned()));
+        is_news
+    }
+
+    pub(super) fn forget_causes(&self) {
+        self.causes.lock().clear();
+    }
+
     pub(super) fn note_success(&self) {
         if self.is_failing.swap(false, Relaxed) {
+            self.forget_causes();
             info("sink_recovered", format!("the sink {} works again", self.name)).with("sink", &self.name);
         }
     }

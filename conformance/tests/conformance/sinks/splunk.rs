@@ -89,7 +89,7 @@ fn faults_of_the_setup_drop_nothing() {
         let mut gateway = world.serve(with_sink(world, SPLUNK));
         visit(&gateway, 0..3);
         store.await_path("2");
-        gateway.stop().says("307 Temporary Redirect (check its `url`)");
+        gateway.stop().says("307 Temporary Redirect (check its `url`)").says("Incorrect index");
         assert_eq!(store.all(), lines(&gateway.audit));
         assert!(world.upstream.requests().iter().all(|seen| seen.host != "evil.org"));
     });
