@@ -5,10 +5,11 @@
 
 use std::{
     io::{self, Write},
+    thread,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::{sync::oneshot, time::sleep};
 
 use super::{
     answer::{Answer, Failure, Fate},
@@ -147,9 +148,7 @@ impl<'a> Courier<'a> {
             },
             Outlet::Syslog(terms) => syslog::send(sink, settings, terms, records).await,
             Outlet::Stdout => {
-                let lines = records.concat();
-                let written = spawn_blocking(move || io::stdout().lock().write_all(&lines)).await;
-                let written = written.unwrap_or_else(|error| Err(error.into()));
+                let written = print(records.concat()).await;
                 written.map(|()| Answer::Taken).map_err(|error| format!("cannot write: {error}").into())
             }
         }
@@ -167,4 +166,14 @@ impl<'a> Courier<'a> {
         let pause = async { tokio::join!(sleep(asked), follower.rest(chosen)) };
         follower.retiring.run_until_cancelled(pause).await.map(drop).ok_or(Retired)
     }
+}
+
+/// On a thread of its own, since a runtime waits for its threads when it ends, and a pipe may never be read.
+async fn print(lines: Vec<u8>) -> io::Result<()> {
+    let (sender, receiver) = oneshot::channel();
+    thread::Builder::new().spawn(move || {
+        let written = io::stdout().lock().write_all(&lines);
+        sender.send(written).ok();
+    })?;
+    receiver.await.map_err(io::Error::other)?
 }
