@@ -61,6 +61,17 @@ tests:
               summary: "bad cannot write its audit log, so it denies requests or loses records. Check its disk."
   - interval: 1m
     input_series:
+      - {series: 'tollkeep_audit_lost_events_total{instance="bad"}', values: 0x10 7x10}
+      - {series: 'tollkeep_audit_lost_events_total{instance="good"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TollkeepAuditEventsLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: "The audit log of bad has a gap. Its audit_gap finding has the count."
+  - interval: 1m
+    input_series:
       - {series: 'tollkeep_audit_sink_failing{instance="bad",sink="siem"}', values: 1x20}
       - {series: 'tollkeep_audit_sink_failing{instance="good",sink="siem"}', values: 0x10 1x10}
     alert_rule_test:
@@ -85,6 +96,10 @@ tests:
     input_series:
       - {series: 'tollkeep_audit_sink_records_total{instance="bad",sink="siem",outcome="missed"}', values: 0x10 9x10}
       - {series: 'tollkeep_audit_sink_records_total{instance="good",sink="siem",outcome="delivered"}', values: 0+9x20}
+      - {series: 'tollkeep_audit_sink_records_total{instance="new",sink="siem",outcome="missed"}', values: _x10 9x10}
+      - {series: 'process_start_time_seconds{instance="new"}', values: _x10 590x10}
+      - {series: 'tollkeep_audit_sink_records_total{instance="old",sink="siem",outcome="missed"}', values: 9x20}
+      - {series: 'process_start_time_seconds{instance="old"}', values: -3600x20}
     alert_rule_test:
       - alertname: TollkeepSinkRecordsLost
         eval_time: 15m
@@ -92,6 +107,9 @@ tests:
           - exp_labels: {severity: critical, instance: bad, sink: siem}
             exp_annotations:
               summary: "Some records of bad will never reach siem."
+          - exp_labels: {severity: critical, instance: new, sink: siem}
+            exp_annotations:
+              summary: "Some records of new will never reach siem."
   - interval: 1m
     input_series:
       - {series: 'tollkeep_changes_total{instance="bad",change="secret_fetch",outcome="failed"}', values: 0x10 1x10}

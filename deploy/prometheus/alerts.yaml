@@ -34,6 +34,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log, so it denies requests or loses records. Check its disk."
+      - alert: TollkeepAuditEventsLost
+        expr: increase(tollkeep_audit_lost_events_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The audit log of {{ $labels.instance }} has a gap. Its audit_gap finding has the count."
       - alert: TollkeepSinkFailing
         expr: tollkeep_audit_sink_failing == 1
         for: 10m
@@ -47,7 +52,15 @@ groups:
         annotations:
           summary: "{{ $labels.sink }} is far behind the log of {{ $labels.instance }}."
       - alert: TollkeepSinkRecordsLost
-        expr: sum without (outcome) (increase(tollkeep_audit_sink_records_total{outcome!="delivered"}[15m])) > 0
+        # A gateway finds most losses as it starts, before its first scrape, where `increase` cannot see them.
+        expr: |
+          sum without (outcome) (
+            increase(tollkeep_audit_sink_records_total{outcome!="delivered"}[15m]) > 0
+            or (
+              tollkeep_audit_sink_records_total{outcome!="delivered"} > 0
+              and ignoring (sink, outcome) time() - process_start_time_seconds < 900
+            )
+          )
         labels: {severity: critical}
         annotations:
           summary: "Some records of {{ $labels.instance }} will never reach {{ $labels.sink }}."

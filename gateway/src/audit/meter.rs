@@ -48,6 +48,7 @@ pub(crate) struct Meter {
     findings: Counters<1>,
     changes: Counters<2>,
     bytes: (Counter, Counter),
+    lost: Counter,
     secrets: Counters<1, String>,
     /// How often a secret had no series yet.
     new_names: AtomicUsize,
@@ -69,6 +70,13 @@ pub(super) fn count_change(change: &Change) {
     METER.get().inspect(|meter| meter.count_change(change));
 }
 
+/// For the log's thread, as it records a gap.
+pub(super) fn count_lost(events: u64) {
+    if let Some(meter) = METER.get() {
+        meter.lost.inc_by(events);
+    }
+}
+
 impl Meter {
     /// Starts the counting, unless it has been started.
     pub(crate) fn of_process() -> &'static Self {
@@ -80,10 +88,21 @@ impl Meter {
         let counter = |(kind, outcome)| decisions.get_or_create(&[("kind", kind), ("outcome", outcome)]).clone();
         let labels = KINDS.into_iter().flat_map(|kind| OUTCOMES.map(|outcome| (kind, outcome)));
         let by_labels = labels.map(|labels| (labels, counter(labels))).collect();
-        let (denials, responses, findings, changes, bytes, secrets, new_names) = Default::default();
+        let (denials, responses, findings, changes, bytes, lost, secrets, new_names) = Default::default();
         let durations = Histogram::new(SECONDS);
-        let meter =
-            Self { decisions, by_labels, denials, responses, findings, changes, bytes, secrets, new_names, durations };
+        let meter = Self {
+            decisions,
+            by_labels,
+            denials,
+            responses,
+            findings,
+            changes,
+            bytes,
+            lost,
+            secrets,
+            new_names,
+            durations,
+        };
         CLASSES.into_iter().for_each(|class| add(&meter.responses, [("class", class)], 0));
         ALERTED_CODES.into_iter().for_each(|code| add(&meter.denials, [("code", code)], 0));
         Kind::ALL.into_iter().for_each(|kind| add(&meter.findings, [("kind", kind.name())], 0));
@@ -102,6 +121,7 @@ impl Meter {
         registry.register("changes", "Steps in the life of sandboxes, secrets and the gateway", self.changes.clone());
         registry.register("sent_bytes", "Bytes of bodies and tunnels from sandboxes", self.bytes.0.clone());
         registry.register("received_bytes", "Bytes of bodies and tunnels to sandboxes", self.bytes.1.clone());
+        registry.register("audit_lost_events", "Events that the audit log lacks", self.lost.clone());
         registry.register("secret_uses", "Requests and messages that left with a secret", self.secrets.clone());
         let help = "From a forwarded request's head to its reply's end";
         registry.register("request_duration_seconds", help, self.durations.clone());

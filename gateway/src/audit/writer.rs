@@ -138,6 +138,7 @@ impl Writer {
         if self.health.lost.load(Relaxed) > 0 {
             let lost = self.health.lost.swap(0, Relaxed);
             self.tally.summary.lost_events += lost;
+            meter::count_lost(lost);
             ocsf::write_gap(lost, &mut self.lines).ok();
             self.write();
         }

@@ -79,7 +79,9 @@ fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
     const REQUESTS: u64 = 1100;
     isolated(|world| {
         let (disk, log) = (Disk::mount(world), Audit::at(log_path(world)));
-        let mut gateway = world.serve(logging("when_unwritable: continue"));
+        let audit = format!("audit: {{file: {LOG}, when_unwritable: continue}}");
+        let mut gateway =
+            world.serve(grant(BROKERED).more(&format!("{audit}\nmonitoring: {{listen: '127.0.0.1:9464'}}")));
         let connection = gateway.sandbox().open(&request("GET other.example.com/").origin());
         let send = || drop(connection.send(request(&format!("GET other.example.com{}", long_target()))).ok());
         disk.fill();
@@ -88,6 +90,11 @@ fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
         (1..REQUESTS).for_each(|_| send());
         disk.free();
         eventually("a gap", || log.text().contains("audit_gap").then_some(()));
+        let scrape = tollkeep_conformance::Wire::connect("127.0.0.1:9464");
+        scrape.send("GET /metrics HTTP/1.1\r\nhost: localhost\r\n\r\n");
+        let metrics = String::from_utf8(scrape.read_to_end()).unwrap();
+        let counted = metrics.lines().find_map(|line| line.strip_prefix("tollkeep_audit_lost_events_total "));
+        assert!(counted.is_some_and(|count| count != "0"), "{metrics}");
         gateway.process.signal(nix::sys::signal::Signal::SIGTERM);
         gateway.process.wait().exits(1).says("events could not be written");
 
