@@ -1,6 +1,6 @@
 //! At least once, whatever the receiver: across outages, restarts, rotations and reloads.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
 use nix::sys::signal::Signal;
 use tollkeep_conformance::{Audit, Gate, eventually, isolated};
@@ -153,16 +153,13 @@ fn a10_a_damaged_record_is_counted_and_blocks_nothing() {
         let mut gateway = world.serve(with_audit(world, ""));
         visit(&gateway, ["bad", "good"]);
         gateway.stop();
-        let (log, text) = (world.path("state/audit.jsonl"), gateway.audit.text());
-        let damaged = text.replace(r#""path":"/bad""#, r#""path":'/bad'"#);
-        fs::write(&log, damaged).unwrap();
+        let damaged = gateway.audit.text().replace(r#""path":"/bad""#, r#""path":'/bad'"#);
+        fs::write(world.path("state/audit.jsonl"), damaged).unwrap();
 
         let mut gateway = world.serve(with_sink(world, SPLUNK));
         store.await_path("good");
         await_metric(r#"records_total{sink="siem",outcome="missed"} 1"#);
         gateway.stop().says("is damaged, so the sink siem lacks it");
-        // The harness reads the log at the end.
-        fs::write(&log, text).unwrap();
     });
 }
 
@@ -264,5 +261,16 @@ fn standard_output_gets_a_copy() {
         visit(&gateway, 0..3);
         let printed = gateway.stop().stdout;
         assert_eq!(printed.lines().collect::<Vec<_>>(), lines(&gateway.audit));
+    });
+}
+
+#[test]
+fn a10_standard_output_that_nobody_reads_does_not_hold_up_the_end_of_a_run() {
+    isolated(|world| {
+        let run = world.run(grant(KEYS).more("audit: {sinks: {copy: {type: stdout, flush_within: 300ms}}}"));
+        let mut command = run.command(&["sh", "-c", "timeout 1 cat /dev/zero; true"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        eventually("the run to end", || child.try_wait().unwrap());
+        assert!(child.wait().unwrap().success());
     });
 }
