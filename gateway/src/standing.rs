@@ -96,6 +96,11 @@ impl Standing {
         read(&self.state.lock().ticket)
     }
 
+    /// Whether it may go again when the upstream may have acted on it. An approval is for once, and a limit counts each.
+    pub(crate) fn may_repeat(&self) -> bool {
+        self.approved.is_empty() && !self.ticket(Ticket::is_counted)
+    }
+
     /// Returns when it is no longer allowed.
     pub(crate) async fn withdrawn(&self) -> Denial {
         watch(&self.sandbox, |_| self.if_allowed(|state| Ok(state.ticket.can_end()))).await

@@ -10,7 +10,7 @@ use tollkeep_matchers::Denial;
 
 use super::Broken;
 use crate::{
-    history::{Saving, Ticket},
+    history::Saving,
     standing::{Standing, Watch},
 };
 
@@ -30,9 +30,9 @@ impl Gate {
         self.watch.standing.depart()
     }
 
-    /// For sending the request once more, if that costs nothing.
+    /// For sending the request once more, if that needs no payment or approval.
     pub(crate) fn again(&self) -> Option<Self> {
-        (!self.watch.standing.ticket(Ticket::is_counted)).then(|| Self::new(&self.watch.standing))
+        self.watch.standing.may_repeat().then(|| Self::new(&self.watch.standing))
     }
 
     /// Ready once the last payment is durable.

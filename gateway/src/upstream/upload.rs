@@ -82,7 +82,7 @@ impl Upload {
         Self { gate: Some(gate), ..self }
     }
 
-    /// Another like it, if it is empty, and no limit counts the request.
+    /// Another like it, if it is empty, and the request is under no limit or approval.
     pub(crate) fn again(&self) -> Option<Self> {
         let empty =
             self.is_end_stream().then(|| Self::new(Inbound::Own(Bytes::new()), self.progress.clone(), false))?;

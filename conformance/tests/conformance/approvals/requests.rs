@@ -76,6 +76,22 @@ fn p1_no_other_spelling_or_way_in_gets_round_it() {
 }
 
 #[test]
+fn p1_an_approved_get_is_not_sent_again_when_its_connection_closes() {
+    isolated(|world| {
+        world.upstream.on("/pay/racing", |exchange| match exchange.request.connection {
+            0 => exchange.hang_up(),
+            _ => exchange.reply(200, &[], "again"),
+        });
+        let (gateway, admin) = (world.serve(PAY), world.admin());
+        gateway.sandbox().send("GET api.example.com/free").ok();
+        let call = gateway.sandbox().start("GET api.example.com/pay/racing");
+        admin.settle("approve");
+        assert_eq!(call.reply().denial(), Some("upstream_failed"));
+        assert_eq!(world.upstream.targets(), ["/free", "/pay/racing"]);
+    });
+}
+
+#[test]
 fn p2_the_approver_sees_inert_text_and_no_secret() {
     isolated(|world| {
         let (gateway, admin) = (world.serve(PAY), world.admin());
