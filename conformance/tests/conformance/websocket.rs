@@ -679,6 +679,26 @@ fn d14_an_observed_socket_is_learned_with_its_calls() {
 }
 
 #[test]
+fn i4_a_held_message_does_not_get_a_secret_that_has_since_left_its_slot() {
+    let keys = "
+        allow:
+          - {host: api.example.com, path: /live, websocket: allow, jsonrpc: {}, secret: github, approval: required}";
+    isolated(|world| {
+        let heard = Heard::echo(world);
+        let mut gateway = world.serve(grant(keys).github("slots: ['websocket:$.params.token']"));
+        let (sandbox, admin) = (gateway.sandbox(), world.admin());
+        let socket = Socket::open(&sandbox, upgrade("api.example.com/live"));
+        let login = json!({"jsonrpc": "2.0", "id": 1, "method": "login", "params": {"token": sandbox.token()}});
+        socket.send(TEXT, login.to_string());
+        let [held] = admin.pending();
+        assert!(gateway.reload(keys));
+        assert!(socket.text(TEXT).contains("grant has changed"));
+        admin.decide(&held, "approve", json!({})).refused("409 wrong_state");
+        assert_eq!(heard.take(), [""; 0]);
+    });
+}
+
+#[test]
 fn p1_a_message_that_needs_approval_waits_and_those_behind_it_too() {
     let keys = "
         allow:

@@ -10,7 +10,10 @@ use super::{
     item::{Attended, Outcome},
     view::{Kind, State},
 };
-use crate::{audit::Record, history::Ticket, layers::Permits, policy::Policy, sandbox::Shared, standing::watch};
+use crate::{
+    audit::Record, config::SecretConfig, history::Ticket, layers::Permits, policy::Policy, sandbox::Shared,
+    standing::watch,
+};
 
 const CHANGED: Denial = Denial::Unjudgeable { what: "a request that was waiting for approval" };
 
@@ -73,7 +76,7 @@ async fn lapse(sandbox: &Shared, policy: &Arc<Policy>, ticket: &Ticket, undecide
     let mut last = policy.clone();
     let check = |now: &Arc<Policy>| {
         now.check_age()?;
-        if !Arc::ptr_eq(now, &last) && !now.has_same_grants(policy) {
+        if !Arc::ptr_eq(now, &last) && !(now.has_same_grants(policy) && has_same_means(now, policy)) {
             return Err(CHANGED);
         }
         last = now.clone();
@@ -84,6 +87,18 @@ async fn lapse(sandbox: &Shared, policy: &Arc<Policy>, ticket: &Ticket, undecide
         () = sandbox.draining.cancelled() => undecided.clone(),
         denial = watch(sandbox, check) => denial,
     }
+}
+
+/// Whether both would send a request the same way, with the same secrets. What is approved leaves under the settings that
+/// it was held under, which may be a day old by then.
+fn has_same_means(now: &Policy, before: &Policy) -> bool {
+    let secrets = |policy: &Policy| -> Vec<SecretConfig> {
+        let granted: Vec<&str> = policy.grant.secrets().collect();
+        let configs = policy.settings.usable().map(|secret| &secret.config);
+        configs.filter(|it| it.rule_names().iter().any(|name| granted.contains(&name.as_str()))).cloned().collect()
+    };
+    let (new, old) = (&now.settings, &before.settings);
+    Arc::ptr_eq(new, old) || (new.network == old.network && new.vault == old.vault && secrets(now) == secrets(before))
 }
 
 /// Approves `item` once other items have had all its rules approved for a time.

@@ -68,6 +68,26 @@ fn p5_a_new_grant_a_pause_a_revocation_or_a_stop_ends_the_wait() {
 }
 
 #[test]
+fn i4_a_reload_that_changes_the_network_or_a_secret_ends_the_wait() {
+    isolated(|world| {
+        let (mut gateway, admin) = (world.serve(PAY), world.admin());
+        let other = "github: {from: 'file:../secrets/other', env: GH_TOKEN, hosts: [api.example.com, h2.example.com]}";
+        world.write("secrets/other", "another-Canary7Qm-0123456789");
+        for changed in [grant(PAY).network("credential_headers: [x-badge]"), grant(PAY).secrets(other)] {
+            assert!(gateway.reload(PAY));
+            let call = gateway.sandbox().start(request("POST api.example.com/pay/x").with_token());
+            let [held] = admin.pending();
+            assert!(gateway.reload(grant(PAY).more("approvals: {pending: 8}")));
+            assert_eq!(admin.state_of(&held), "pending");
+            assert!(gateway.reload(changed));
+            call.reply().denied("grant_changed");
+            admin.decide(&held, "approve", json!({})).refused("409 wrong_state");
+        }
+        world.assert_nothing_left();
+    });
+}
+
+#[test]
 fn p5_a_grant_that_starts_to_ask_cuts_what_nobody_approved() {
     let keys = |more: &str| PAY.replace("/pay/**", &format!("[/pay/**, {more}]"));
     isolated(|world| {
