@@ -133,8 +133,9 @@ impl Shared {
     }
 
     pub(crate) fn update(&self, policy: Arc<Policy>) {
-        self.policy.store(policy);
+        self.policy.store(policy.clone());
         self.updated.notify_waiters();
+        self.docket.review(&policy);
     }
 
     /// Stops listening, and cuts every connection.

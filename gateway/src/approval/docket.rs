@@ -15,7 +15,7 @@ use super::{
     holds::Hold,
     view::{Kind, State},
 };
-use crate::{config::ApprovalTerms, sandbox::Shared};
+use crate::{config::ApprovalTerms, policy::Policy, sandbox::Shared};
 
 /// How many settled items can still be looked up.
 const MAX_SETTLED: usize = 64;
@@ -69,6 +69,13 @@ impl Docket {
             found.is_none()
         });
         first.cloned()
+    }
+
+    /// Ends, for good, the time of the rules whose grant `policy` has replaced.
+    pub(crate) fn review(&self, policy: &Policy) {
+        for item in self.items().iter().filter(|item| item.is_in_force()) {
+            item.holds.iter().for_each(|hold| hold.review(policy));
+        }
     }
 
     /// Refuses early what [`Docket::file`] would.

@@ -17,6 +17,8 @@ pub(super) struct Hold {
     grant: Weak<Grant>,
     /// Tells the same grant after a reload has compiled it again.
     fingerprint: OnceLock<u64>,
+    /// Set once that grant has been replaced by another. It stays so if the grant comes back.
+    replaced: OnceLock<()>,
 }
 
 impl Holds {
@@ -29,6 +31,7 @@ impl Holds {
                 bound: layer.bound,
                 grant: Arc::downgrade(grant),
                 fingerprint: OnceLock::new(),
+                replaced: OnceLock::new(),
             }));
         }
         Self(holds)
@@ -47,12 +50,24 @@ impl Holds {
 }
 
 impl Hold {
-    /// Whether both are one rule of one grant, with nothing in that grant changed.
+    /// Whether both are one rule of one grant, with nothing in that grant changed since this was approved.
     pub(super) fn is(&self, other: &Self) -> bool {
         let is_same_grant = || {
             self.grant.ptr_eq(&other.grant) || self.fingerprint().is_some_and(|own| other.fingerprint() == Some(own))
         };
-        self.rule == other.rule && self.bound == other.bound && is_same_grant()
+        self.replaced.get().is_none() && self.rule == other.rule && self.bound == other.bound && is_same_grant()
+    }
+
+    /// Takes note if `policy` no longer has its grant.
+    pub(super) fn review(&self, policy: &Policy) {
+        let bounds = policy.bounds.iter().map(|bound| (Some(bound.kind), &bound.grant));
+        let is_kept = [(None, &policy.grant)].into_iter().chain(bounds).any(|(bound, grant)| {
+            bound == self.bound
+                && (self.grant.ptr_eq(&Arc::downgrade(grant)) || self.fingerprint() == Some(grant.fingerprint()))
+        });
+        if !is_kept {
+            self.replaced.get_or_init(|| ());
+        }
     }
 
     /// Known for good once it has been asked for while the grant lived.

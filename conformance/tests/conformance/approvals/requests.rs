@@ -149,6 +149,9 @@ fn p3_a_time_covers_one_rule_of_one_sandbox_until_it_ends() {
         approve_for("1h");
         assert!(gateway.reload(&*keys.replace("/pay/**", "[/pay/**, /more]")));
         is_held(sandbox.start("POST api.example.com/pay/d"));
+        // The old grant does not bring its time back with it.
+        assert!(gateway.reload(&*keys));
+        is_held(sandbox.start("POST api.example.com/pay/d"));
         assert_eq!(world.upstream.requests().len(), 5);
     });
 }
