@@ -171,6 +171,7 @@ interface HeldRequest {
   method: string;
   url: string;
   headers: [string, string][];
+  trailers: [string, string][];
   secrets: string[];
   actions: { action: string; arguments: string }[];
   body: { bytes: number; text: string | null };

@@ -44,9 +44,11 @@ pub(super) fn outcome(approval: &Value) -> String {
 pub(super) fn details(approval: &Value) -> String {
     let at = |pointer: &str| strings(approval.pointer(pointer));
     let each = |pointer: &str| approval.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+    let fields = |pointer: &str| each(pointer).map(|field| strings(Some(field)).join(": ")).collect::<Vec<_>>();
     let mut parts = vec![
-        ("headers".to_owned(), each("/request/headers").map(|field| strings(Some(field)).join(": ")).collect()),
+        ("headers".to_owned(), fields("/request/headers")),
         (format!("body, {} bytes", text(approval, "/request/body/bytes")), at("/request/body/text")),
+        ("trailers".into(), fields("/request/trailers")),
         ("the proposal".into(), at("/proposal/rule")),
         ("the sandbox's reason".into(), at("/proposal/reason")),
         ("it would allow".into(), at("/proposal/adds")),

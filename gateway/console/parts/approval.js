@@ -44,13 +44,15 @@ export function drawApproval(approval) {
 }
 
 /** @param {HeldRequest} request */
-function drawRequest({ method, url, headers, actions, body }) {
-  const head = [`${method} ${url}`, ...headers.map(([name, value]) => `${name}: ${value}`)].join("\n");
+function drawRequest({ method, url, headers, trailers, actions, body }) {
+  const lines = (/** @type {[string, string][]} */ fields) => fields.map(([name, value]) => `${name}: ${value}`);
+  const head = [`${method} ${url}`, ...lines(headers)].join("\n");
   return [
     actions.map((each) => part(`It calls ${each.action}`, each.arguments && block(each.arguments))),
     body.bytes > 0 &&
       part(`Body, ${bytes(body.bytes)}`, body.text === null ? quiet("It is not text.") : block(body.text)),
     part("Request", block(head)),
+    trailers.length > 0 && part("Trailers", block(lines(trailers).join("\n"))),
   ];
 }
 

@@ -28,6 +28,9 @@ const LINE_BYTES: usize = 4096;
 const SUMMARY_BYTES: usize = 300;
 /// The actions that a summary names.
 const SUMMARY_ACTIONS: usize = 3;
+/// A coding has room for bytes that decode to nothing, such as gzip's comment, and many servers decode no request.
+const STILL_CODED: &str =
+    "The body is shown decoded, but is sent coded. A server that ignores its content-encoding reads other bytes.";
 
 /// An item's content.
 pub(crate) struct Exhibit {
@@ -49,7 +52,7 @@ pub(crate) struct Passage<'a> {
     pub(crate) is_whole: bool,
     /// Whether it still has the content coding that its headers name.
     pub(crate) is_as_sent: bool,
-    pub(crate) has_trailers: bool,
+    pub(crate) trailers: HeaderMap,
     pub(crate) facts: &'a Facts,
     /// Those that it would be sent with.
     pub(crate) secrets: Vec<Arc<Brokered>>,
@@ -69,7 +72,17 @@ impl<'a> Passage<'a> {
         permit: &'a Permit,
     ) -> Self {
         let (body, is_message, is_whole) = (Bytes::copy_from_slice(message), true, true);
-        Self { request, is_message, body, is_whole, is_as_sent: false, has_trailers: false, facts, secrets, permit }
+        Self {
+            request,
+            is_message,
+            body,
+            is_whole,
+            is_as_sent: false,
+            trailers: HeaderMap::new(),
+            facts,
+            secrets,
+            permit,
+        }
     }
 }
 
@@ -98,10 +111,10 @@ impl Exhibit {
         let host = if to.port == scheme.default_port() { to.host.to_string() } else { to.to_string() };
         let place = format!("{}://{host}{}", scheme.as_str(), request.path());
         let url = pen.url(&place, &passage, policy);
-        let headers = if is_message { Vec::new() } else { pen.headers(&passage, policy) };
+        let headers = if is_message { Vec::new() } else { pen.fields(request.headers(), &passage, policy) };
+        let trailers = pen.fields(&passage.trailers, &passage, policy);
         let actions = pen.actions(&particulars);
         let text = if particulars.is_push { None } else { pen.body(&passage) };
-        pen.cut.extend(passage.has_trailers.then(|| "It has trailers, which are not shown.".into()));
         let unseen = match (particulars.is_push, is_whole) {
             (true, true) => Some("The commits are not shown. The object ids say which they are."),
             (true, false) => Some("The pack is not held whole. The approval is for these refs and object ids."),
@@ -120,11 +133,12 @@ impl Exhibit {
         let summary = pen.summary(&format!("{verb} {place}"), &actions, particulars.unlisted);
         let target = [request.path(), request.query().unwrap_or_default()];
         let head = [verb, scheme.as_str(), &host].into_iter().chain(target).map(str::as_bytes);
-        let fields = request.headers().iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]);
+        // No field has an empty name, so that marks where the headers end.
+        let fields = parts_of(request.headers()).chain(["".as_bytes()]).chain(parts_of(&passage.trailers));
         let digest = digest(head.chain(fields).chain([&**body]));
         let (method, held) = (pen.line(method.as_bytes(), "The method"), HeldBody { bytes: body.len(), text });
         let secrets = passage.secrets.iter().map(|secret| secret.config.name.clone()).collect();
-        let shown = HeldRequest { method, url, headers, secrets, actions, body: held };
+        let shown = HeldRequest { method, url, headers, trailers, secrets, actions, body: held };
         Self {
             kind: if is_message { Kind::Message } else { Kind::Request },
             digest,
@@ -206,8 +220,8 @@ impl Pen {
         self.line(url.as_bytes(), "The URL")
     }
 
-    fn headers(&mut self, passage: &Passage<'_>, policy: &Policy) -> Vec<[String; 2]> {
-        let fields = passage.request.headers().iter().map(|(name, value)| {
+    fn fields(&mut self, fields: &HeaderMap, passage: &Passage<'_>, policy: &Policy) -> Vec<[String; 2]> {
+        let fields = fields.iter().map(|(name, value)| {
             let value = match name == http::header::COOKIE || is_credential_header(name, &policy.settings.network) {
                 true => self.credential(value.len(), passage, policy),
                 false => self.line(value.as_bytes(), "A header"),
@@ -235,7 +249,7 @@ impl Pen {
         let no_coding = HeaderMap::new();
         let plain = match Coding::of(if passage.is_as_sent { passage.request.headers() } else { &no_coding }) {
             Ok(None) => Some(body.clone()),
-            Ok(Some(coding)) => decoded_start(coding, body),
+            Ok(Some(coding)) => decoded_start(coding, body).inspect(|_| self.note(STILL_CODED.into())),
             Err(_) => None,
         };
         let Some(plain) = plain else {
@@ -257,6 +271,10 @@ fn decoded_start(coding: Coding, body: &Bytes) -> Option<Bytes> {
         plain.extend_from_slice(&piece);
     }
     Some(plain.into())
+}
+
+fn parts_of(fields: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    fields.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()])
 }
 
 /// Each part goes in with its length, so that no two lists read alike.

@@ -92,6 +92,9 @@ pub(super) struct HeldRequest {
     /// Each is a name and a value.
     #[schema(value_type = Vec<Vec<String>>)]
     pub(super) headers: Vec<[String; 2]>,
+    /// Likewise, those that follow the body.
+    #[schema(value_type = Vec<Vec<String>>)]
+    pub(super) trailers: Vec<[String; 2]>,
     /// The names of those that it would be sent with.
     pub(super) secrets: Vec<String>,
     pub(super) actions: Vec<HeldAction>,

@@ -30,7 +30,7 @@ impl Exchange<'_> {
                 is_message: false,
                 is_whole: matches!(body.so_far(), Body::Whole(_)),
                 is_as_sent: !body.was_decoded(),
-                has_trailers: body.upload.has_trailers(),
+                trailers: body.upload.trailers(),
                 body: body.freeze(),
                 facts,
                 secrets: plan.secrets(),

@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame};
 use tokio::{
     sync::Notify,
@@ -169,6 +170,15 @@ impl Upload {
 
     pub(crate) fn has_trailers(&self) -> bool {
         self.queued.iter().any(Frame::is_trailers)
+    }
+
+    /// Those that will be sent, if the body has been read to its end.
+    pub(crate) fn trailers(&self) -> HeaderMap {
+        let found = self.queued.iter().find_map(Frame::trailers_ref);
+        let (Some(trailers), Some(settings)) = (found, &self.trailer_rules) else { return HeaderMap::new() };
+        let mut trailers = trailers.clone();
+        broker::strip_trailers(&mut trailers, settings);
+        trailers
     }
 
     /// Reads the rest and drops it, unless the client has not begun to send.

@@ -1,7 +1,8 @@
 //! What is held, what is shown of it, and what an approval is good for.
 
-use std::thread;
+use std::{io::Write, thread};
 
+use flate2::{Compression, GzBuilder};
 use serde_json::json;
 use tollkeep_conformance::{SECRET, Way, eventually, grant, isolated, mask, request};
 
@@ -109,6 +110,45 @@ fn p2_the_approver_sees_inert_text_and_no_secret() {
         admin.settle("deny");
         call.reply().denied("approval_denied");
         admin.call(&whole, "").refused("409 wrong_state");
+    });
+}
+
+#[test]
+fn p2_trailers_are_shown_and_are_part_of_the_digest() {
+    isolated(|world| {
+        let (gateway, admin) = (world.serve(PAY), world.admin());
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            let digests = ["bob", "eve"].map(|name| {
+                let mut call = sandbox.start(request(&format!("POST {host}/pay/x")).header("trailer: x-to").streamed());
+                call.write("5 coins");
+                call.finish(&[format!("x-to: {name}").as_str()]);
+                let shown = admin.settle("approve");
+                assert_eq!(shown["request"]["trailers"], json!([["x-to", name]]));
+                call.reply().ok();
+                assert_eq!(world.upstream.last().trailers.unwrap().get("x-to"), Some(name));
+                shown["digest"].clone()
+            });
+            assert_ne!(digests[0], digests[1]);
+        });
+    });
+}
+
+#[test]
+fn p2_a_body_that_is_shown_decoded_and_sent_coded_says_so() {
+    let mut encoder = GzBuilder::new().comment("&amount=5000&").write(Vec::new(), Compression::fast());
+    encoder.write_all(b"amount=5").unwrap();
+    let coded = encoder.finish().unwrap();
+    isolated(|world| {
+        let (gateway, admin) = (world.serve(PAY), world.admin());
+        let pay = request("POST api.example.com/pay/x").header("content-encoding: gzip");
+        let mut call = gateway.sandbox().start(pay.streamed());
+        call.write(&coded);
+        call.finish(&[]);
+        let shown = admin.settle("approve");
+        assert_eq!(shown["request"]["body"]["text"], "amount=5");
+        assert!(shown["cut"][0].as_str().unwrap().contains("is sent coded"), "{shown:#}");
+        call.reply().ok();
+        assert_eq!(world.upstream.last().body, coded);
     });
 }
 
