@@ -105,7 +105,7 @@ impl Exhibit {
         let mut pen = Pen::new(policy);
         let so_far = if is_whole { Body::Whole(body) } else { Body::Partial(body) };
         let readings = policy.layers().map(|layer| layer.grant.particulars(request, so_far, is_message, passage.facts));
-        let particulars = readings.max_by_key(|found| found.calls.len()).unwrap_or_default();
+        let particulars = readings.max_by_key(|found| (found.has_held_call, found.calls.len())).unwrap_or_default();
 
         let (scheme, to) = (request.scheme(), request.endpoint());
         let host = if to.port == scheme.default_port() { to.host.to_string() } else { to.to_string() };

@@ -158,6 +158,14 @@ impl<'a> Hearing<'a> {
         calls.flatten().filter(Call::is_certain).collect()
     }
 
+    /// Whether a rule that asks for approval picks `call`.
+    pub(super) fn holds(&self, call: &Call<'_>) -> bool {
+        let asks = |rule: &Rule| rule.accounts.iter().any(|account| account.provisos.approval);
+        [&self.allow, &self.near].into_iter().any(|rules| {
+            self.picking(rules, call).is_ok_and(|picked| picked.into_iter().any(|((_, rule), _)| asks(rule)))
+        })
+    }
+
     /// A server that ignores the upgrade runs a plain GET, so the handshake meets every deny rule that one would.
     fn conclude_upgrade(&mut self, input: &Input<'_>, permit: Permit) -> Result<Permit, Stop> {
         let (mut protocols, mut calls) = (self.protocols(), Vec::new());

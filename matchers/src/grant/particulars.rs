@@ -10,37 +10,54 @@ use crate::{
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Particulars {
-    /// Of the first calls: what each is, as in `the MCP tool search`, and the start of its arguments.
+    /// Of each listed call, in order: what each is, as in `the MCP tool search`, and the start of its arguments.
     pub calls: Vec<(String, Vec<u8>)>,
     /// How many more there are.
     pub unlisted: usize,
     /// It is a git push, whose commands name by their ids all that the refs will lead to.
     pub is_push: bool,
+    /// A rule of the grant asks for approval of some call, and not just of the request as a whole.
+    pub has_held_call: bool,
 }
 
 impl Particulars {
-    /// The calls that are listed.
+    /// The calls that are listed. Those that need approval get their places first.
     pub const MAX_CALLS: usize = 200;
     /// The arguments of one call end here, in the middle of a value if need be.
     pub const MAX_ARGUMENT_BYTES: usize = 128 * 1024;
 
-    fn of(calls: &[Call<'_>], body: Body<'_>) -> Self {
+    /// `is_held` tells the calls that need approval, which no number of others may crowd out.
+    fn of(calls: &[Call<'_>], body: Body<'_>, is_held: impl Fn(&Call<'_>) -> bool) -> Self {
         let is_push = calls.iter().any(Call::changes_a_ref);
         let mut ids = if is_push { pushed_ids(body) } else { Vec::new() }.into_iter();
-        let spell = |call: &Call<'_>| {
-            let ((kind, name), mut arguments) = (call.label(), vec![0; Self::MAX_ARGUMENT_BYTES]);
-            let mut room = arguments.as_mut_slice();
-            match call.changes_a_ref().then(|| ids.next()).flatten() {
-                Some(ids) => drop(std::io::Write::write(&mut room, ids.as_bytes())),
-                None => call.write_arguments(&mut room),
-            }
-            let length = Self::MAX_ARGUMENT_BYTES - room.len();
-            arguments.truncate(length);
-            arguments.shrink_to_fit();
-            (format!("the {} {kind} {name}", call.protocol().title()), arguments)
-        };
-        let unlisted = calls.len().saturating_sub(Self::MAX_CALLS);
-        Self { calls: calls.iter().take(Self::MAX_CALLS).map(spell).collect(), unlisted, is_push }
+        let mut all = Vec::new();
+        for (at, call) in calls.iter().enumerate() {
+            // Before `is_held`, since trying a selector on a call can change its label.
+            let (kind, name) = call.label();
+            let action = format!("the {} {kind} {name}", call.protocol().title());
+            let ids = call.changes_a_ref().then(|| ids.next()).flatten();
+            all.push((!is_held(call), at, call, action, ids));
+        }
+        let has_held_call = all.iter().any(|(is_free, ..)| !is_free);
+        all.sort_by_key(|(is_free, ..)| *is_free);
+        all.truncate(Self::MAX_CALLS);
+        all.sort_by_key(|(_, at, ..)| *at);
+        let unlisted = calls.len() - all.len();
+        let calls = all.into_iter().map(|(_, _, call, action, ids)| (action, Self::arguments(call, ids))).collect();
+        Self { calls, unlisted, is_push, has_held_call }
+    }
+
+    fn arguments(call: &Call<'_>, ids: Option<String>) -> Vec<u8> {
+        let mut arguments = vec![0; Self::MAX_ARGUMENT_BYTES];
+        let mut room = arguments.as_mut_slice();
+        match ids {
+            Some(ids) => drop(std::io::Write::write(&mut room, ids.as_bytes())),
+            None => call.write_arguments(&mut room),
+        }
+        let length = Self::MAX_ARGUMENT_BYTES - room.len();
+        arguments.truncate(length);
+        arguments.shrink_to_fit();
+        arguments
     }
 }
 
@@ -48,6 +65,8 @@ impl Grant {
     /// Reads a request as a decision would. With `is_message`, `body` is a message of the WebSocket that it opened.
     pub fn particulars(&self, request: &Request<'_>, body: Body<'_>, is_message: bool, facts: &Facts) -> Particulars {
         let (head, input) = (Head::new(request), Input::new(request, body, is_message, facts));
-        Particulars::of(&Hearing::open(self, &head, is_message, facts).certain_calls(&input), body)
+        let hearing = Hearing::open(self, &head, is_message, facts);
+        let calls = hearing.certain_calls(&input);
+        Particulars::of(&calls, body, |call| hearing.holds(call))
     }
 }
