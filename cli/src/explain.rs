@@ -264,7 +264,7 @@ impl Answer {
                     format!("\nIt is a use of {}, which ends the rules that hold until then.", charge.account.name)
                 });
                 let secrets = secrets.chain(conditions).chain(endings);
-                let proviso = match permit.tally().approvals().next() {
+                let proviso = match permit.tally().holds().next() {
                     Some(_) => ", once a person approves",
                     None => conditional(permit).next().map_or("", |_| ", on conditions"),
                 };

@@ -156,8 +156,7 @@ fn unmet(fields: Fields<'_>, ruling: &Ruling) -> Result<Option<String>, Problem>
     let is_malformed = code.is_none() && matches!(denial, Some(Denial::Ambiguous(_)));
     let decider = permit.map(Permit::rule).or(denial.and_then(Denial::rule)).map(|rule| rule.as_str());
     let usable = permit.filter(|permit| permit.unnamed_issuer().is_none()).into_iter().flat_map(Permit::secrets);
-    let (usable, is_held) =
-        (usable.collect(), permit.is_some_and(|permit| permit.tally().approvals().next().is_some()));
+    let (usable, is_held) = (usable.collect(), permit.is_some_and(|permit| permit.tally().holds().next().is_some()));
     let unmet = [
         (decision != expected).then(|| expected.into()),
         is_malformed.then(|| "denied by the rules, or else `code: ambiguous_request`".into()),

@@ -26,7 +26,7 @@ impl Holds {
         let grants = [&policy.grant].into_iter().chain(policy.bounds.iter().map(|bound| &bound.grant));
         let mut holds = Vec::new();
         for ((layer, permit), grant) in permits.by_layer(policy).zip(grants) {
-            holds.extend(permit.tally().approvals().map(|rule| Hold {
+            holds.extend(permit.tally().holds().map(|rule| Hold {
                 rule: rule.clone(),
                 bound: layer.bound,
                 grant: Arc::downgrade(grant),

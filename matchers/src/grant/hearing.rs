@@ -120,6 +120,7 @@ impl<'a> Hearing<'a> {
             calls.extend(found);
         }
         protocols.retain(|&protocol| calls.iter().any(|call| call.protocol() == protocol));
+        let guards: Vec<&'a Rule> = self.guards().collect();
         self.keep_rules_that_fit_the_body(input)?;
         self.check_whole_request(|rule| rule.selectors.is_empty())?;
 
@@ -142,7 +143,9 @@ impl<'a> Hearing<'a> {
         match permit.filter(|_| ungranted.is_none()) {
             None => Err(self.no_rule(ungranted.or(calls.iter().find(|call| call.is_certain()))).into()),
             Some(permit) if self.questions.is_empty() => {
-                Ok(Verdict::Allowed(self.for_aws(permit, &calls)?.read_as(protocols)))
+                let permit = self.for_aws(permit, &calls)?;
+                self.raise_doubts(&guards, input, &calls);
+                Ok(Verdict::Allowed(permit.read_as(protocols)))
             }
             Some(_) => self.ask(),
         }
@@ -158,12 +161,31 @@ impl<'a> Hearing<'a> {
         calls.flatten().filter(Call::is_certain).collect()
     }
 
-    /// Whether a rule that asks for approval picks `call`.
+    /// Whether a rule that asks for approval may pick `call`.
     pub(super) fn holds(&self, call: &Call<'_>) -> bool {
-        let asks = |rule: &Rule| rule.accounts.iter().any(|account| account.provisos.approval);
-        [&self.allow, &self.near].into_iter().any(|rules| {
-            self.picking(rules, call).is_ok_and(|picked| picked.into_iter().any(|((_, rule), _)| asks(rule)))
-        })
+        self.guards().any(|rule| self.may_pick(rule, call))
+    }
+
+    /// The rules that ask for approval, and whose match depends on what is inside the request.
+    fn guards(&self) -> impl Iterator<Item = &'a Rule> {
+        let rules = self.allow.iter().chain(&self.near).map(|&(_, rule)| rule);
+        rules.filter(|rule| rule.reads_inside() && rule.accounts.iter().any(|account| account.provisos.approval))
+    }
+
+    fn may_pick(&self, rule: &Rule, call: &Call<'_>) -> bool {
+        let picks = |selector: &Selector| selector.matches(call, &Trial::new(Effect::Deny, self.facts)) != Ok(false);
+        !call.is_upkeep() && rule.selectors.iter().any(picks)
+    }
+
+    /// Read as an allow rule, a guard misses `"500"` for a number, or a list of which only some items fit. Beside a wider
+    /// rule that would be a way round it, so it also holds what it would refuse as a deny rule.
+    fn raise_doubts(&mut self, guards: &[&Rule], input: &Input<'_>, calls: &[Call<'_>]) {
+        for &rule in guards {
+            let is_picked = rule.selectors.is_empty() || calls.iter().any(|call| self.may_pick(rule, call));
+            if is_picked && input.satisfies(&rule.body, &Trial::new(Effect::Deny, self.facts)).unwrap_or(true) {
+                self.tally.doubt(rule);
+            }
+        }
     }
 
     /// A server that ignores the upgrade runs a plain GET, so the handshake meets every deny rule that one would.

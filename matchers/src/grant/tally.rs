@@ -10,6 +10,8 @@ use crate::RuleName;
 pub struct Tally {
     charges: Vec<Charge>,
     standby: Vec<Vec<Arc<Account>>>,
+    /// Those that ask for approval, and that only some reading of the body matches. None is among the charges.
+    doubts: Vec<Arc<Account>>,
     pub(crate) actions: u64,
 }
 
@@ -33,7 +35,13 @@ impl Tally {
         &self.charges
     }
 
-    /// The rules under which a person must approve the request.
+    /// The rules under which a person must approve the request: [`Self::approvals`], and those whose body or arguments
+    /// match as a deny rule would read them.
+    pub fn holds(&self) -> impl Iterator<Item = &RuleName> {
+        self.approvals().chain(self.doubts.iter().map(|account| &account.name))
+    }
+
+    /// The rules among the charges that ask for approval. Whoever enforces it needs [`Self::holds`].
     pub fn approvals(&self) -> impl Iterator<Item = &RuleName> {
         self.charges.iter().filter(|charge| charge.account.provisos.approval).map(|charge| &charge.account.name)
     }
@@ -55,6 +63,15 @@ impl Tally {
                 };
                 charge.actions += u64::from(charge.last != self.actions);
                 (charge.last, charge.is_exact) = (self.actions, charge.is_exact || is_exact);
+            }
+        }
+    }
+
+    /// Asks for `rule`'s approval, and counts no use of it. Every action must have been counted.
+    pub(super) fn doubt(&mut self, rule: &Rule) {
+        for account in rule.accounts.iter().filter(|account| account.provisos.approval) {
+            if self.holds().all(|known| *known != account.name) {
+                self.doubts.push(account.clone());
             }
         }
     }

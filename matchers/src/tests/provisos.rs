@@ -139,6 +139,33 @@ fn every_matching_rule_asks_for_its_own_approval() {
 }
 
 #[test]
+fn a_rule_also_holds_for_approval_what_it_would_refuse_as_a_deny_rule() {
+    let grant = grant(
+        "allow: [{host: api.test},
+                 {id: big, host: api.test, path: /pay, body: {$.amount: {min: 100}}, approval: required},
+                 {id: drop, host: api.test, path: /do, body: {'$.items[*].op': drop}, approval: required},
+                 {host: api.test, path: /rpc, jsonrpc: {}},
+                 {id: eve, host: api.test, path: /rpc, jsonrpc: {params: {'$.to[*]': eve}}, approval: required}]",
+    );
+    let post = |path: &str, body: &str| format!("POST {path}\n{JSON}\n\n{body}");
+    let send = |params: &str| rpc(&[("send", params)]).replacen('/', "/rpc", 1);
+    for (request, expected) in [
+        (post("/pay", r#"{"amount": 5}"#), ""),
+        (post("/pay", r#"{"amount": 500}"#), "big"),
+        (post("/pay", r#"{"amount": "500"}"#), "big"),
+        (post("/PAY", r#"{"amount": [500]}"#), "big"),
+        (post("/do", r#"{"items": [{"op": "keep"}]}"#), ""),
+        (post("/do", r#"{"items": [{"op": "keep"}, {"op": "drop"}]}"#), "drop"),
+        (send(r#"{"to": ["bob"]}"#), ""),
+        (send(r#"{"to": ["eve"]}"#), "eve"),
+        (send(r#"{"to": ["bob", "eve"]}"#), "eve"),
+    ] {
+        let permit = decide(&grant, &request).unwrap();
+        assert_eq!(permit.tally().holds().map(|rule| rule.as_str()).collect::<String>(), expected, "{request}");
+    }
+}
+
+#[test]
 fn each_action_counts_and_upkeep_does_not() {
     let calls = grant(
         "allow: [{id: any, host: api.test, jsonrpc: {}}, {id: pay, host: api.test, jsonrpc: [{method: pay}, {method: 'p*'}]}]",

@@ -77,6 +77,21 @@ fn p1_no_other_spelling_or_way_in_gets_round_it() {
 }
 
 #[test]
+fn p1_a_value_of_another_type_does_not_get_round_it() {
+    let keys = "allow: [{host: api.example.com}, \
+        {host: api.example.com, path: /pay, body: {$.amount: {min: 100}}, approval: required}]";
+    isolated(|world| {
+        let (gateway, admin) = (world.serve(keys), world.admin());
+        let pay = |body: &str| request("POST api.example.com/pay").header("content-type: application/json").body(body);
+        let call = gateway.sandbox().start(pay(r#"{"amount": "500"}"#));
+        admin.settle("deny");
+        call.reply().denied("approval_denied");
+        world.assert_nothing_left();
+        gateway.sandbox().send(pay(r#"{"amount": 5}"#)).ok();
+    });
+}
+
+#[test]
 fn p1_an_approved_get_is_not_sent_again_when_its_connection_closes() {
     isolated(|world| {
         world.upstream.on("/pay/racing", |exchange| match exchange.request.connection {
