@@ -26,6 +26,8 @@ const FACTS: [(&str, &str); 9] = [
 ];
 /// With its bar, a line fits any terminal, and so cannot wrap into one that has none.
 const WIDTH: usize = 76;
+/// Beyond this, padding may have pushed what matters off the screen.
+const SCREEN_LINES: usize = 24;
 
 pub(super) fn list(approvals: &Value) -> String {
     match approvals.as_array().filter(|all| !all.is_empty()) {
@@ -69,6 +71,14 @@ pub(super) fn details(approval: &Value) -> String {
     let rules = each("/rules").map(|it| format!("{} of the {}", text(it, "/rule"), text(it, "/layer")));
     let is_set = |key: &str| approval.get(key) == Some(&true.into());
     let mut warnings = [at("/cut"), at("/proposal/warnings")].concat();
+    let has_more = !at("/cut").is_empty() && approval.pointer("/request/body/bytes").and_then(Value::as_u64) > Some(0);
+    warnings.extend(
+        has_more.then(|| format!("`tollkeep approvals body {}` prints all that is held.", text(approval, "/id"))),
+    );
+    let height = parts.lines().count();
+    warnings.extend(
+        (height > SCREEN_LINES).then(|| format!("There are {height} lines above. Scroll up to read them all.")),
+    );
     warnings.extend(is_set("needs_time").then(|| "It can only be approved --for a time.".into()));
     warnings.extend(is_set("operator_only").then(|| "Only the operator can approve it.".into()));
     let facts = FACTS.iter().map(|(title, pointer)| (*title, at(pointer).concat()));
@@ -105,4 +115,21 @@ fn strings(value: Option<&Value>) -> Vec<String> {
     let all =
         value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).unwrap_or_default();
     all.iter().filter_map(Value::as_str).filter(|text| !text.is_empty()).map(Into::into).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_lines_tell_of_what_is_cut_or_has_scrolled_away() {
+        let shown = |body: String, cut: &[&str]| {
+            details(&json!({"id": "ap_1", "cut": cut, "request": {"body": {"bytes": body.len(), "text": body}}}))
+        };
+        assert!(!shown("amount=5".into(), &[]).contains("note:"));
+        assert!(shown(format!("amount=5000&{}amount=5", "\n".repeat(99)), &[]).contains("There are 101 lines above"));
+        assert!(shown("amount=5".into(), &["The body is cut."]).contains("`tollkeep approvals body ap_1`"));
+    }
 }

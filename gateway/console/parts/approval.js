@@ -31,6 +31,7 @@ export function drawApproval(approval) {
     Asked: relative(approval.created),
     "Times out": state === "pending" && relative(approval.expires),
   });
+  const hasMore = approval.cut.length > 0 && (request?.body.bytes ?? 0) > 0;
   const body = [
     h("p", { class: "target" }, approval.summary),
     decision && drawDecision(approval, decision),
@@ -38,6 +39,7 @@ export function drawApproval(approval) {
     request && drawRequest(request),
     proposal && drawProposal(proposal),
     state === "pending" && approval.cut.map((sentence) => notice("warn", sentence)),
+    hasMore && h("p", {}, code(`tollkeep approvals body ${approval.id}`), " prints all that is held."),
   ];
   const header = h("header", {}, h("h2", {}, KINDS[approval.kind]), statePill(state));
   return [header, h("div", { class: "body" }, body), state === "pending" && drawControls(approval)];
@@ -50,7 +52,7 @@ function drawRequest({ method, url, headers, trailers, actions, body }) {
   return [
     actions.map((each) => part(`It calls ${each.action}`, each.arguments && block(each.arguments))),
     body.bytes > 0 &&
-      part(`Body, ${bytes(body.bytes)}`, body.text === null ? quiet("It is not text.") : block(body.text)),
+      part(`Body, ${bytes(body.bytes)}`, body.text === null ? quiet("It is not shown.") : block(body.text)),
     part("Request", block(head)),
     trailers.length > 0 && part("Trailers", block(lines(trailers).join("\n"))),
   ];

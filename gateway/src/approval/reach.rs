@@ -32,6 +32,9 @@ pub(super) fn survey(proposal: &Proposal, policy: &Policy) -> Result<(Vec<String
             added.iter().filter(|it| it.kind != ExcessKind::Form).map(|it| it.example.to_string()).collect();
         examples.extend(if added.is_empty() { vague } else { added });
     }
+    if examples.is_empty() {
+        warnings.push("No request was found that it would add. The grant may allow or deny them all already.".into());
+    }
     examples.truncate(MAX_EXAMPLES);
     warnings.truncate(1);
     Ok((examples, warnings))

@@ -113,6 +113,17 @@ fn p6_no_proposal_passes_the_ceiling() {
 }
 
 #[test]
+fn p6_a_proposal_with_no_example_says_so() {
+    isolated(|world| {
+        let (gateway, admin) = (world.serve(A), world.admin());
+        propose(&gateway.sandbox(), "GET a.example.com/docs/a").is(202);
+        let shown = &admin.settle("deny")["proposal"];
+        assert_eq!(shown["examples"], json!([]));
+        assert!(shown["warnings"].to_string().contains("No request was found"), "{shown:#}");
+    });
+}
+
+#[test]
 fn p6_bad_and_surplus_proposals_are_put_to_nobody() {
     isolated(|world| {
         let (mut gateway, admin) = (world.serve(grant(A).more("approvals: {proposals: 1}")), world.admin());
