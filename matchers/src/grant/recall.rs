@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Denial, Endpoint, Facts, Request, RuleName, Scheme,
-    protocol::{Claim, Deed, Protocol},
+    protocol::{Claim, Deed, Identifiers, Protocol, Selector},
     trail::{Exchange, Form, Passage, Seen},
     value::Trial,
 };
@@ -119,6 +119,24 @@ impl Grant {
     pub(crate) fn claimants(&self, seen: &Seen) -> Vec<Protocol> {
         let Some(head) = seen.exchange().and_then(|exchange| exchange.head(&seen.to).ok()) else { return Vec::new() };
         self.claims.on(&Head::new(&head.request())).iter().filter_map(|rule| rule.protocol()).collect()
+    }
+
+    /// An allow rule that names its call, and needs an argument that the call surely lacked.
+    pub(crate) fn missing_an_argument(&self, seen: &Seen) -> Option<RuleName> {
+        let exchange = seen.exchange()?;
+        let deed = exchange.deeds.first().filter(|deed| deed.has_arguments())?;
+        // With the values unknown, only what is missing can turn a doubt into a no.
+        let keys = Identifiers(deed.args.as_ref()?.0.keys().map(|path| (path.clone(), None)).collect());
+        let (unread, valueless) = (Deed { args: None, ..deed.clone() }, Deed { args: Some(keys), ..deed.clone() });
+        let head = exchange.head(&seen.to).ok()?;
+        let request = head.request();
+        let (head, facts) = (Head::new(&request), Facts::default());
+        let misses = |selector: &Selector| {
+            let recalls = |deed: &Deed| selector.recalls(deed, &request, &Trial::new(Effect::Allow, &facts));
+            recalls(&unread).is_err() && recalls(&valueless) == Ok(false)
+        };
+        let Memory { allow, .. } = Memory::new(self, &head, exchange);
+        allow.into_iter().find(|rule| rule.selectors.iter().any(misses)).map(|rule| rule.name.clone())
     }
 
     /// With the allow rules of `other` too. It is unchecked, and serves only [`Self::recall`].

@@ -67,6 +67,11 @@ impl Deed {
         self.protocol == Protocol::Git && self.kind == git::UNREAD_PUSH
     }
 
+    /// Whether it concerns some keys of a bucket, and its selector cannot say which.
+    pub(crate) fn opens_a_bucket(&self) -> bool {
+        self.protocol == Protocol::Aws && aws::opens_a_bucket(self)
+    }
+
     /// Whether its selector has conditions on JSON arguments.
     pub(crate) fn has_arguments(&self) -> bool {
         match self.protocol {

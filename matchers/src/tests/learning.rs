@@ -263,6 +263,60 @@ fn a_path_is_exact_where_a_star_would_be_wrong() {
 }
 
 #[test]
+fn a_made_up_id_gets_no_star() {
+    let requests = [
+        "DELETE /items/a/7".into(),
+        "OPTIONS /items/a/7".into(),
+        "PUT /items/c/7".into(),
+        s3("GET", "reports", "/in/7"),
+    ];
+    let mut records = observed(&requests);
+    records[0]["http_response"]["code"] = 404.into();
+    records[2]["http_response"] = json!({});
+    records[3]["http_response"]["code"] = 404.into();
+    let text = lesson(records).to_grant();
+    let learned = grant(&text);
+    assert_eq!(requests.map(|request| outcome(&learned, &request)), [ALLOWED; 4], "{text}");
+    let others = ["DELETE /items/a/keys".into(), "PUT /items/c/keys".into(), s3("GET", "reports", "/in/keys")];
+    assert_eq!(others.map(|request| outcome(&learned, &request)), ["no_rule"; 3], "{text}");
+
+    let denied = lesson(vec![record(&Grant::default(), "DELETE /items/a/7")]).to_grant();
+    assert!(denied.contains("No upstream saw these ids"), "{denied}");
+}
+
+#[test]
+fn a_call_that_omits_its_repository_opens_no_other() {
+    let call = |path, arguments| rpc(path, "tools/call", json!({"name": "create_issue", "arguments": arguments}));
+    let (own, other) = (call("/mcp", json!({"repo": "acme/app"})), call("/mcp", json!({"repo": "acme/other"})));
+    let text = lesson(observed(&[own.clone(), call("/%6Dcp", json!({}))])).to_grant();
+    assert_eq!([&own, &other].map(|request| outcome(&grant(&text), request)), [ALLOWED, "no_rule"], "{text}");
+
+    let base =
+        grant("allow: [{id: own, host: api.test, path: /mcp, mcp: {tool: create_issue, args: {$.repo: acme/app}}}]");
+    let extended = |request: String| Lesson::of(&activity(observed(&[request])), &base, true);
+    for arguments in [json!({}), json!({"team": "a"})] {
+        let lesson = extended(call("/mcp", arguments));
+        assert!(lesson.is_empty() && lesson.remarks()[0].contains("an argument that the rule own tests"));
+    }
+    assert!(extended(other).to_grant().contains("{$.repo: acme/other}"));
+}
+
+#[test]
+fn what_only_looks_like_a_push_allows_no_ref() {
+    let lesson = lesson(observed(&[post("https://git.test/acme/app.git/git-receive-pack", json!({}))]));
+    assert!(lesson.is_empty() && lesson.remarks()[0].contains("was no push"), "{}", lesson.to_grant());
+}
+
+#[test]
+fn a_listing_that_is_held_to_no_folder_is_marked() {
+    let is_marked = |prefix: &str| {
+        let listing = s3("GET", "reports", &format!("/?list-type=2&prefix={prefix}"));
+        lesson(observed(&[listing])).to_grant().contains("covers every key")
+    };
+    assert_eq!(["in", "in/2026"].map(is_marked), [true, false]);
+}
+
+#[test]
 fn git_that_nobody_read_is_told_by_its_paths() {
     let open = grant("allow: [{host: git.test}]");
     let requests = [fetch("acme/app"), push("acme/app", "refs/heads/x")];

@@ -50,7 +50,7 @@ pub(crate) struct Times {
     pub(crate) count: u64,
     /// The id of the first record.
     pub(crate) first: String,
-    /// At least once, no upstream answered with an error.
+    /// At least once, the upstream answered without an error, or was not asked.
     pub(crate) was_found: bool,
 }
 

@@ -179,8 +179,9 @@ impl Line {
         self.dst_endpoint.hostname.as_deref() == Some("tollkeep.internal")
     }
 
+    /// A request that the sandbox gave up before its reply has no status, and shows nothing.
     pub(super) fn was_found(&self) -> bool {
-        self.action_id == DENIED || self.http_response.code < 400
+        self.action_id == DENIED || self.unmapped.websocket.is_some() || (100..400).contains(&self.http_response.code)
     }
 
     /// `None` if it does not say what was asked for.

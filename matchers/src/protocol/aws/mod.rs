@@ -18,7 +18,10 @@ use std::borrow::Cow;
 
 pub(crate) use self::{endpoint::Declared, scope::is_signed_for_s3, selector::Selector};
 use self::{endpoint::Site, key::Keys, scope::Scope};
-pub(super) use self::{recorded::pick, wording::voice_by_head};
+pub(super) use self::{
+    recorded::{opens_a_bucket, pick},
+    wording::voice_by_head,
+};
 use super::{Input, Stop};
 use crate::{Denial, Request};
 

@@ -66,6 +66,12 @@ impl Call {
     }
 }
 
+pub(in crate::protocol) fn opens_a_bucket(deed: &Deed) -> bool {
+    let has_folder = prefix_of(deed).is_some_and(|prefix| prefix.contains('/'));
+    let is_of_many = |call: Call| matches!(call.keys, Keys::Many(_)) || deed.name.starts_with("s3:DeleteObjects ");
+    !has_folder && Call::recorded(deed).is_ok_and(is_of_many)
+}
+
 pub(in crate::protocol) fn pick(deed: &Deed, pattern: fn(&str) -> String) -> Picked {
     let call = Call::recorded(deed).map_err(|_| UNWRITABLE)?;
     let key = match (&call.keys, prefix_of(deed).and_then(|prefix| prefix.rsplit_once('/'))) {

@@ -152,6 +152,12 @@ impl Lesson {
             }
             _ => None,
         };
+        // A rule for the call as it was would leave that argument open to any owner or repository.
+        if let Some(rule) = self.known.missing_an_argument(&seen) {
+            let why = format!("it lacked an argument that the rule {rule} tests. Widen that rule by hand");
+            self.leave(&seen, &times, why);
+            return None;
+        }
         Some(Step { seen, times, note })
     }
 

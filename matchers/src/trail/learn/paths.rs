@@ -2,38 +2,59 @@
 //!
 //! Every `*` is put there by this file: one in the path itself is escaped.
 
+use percent_encoding::percent_decode_str;
+
 use crate::{Host, grant::escape_path};
 
 /// What follows one of these says whose resources these are. docs/learn.md lists the same ones.
-const BEFORE_AN_OWNER: [&str; 23] = [
+const BEFORE_AN_OWNER: [&str; 30] = [
+    "_git",
     "account",
     "app",
     "b",
     "bucket",
     "channel",
+    "confluence",
     "customer",
     "database",
+    "drive",
     "enterprise",
     "group",
     "guild",
+    "hook",
     "installation",
+    "jira",
     "namespace",
     "org",
     "organisation",
     "organization",
     "owner",
     "project",
+    "site",
     "subscription",
     "team",
     "tenant",
     "user",
+    "webhook",
     "workspace",
     "zone",
 ];
 /// An owner and a name follow these.
-const BEFORE_A_REPOSITORY: [&str; 6] = ["dataset", "model", "repo", "repositories", "repository", "space"];
-/// All that comes before one of these names a repository, of an image or in GitLab.
-const AFTER_A_REPOSITORY: [&str; 4] = ["-", "blobs", "manifests", "referrers"];
+const BEFORE_A_REPOSITORY: [&str; 11] = [
+    "bitbucket",
+    "dataset",
+    "gh",
+    "github",
+    "gitlab",
+    "model",
+    "repo",
+    "repositories",
+    "repository",
+    "space",
+    "starred",
+];
+/// All that comes before one of these names a repository: in GitLab or Azure DevOps, of a Go module or of an image.
+const AFTER_A_REPOSITORY: [&str; 8] = ["-", "@latest", "@v", "_apis", "_git", "blobs", "manifests", "referrers"];
 /// Parts of the names of hosts whose paths start with an owner and a repository.
 const FORGES: [&str; 4] = ["bitbucket", "codeberg", "git", "huggingface"];
 
@@ -51,11 +72,24 @@ pub(super) fn is_forge(host: &Host) -> bool {
 
 pub(super) fn generalise(path: &str, is_forge: bool) -> String {
     let segments: Vec<_> = path.split('/').collect();
+    let words: Vec<_> = segments.iter().copied().map(word).collect();
     let is_version =
         |segment: &str| segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    let first = segments.iter().take_while(|it| matches!(**it, "" | "api" | "rest") || is_version(it)).count();
-    let named = segments.iter().rposition(|segment| AFTER_A_REPOSITORY.contains(segment)).unwrap_or(0);
+    let first =
+        words.iter().take_while(|it| matches!(it.as_str(), "" | "api" | "rest") || is_version(it.as_str())).count();
+    let named = match words.as_slice() {
+        [.., tags, list] if tags == "tags" && list == "list" => words.len(),
+        _ => words
+            .iter()
+            .rposition(|it| AFTER_A_REPOSITORY.contains(&it.as_str()) || it.ends_with(".git"))
+            .map_or(0, |at| at + 1),
+    };
     pattern(&segments, named.max(first + 1 + usize::from(is_forge)), escape_path)
+}
+
+/// What a server may take a segment for. A rule's `%72epos` matches `repos`, so it must not hide that an owner follows.
+fn word(segment: &str) -> String {
+    percent_decode_str(segment).decode_utf8_lossy().split(';').next().unwrap_or_default().to_ascii_lowercase()
 }
 
 /// For an object's key, which has no `*`. Its first folder often is an account's.
@@ -66,7 +100,7 @@ pub(super) fn generalise_key(key: &str) -> String {
 /// The first `kept` segments stay as they are.
 fn pattern(segments: &[&str], kept: usize, escape: fn(&str) -> String) -> String {
     let follows = |at: usize, distance: usize, words: &[&str]| {
-        let before = at.checked_sub(distance).and_then(|at| segments.get(at)).map(|it| it.to_ascii_lowercase());
+        let before = at.checked_sub(distance).and_then(|at| segments.get(at)).copied().map(word);
         before.is_some_and(|word| words.contains(&&*word) || words.contains(&word.trim_end_matches('s')))
     };
     let is_open = |at: usize| {
@@ -160,6 +194,17 @@ mod tests {
             "/orgs/123e4567-e89b-12d3-a456-426614174000",
             "/v2/acme/team/2048/manifests/latest",
             "/group/sub/2048/-/raw/main",
+            "/group/sub/2048.git",
+            "/%72epos/123/456/issues",
+            "/%61pi/v4/42",
+            "/v2/acme/2048/tags/list",
+            "/v2/acme/team/2048/%6Danifests/latest",
+            "/acme/2048/_apis/build",
+            "/acme/2048/_git/4096",
+            "/api/v2/project/gh/acme/2048/pipeline",
+            "/api/webhooks/1234567890",
+            "/ex/jira/123e4567-e89b-12d3-a456-426614174000/rest",
+            "/user/starred/acme/2048",
             "/lib/versions/1.2.3",
             "/simple/base64/",
             "/docs/internationalisation2024",
@@ -170,6 +215,7 @@ mod tests {
             assert_eq!(generalise(&path, false), path);
         }
         assert_eq!(generalise("/acme/2048/pull/7", true), "/acme/2048/pull/*");
+        assert!(!generalise("/example.com/acme/2048/@v/list", false).contains('*'));
     }
 
     #[test]

@@ -17,16 +17,19 @@ use crate::{
 const UNREAD_PUSH: &str = "The log does not name the refs, so any may be pushed. Name them, or record with --observe.";
 const UNREAD_CALLS: &str = "This opens every call behind the path. To learn them one by one, record with --observe.";
 const UNREAD_ARGUMENTS: &str = "Any arguments pass. To hold calls to their owner or repository, record with --observe.";
+const UNCONFIRMED: &str = "No upstream saw these ids, and a `*` fits any name.";
+const WHOLE_BUCKET: &str = "An action here that has no `key` covers every key of its bucket.";
 
-/// Where a call was made, and its kind and name.
-type Callee<'a> = (&'a Endpoint, &'a str, &'a str, &'a str);
+/// The host of a call, and its kind and name. Not its path, which has many spellings that one rule matches.
+type Callee<'a> = (&'a Endpoint, &'a str, &'a str);
 
 #[derive(Default)]
 pub(super) struct Context<'a> {
     /// Where git was spoken.
     forges: BTreeSet<&'a Endpoint>,
-    /// The patterns under which something was found. An id that names nothing may have been made up to get a `*`.
-    confirmed: BTreeSet<(&'a Endpoint, String)>,
+    /// The methods and patterns under which something was found. An id that names nothing may have been made up to get
+    /// a `*`, and many servers answer OPTIONS at any path.
+    confirmed: BTreeSet<(&'a Endpoint, &'a str, String)>,
     /// The values that each argument had.
     arguments: BTreeMap<Callee<'a>, BTreeMap<&'a str, BTreeSet<&'a Identifier>>>,
 }
@@ -39,10 +42,14 @@ impl<'a> Context<'a> {
         let mut context = Self { forges, ..Self::default() };
         for (Step { seen, times, .. }, exchange) in exchanges() {
             if times.was_found {
-                context.confirmed.insert((&seen.to, context.generalise(&seen.to, &exchange.path)));
+                context.confirmed.insert((
+                    &seen.to,
+                    exchange.method.as_str(),
+                    context.generalise(&seen.to, &exchange.path),
+                ));
             }
             for (deed, args) in exchange.deeds.iter().filter_map(|deed| Some((deed, deed.args.as_ref()?))) {
-                let all = context.arguments.entry((&seen.to, &exchange.path, &deed.kind, &deed.name)).or_default();
+                let all = context.arguments.entry((&seen.to, &deed.kind, &deed.name)).or_default();
                 for (path, value) in args.0.iter().filter_map(|(path, value)| Some((path, value.as_ref()?))) {
                     all.entry(path).or_default().insert(value);
                 }
@@ -70,10 +77,18 @@ impl<'a> Context<'a> {
             Passage::Http(exchange) if is_denied && exchange.deeds.iter().any(Deed::is_unread_push) => {
                 return Err("the log does not name the refs. Record the job with --observe");
             }
+            // An observed push is always read, so this one was made up to get `push: true`.
+            Passage::Http(exchange)
+                if seen.result == Past::Observed && exchange.deeds.iter().any(Deed::is_unread_push) =>
+            {
+                return Err("it went where git pushes to, and was no push");
+            }
             Passage::Http(exchange) => {
                 self.request(&seen.to, exchange, &exchange.head(&seen.to)?.request(), &mut tally)?
             }
         };
+        let has_star = matches!(&kind, Kind::Plain(head) | Kind::Call(head, _, None, _) if head.path.contains('*'));
+        tally.notes.extend((is_denied && has_star).then(|| UNCONFIRMED.into()));
         let wish = Wish { to: seen.to.clone(), kind, tally };
         // Alone, so that one odd name cannot spoil the rule that it would share with others.
         let mut alone = Sketch::default();
@@ -93,11 +108,13 @@ impl<'a> Context<'a> {
         request: &Request<'_>,
         tally: &mut Tally,
     ) -> Result<Kind, &'static str> {
-        let general = Some((to, self.generalise(to, &exchange.path))).filter(|it| self.confirmed.contains(it));
+        let general = (to, exchange.method.as_str(), self.generalise(to, &exchange.path));
+        let general = Some(general).filter(|it| self.confirmed.contains(it));
         let general = general.filter(|_| tally.secrets.is_empty() || !Grant::must_be_spelt_out(request));
+        let key: fn(&str) -> String = if general.is_some() { paths::generalise_key } else { str::to_owned };
         let head = Head {
             scheme: exchange.scheme,
-            path: general.map_or_else(|| escape_path(&exchange.path), |(_, pattern)| pattern),
+            path: general.map_or_else(|| escape_path(&exchange.path), |(_, _, pattern)| pattern),
             method: exchange.method.clone(),
             is_socket: exchange.form != Form::Request,
         };
@@ -109,13 +126,14 @@ impl<'a> Context<'a> {
         };
         tally.notes.extend(deed.is_unread_push().then(|| UNREAD_PUSH.into()));
         tally.notes.extend((deed.has_arguments() && deed.args.is_none()).then(|| UNREAD_ARGUMENTS.into()));
-        let arguments = if deed.has_arguments() { self.conditions(to, exchange, deed)? } else { None };
-        Ok(Kind::Call(head, deed.protocol, deed.realm(request), deed.pick(request, arguments, paths::generalise_key)?))
+        tally.notes.extend(deed.opens_a_bucket().then(|| WHOLE_BUCKET.into()));
+        let arguments = if deed.has_arguments() { self.conditions(to, deed)? } else { None };
+        Ok(Kind::Call(head, deed.protocol, deed.realm(request), deed.pick(request, arguments, key)?))
     }
 
     /// A call that lacks an argument must not open it to every value, so it is held to those that others had.
-    fn conditions(&self, to: &Endpoint, exchange: &Exchange, deed: &Deed) -> Result<Option<Yaml>, &'static str> {
-        let Some(all) = self.arguments.get(&(to, &exchange.path, &deed.kind, &deed.name)) else { return Ok(None) };
+    fn conditions(&self, to: &Endpoint, deed: &Deed) -> Result<Option<Yaml>, &'static str> {
+        let Some(all) = self.arguments.get(&(to, deed.kind.as_str(), deed.name.as_str())) else { return Ok(None) };
         let Some(own) = &deed.args else {
             return if all.is_empty() {
                 Ok(None)
