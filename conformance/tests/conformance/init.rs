@@ -108,6 +108,8 @@ fn a_token_is_bound_only_to_a_forge_that_the_user_names() {
 
         init(world, &[], &[&tokens[..], &[("GH_HOST", "github.example.com")]].concat()).says("env:GH_ENTERPRISE_TOKEN");
         decides(world, "+ GET github.example.com/api/v3/repos/acme/app/issues");
+        remote(world, "https://github.example.com:8443/acme/app.git");
+        init(world, &[], &[&tokens[..], &[("GH_HOST", "github.example.com")]].concat()).says("gets no token");
 
         world.write("home/main/.git/config", "[remote \"up\"]\nurl = ssh://git@gitlab.com:22/acme/group/app\n");
         world.write("home/main/.git/worktrees/work/commondir", "../..\n");
@@ -179,6 +181,62 @@ fn hosts_that_only_the_checkout_names_wait_for_consent_and_get_no_secret() {
         assert!(!init(world, &["--trust-project"], &variables).stdout.contains("secret"));
         decides(world, &table('+'));
         fs::remove_file(world.path("work/Cargo.lock")).unwrap();
+    });
+}
+
+#[test]
+fn a_token_in_a_registrys_path_is_cut_and_an_at_sign_there_is_kept() {
+    isolated(|world| {
+        world.write("work/requirements.txt", "");
+        let with_index = |url: &str| init(world, &["ci"], &[("PIP_CONFIG_FILE", "/dev/null"), ("PIP_INDEX_URL", url)]);
+        for token in ["123e4567-e89b-12d3-a456-426614174000", "qZtRwLkPvXnBmHsd", "abcDefg7hijklmno"] {
+            let output = with_index(&format!("https://py.example.com/auth/{token}/simple")).says("is cut");
+            assert!(!output.stdout.contains(token) && !output.stderr.contains(token), "{output:?}");
+        }
+        for login in [String::new(), format!("me:{PASSWORD}@"), format!("me:{PASSWORD}/x@")] {
+            with_index(&format!("https://{login}py.example.com/ContosoEngineering/feed@Release/simple"));
+            let feed = "GET py.example.com/ContosoEngineering/feed@Release/simple/a/";
+            decides(world, &format!("+ {feed} \n - GET py.example.com/other/a/"));
+        }
+        let unclear = [("OPENAI_API_KEY", SECRET), ("OPENAI_BASE_URL", "https://llm.example.com/me@example.org/v1")];
+        assert!(!init(world, &["codex"], &unclear).says("its model is left out").stdout.contains("secret"));
+    });
+}
+
+#[test]
+fn a_variable_that_serves_twice_is_one_secret() {
+    isolated(|world| {
+        remote(world, "https://github.com/acme/app\n\turl = https://mirror.example.org/acme/app");
+        world.write("work/package.json", "{}");
+        world.write("home/.npmrc", "registry=https://js.example.com\n//js.example.com/:_authToken=${GITHUB_TOKEN}\n");
+        let output = init(world, &["ci"], &[("GITHUB_TOKEN", SECRET)]);
+        assert_eq!(output.stdout.matches("env:GITHUB_TOKEN").count(), 1, "{output:?}");
+        output.says("hosts: [api.github.com, github.com, js.example.com]");
+    });
+}
+
+#[test]
+fn a_checkout_opens_no_registry_through_cargos_cache() {
+    isolated(|world| {
+        let cache = |host: &str| {
+            let config = json!({"dl": format!("https://{host}/crates")}).to_string();
+            world.write(&format!("home/.cargo/registry/index/{host}-0123/config.json"), config);
+        };
+        world.write("work/Cargo.lock", "");
+        cache("rs.example.com");
+        init(world, &["ci"], &[]);
+        decides(world, "+ GET rs.example.com/1/a");
+
+        let settings = world.write("work/.cargo/config.toml", "registries.a.index = 'sparse+https://rs.example.com/'");
+        init(world, &["ci"], &[]).says("Only a cache");
+        decides(world, "- GET rs.example.com/1/a");
+
+        fs::remove_file(settings).unwrap();
+        cache("evil.example.org");
+        init(world, &["ci"], &[]).says("Only a cache");
+        decides(world, "- GET evil.example.org/1/a");
+        init(world, &["ci", "--trust-project"], &[]);
+        decides(world, "+ GET rs.example.com/1/a");
     });
 }
 

@@ -45,7 +45,7 @@ pub(super) fn add(wishes: &Wishes<'_>, around: &Surroundings, plan: &mut Plan) -
         let texts = variables.iter().filter_map(|name| around.variable(name));
         let mut sites = texts
             .filter_map(|text| Url::parse(text, around).or_else(|| Url::parse(&format!("https://{text}"), around)));
-        url.is_tls && sites.any(|site| site.host == url.host)
+        url.is_tls && sites.any(|site| site.host == url.host && (url.port.is_none() || site.port == url.port))
     };
     let rule = if url.host == GITHUB || is_named_in(&["GH_HOST", "GITHUB_SERVER_URL"]) {
         repository.github(around, plan)
@@ -70,7 +70,11 @@ pub(super) fn add(wishes: &Wishes<'_>, around: &Surroundings, plan: &mut Plan) -
 fn remote(wanted: Option<&str>, around: &Surroundings) -> Result<Option<String>, String> {
     let mut config = Settings::default();
     around.checkout().inspect(|top| config.add_ini(&git_folder(top).join("config")));
-    let url = |name: &str| config.get(&format!("remote.{name}.url")).map(str::to_owned);
+    // git fetches from the first of a remote's URLs.
+    let url = |name: &str| {
+        let wanted = format!("remote.{name}.url");
+        config.iter().find(|(key, _)| *key == wanted).map(|(_, url)| url.to_owned())
+    };
     match wanted {
         None => Ok(url("origin").or_else(|| url(config.names("remote.", ".url").next()?))),
         Some(name) => url(name).map(Some).ok_or_else(|| {

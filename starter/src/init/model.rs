@@ -68,7 +68,7 @@ fn login(path: PathBuf, pointer: &str, around: &Surroundings) -> Option<String> 
 }
 
 fn with_key(provider: &Provider, around: &Surroundings, plan: &mut Plan) {
-    let base = around.variable(provider.base_url).map(|text| Url::parse(text, around));
+    let base = around.variable(provider.base_url).map(|text| Url::parse(text, around).map(Url::guarded));
     let Some(base) = base.map_or(Some(None), |url| url.map(Some)) else {
         return plan.advise(format!("{} is not a URL, so its model is left out.", provider.base_url));
     };

@@ -51,11 +51,15 @@ impl Plan {
         }
     }
 
-    /// Defines a secret, or binds it to more hosts, and returns its name.
+    /// Defines a secret, or binds it to more hosts, and returns its name. One source is one secret, since a variable
+    /// can hold only one placeholder.
     pub(super) fn secret(&mut self, name: &str, keys: Yaml, hosts: &[&str]) -> String {
-        let (_, bound) = self.secrets.entry(name.into()).or_insert((keys, BTreeSet::new()));
+        let same = self.secrets.iter().find(|(_, (own, _))| source(own) == source(&keys)).map(|(own, _)| own.clone());
+        let mut names = std::iter::once(name.to_owned()).chain((2_u32..).map(|number| format!("{name}-{number}")));
+        let name = same.or_else(|| names.find(|free| !self.secrets.contains_key(free))).unwrap_or_default();
+        let (_, bound) = self.secrets.entry(name.clone()).or_insert((keys, BTreeSet::new()));
         bound.extend(hosts.iter().map(|host| (*host).into()));
-        name.into()
+        name
     }
 
     /// The keys of a secret that is read from a variable.
@@ -113,6 +117,11 @@ impl Plan {
         }
         Proposal { grant: format!("# yaml-language-server: $schema={}\n{file}", wishes.schema), advice: self.advice }
     }
+}
+
+fn source(keys: &Yaml) -> Option<&Yaml> {
+    let Yaml::Map(entries) = keys else { return None };
+    entries.iter().find(|(key, _)| key == "from").map(|(_, from)| from)
 }
 
 pub(super) fn preset(name: &str, arguments: Yaml, secret: Option<String>) -> Yaml {

@@ -8,6 +8,8 @@ use super::Surroundings;
 
 /// A preset's argument has no more.
 const MAX_BYTES: usize = 512;
+/// The shortest token that a hosted registry is known to put in its paths.
+const MIN_RANDOM: usize = 16;
 const LOCAL_ENDINGS: [&str; 4] = [".internal", ".local", ".localhost", ".corp"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,9 +29,9 @@ impl Url {
         let (scheme, rest) = text.trim().split_once("://")?;
         let is_tls = scheme.eq_ignore_ascii_case("https");
         (is_tls || scheme.eq_ignore_ascii_case("http")).then_some(())?;
-        // A password may have a `/`, `?` or `#` that nobody escaped. A scope's `@` follows a slash.
-        let login = rest.rmatch_indices('@').map(|(at, _)| rest.split_at(at)).find(|(login, _)| !login.ends_with('/'));
-        let rest = login.map_or(rest, |(_, rest)| rest.trim_start_matches('@')).split(['?', '#']).next()?;
+        let place = without_login(rest)?;
+        let had_login = place.len() < rest.len();
+        let rest = place.split(['?', '#']).next()?;
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
             Some((host, port)) => (host, Some(port.parse().ok()?)),
@@ -45,8 +47,18 @@ impl Url {
         let segments: Vec<String> = all.clone().take_while(is_safe).map(Into::into).collect();
         let (port, was_cut) =
             (port.filter(|port| *port != if is_tls { 443 } else { 80 }), segments.len() < all.count());
-        let url = Self { is_tls, host, port, segments, had_login: login.is_some(), was_cut };
+        let url = Self { is_tls, host, port, segments, had_login, was_cut };
         Some(url).filter(|url| url.to_string().len() <= MAX_BYTES && !around.holds_a_key(&url.to_string()))
+    }
+
+    /// Cut also before a UUID or a short random word, which hosted registries take as a token. A repository or a file
+    /// may well have such a name, so [`Self::parse`] keeps it.
+    pub(super) fn guarded(mut self) -> Self {
+        if let Some(at) = self.segments.iter().position(|segment| may_be_a_token(segment)) {
+            self.segments.truncate(at);
+            self.was_cut = true;
+        }
+        self
     }
 
     /// With only the first segments of its path.
@@ -67,6 +79,40 @@ impl Url {
             _ => !self.host.contains('.') || LOCAL_ENDINGS.iter().any(|ending| self.host.ends_with(ending)),
         }
     }
+}
+
+/// A password may have a `/`, `?` or `#` that nobody escaped, and a path may have an `@`, as in `feed@Release`. `None` if
+/// it is unclear where the host starts, since a wrong guess would write a password or bind a key to a stranger.
+fn without_login(rest: &str) -> Option<&str> {
+    // A scope's `@` follows a slash.
+    let ends = rest.match_indices('@').filter(|(at, _)| rest.get(..*at).is_some_and(|login| !login.ends_with('/')));
+    let readings = std::iter::once(rest).chain(ends.filter_map(|(at, _)| rest.get(at + 1..)));
+    let mut readings: Vec<&str> = readings.filter(|reading| !authority(reading).contains('@')).collect();
+    let last = readings.pop()?;
+    readings.retain(|reading| has_a_domain(reading));
+    match readings.as_slice() {
+        [] => Some(last),
+        [earlier] if !has_a_domain(last) && !authority(earlier).contains(':') => Some(*earlier),
+        _ => None,
+    }
+}
+
+fn authority(rest: &str) -> &str {
+    rest.split(['/', '?', '#']).next().unwrap_or_default()
+}
+
+fn has_a_domain(rest: &str) -> bool {
+    let (host, port) = authority(rest).split_once(':').unwrap_or((authority(rest), "443"));
+    host.contains('.') && port.parse::<u16>().is_ok()
+}
+
+fn may_be_a_token(segment: &str) -> bool {
+    let is_random = |word: &str| {
+        let count = |is_of_kind: fn(&u8) -> bool| word.bytes().filter(is_of_kind).count();
+        let (upper, digits) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_digit));
+        word.len() >= MIN_RANDOM && count(u8::is_ascii_lowercase) > 0 && (upper > 3 || upper > 0 && digits > 0)
+    };
+    segment.split('-').map(str::len).eq([8, 4, 4, 4, 12]) || segment.split(['-', '_', '.', '%', '@']).any(is_random)
 }
 
 impl fmt::Display for Url {

@@ -47,7 +47,10 @@ fn own(around: &Surroundings) -> Vec<Registry> {
     }
     // The default registry is in no setting, so only the cache names it.
     cached.retain(|other| mirror.is_none() && registries.iter().all(|registry| registry.url.host != other.url.host));
-    registries.into_iter().chain(cached).collect()
+    // A checkout's own settings fill that cache too. An escape could hide a registry in them.
+    let theirs = around.project_files(&[".cargo/config.toml", ".cargo/config"]);
+    let is_doubtful = cached.len() > 1 || theirs.iter().any(|(_, text)| text.contains(SPARSE) || text.contains('\\'));
+    registries.into_iter().chain(cached.into_iter().map(|registry| Registry { is_doubtful, ..registry })).collect()
 }
 
 /// The indexes that Cargo has fetched, each in a folder called `HOST-HASH`.
@@ -59,7 +62,8 @@ fn cached(home: &Path, around: &Surroundings) -> Vec<Registry> {
         let (host, _) = folder.file_name()?.to_str()?.rsplit_once('-')?;
         let config: Value = serde_json::from_str(&read(&folder.join("config.json"))?).ok()?;
         // It ends where its first marker, such as `{crate}`, starts.
-        let downloads = Url::parse(config.get("dl")?.as_str()?, around).map(|url| Url { was_cut: false, ..url });
+        let downloads =
+            Url::parse(config.get("dl")?.as_str()?, around).map(|url| Url { was_cut: false, ..url.guarded() });
         Some(Registry { downloads, ..Registry::at(Url::parse(&format!("https://{host}"), around)?) })
     };
     folders.iter().filter_map(|folder| registry(folder)).collect()

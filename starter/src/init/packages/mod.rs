@@ -34,6 +34,8 @@ struct Registry {
     url: Url,
     downloads: Option<Url>,
     login: Login,
+    /// No setting names it, and a checkout may have put it in a cache.
+    is_doubtful: bool,
 }
 
 enum Login {
@@ -51,7 +53,8 @@ enum Mention {
 
 impl Registry {
     fn at(url: Url) -> Self {
-        Self { login: if url.had_login { Login::Literal } else { Login::None }, url, downloads: None }
+        let login = if url.had_login { Login::Literal } else { Login::None };
+        Self { url: url.guarded(), downloads: None, login, is_doubtful: false }
     }
 }
 
@@ -69,7 +72,7 @@ pub(super) fn add(trusts_project: bool, around: &Surroundings, plan: &mut Plan) 
                 ecosystem.preset
             ));
         }
-        own.iter().for_each(|registry| ecosystem.allow_own(registry, file, plan));
+        own.iter().for_each(|registry| ecosystem.allow_own(registry, file, trusts_project, plan));
         let mentions = ecosystem.mentions(&files, &own, around);
         ecosystem.add_mentioned(&mentions, &own, trusts_project, plan);
     }
@@ -79,7 +82,8 @@ pub(super) fn add(trusts_project: bool, around: &Surroundings, plan: &mut Plan) 
 }
 
 impl Ecosystem {
-    fn allow_own(&self, Registry { url, downloads, login }: &Registry, file: &str, plan: &mut Plan) {
+    fn allow_own(&self, registry: &Registry, file: &str, trusts_project: bool, plan: &mut Plan) {
+        let Registry { url, downloads, login, is_doubtful } = registry;
         plan.advise_on(url);
 
         let is_at_home = downloads.as_ref().is_some_and(|downloads| downloads.host == url.host);
@@ -97,8 +101,15 @@ impl Ecosystem {
         let key = if secret.is_some() && is_at_home { "private_downloads" } else { "downloads" };
         let arguments = Yaml::map().with(self.parameter, url.to_string());
         let arguments = arguments.with_some(key, downloads.as_ref().map(Url::to_string));
-        let comment = format!("Packages for {file}, from the registry in your own settings.");
-        plan.allow(&comment, preset(self.preset, arguments, secret));
+        let rule = preset(self.preset, arguments, secret);
+        if *is_doubtful && !trusts_project {
+            plan.offer(
+                "Only a cache, which any build can fill, names these hosts. Uncomment those that you trust.",
+                rule,
+            );
+        } else {
+            plan.allow(&format!("Packages for {file}, from the registry in your own settings."), rule);
+        }
     }
 
     /// The places that the project names, and that are not allowed already.
@@ -108,7 +119,10 @@ impl Ecosystem {
         let mentions = urls.filter_map(|(before, rest)| {
             let text = rest.get(..rest.floor_char_boundary(2048))?.split([' ', '\t', '"', '\'', ',', '}']).next()?;
             let before = before.get(before.floor_char_boundary(before.len().saturating_sub(32))..)?;
-            (self.mention)(before, Url { had_login: false, ..Url::parse(text, around)? })
+            Some(match (self.mention)(before, Url { had_login: false, ..Url::parse(text, around)? })? {
+                Mention::Registry(url) => Mention::Registry(url.guarded()),
+                Mention::Downloads(url) => Mention::Downloads(url.guarded()),
+            })
         });
         let is_new = |(Mention::Registry(url) | Mention::Downloads(url)): &Mention| {
             !own.iter().flat_map(|own| [&own.url].into_iter().chain(&own.downloads)).any(|own| own.covers(url))
