@@ -398,6 +398,56 @@ fn strict_prints_no_grant_that_is_wider() {
 }
 
 #[test]
+fn a_lone_star_and_an_exposed_variable_do_not_pass_in_silence() {
+    isolated(|world| {
+        let policy = openshell(
+            "
+      - {host: a.example.com, port: 443, protocol: rest, rules: [{allow: {method: GET, path: '*'}}]}
+      - {host: b.example.com, port: 443, protocol: rest, access: full, deny_rules: [{method: PUT, path: '*'}]}",
+        );
+        reports(&import(world, &policy), &policy, "a.example.com", "narrower");
+        decides(world, "- GET a.example.com/x/y \n - PUT b.example.com/x/y \n + GET b.example.com/x/y");
+
+        let network = json!({"allowedDomains": ["a.example.com"]});
+        let variables = json!({"envVars": [{"name": "AWS_BEARER_TOKEN_BEDROCK", "mode": "deny"}]});
+        for settings in [
+            json!({"network": network, "credentials": variables}),
+            json!({"sandbox": {"network": network}, "network": {"deniedDomains": ["a.example.com"]}}),
+        ] {
+            world.write("work/policy", settings.to_string());
+            world.tollkeep(&["import", "--strict", "policy"]).exits(1).says("policy:1: wider");
+        }
+    });
+}
+
+#[test]
+fn an_openshell_endpoint_keeps_its_place_and_its_stars_their_reach() {
+    let policy = openshell(
+        "
+      - {host: a.example.com, port: 443, protocol: rest, access: full, credential_binding: {provider: ours}}
+      - {host: a.example.com, port: 443, path: /v1/*/rpc, protocol: json-rpc, rules: [{allow: {method: sum}}]}
+      - {host: a.example.com, port: 443, path: /live, protocol: websocket, access: full}
+      - host: b.example.com
+        port: 443
+        protocol: rest
+        rules: [{allow: {method: GET, path: /find, query: {a: 'x**', b: 'x.**'}}}]",
+    );
+    isolated(|world| {
+        let output = import(world, &policy);
+        for (marker, change) in [("credential_binding", "skipped"), ("json-rpc", "wider"), ("json-rpc", "narrower")] {
+            reports(&output, &policy, marker, change);
+        }
+        output.says("may now allow requests at this `path`. Also line 8.").says("were only audited");
+        decides(
+            world,
+            "+ PUT a.example.com/other
+             + GET b.example.com/find?a=xy&b=x.y.z
+             - GET b.example.com/find?a=x.y&b=x.y.z",
+        );
+    });
+}
+
+#[test]
 fn a3_a_policys_text_stays_text() {
     isolated(|world| {
         let name = r#""x\n  - {host: evil.example.org}\e[2J""#;

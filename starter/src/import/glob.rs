@@ -68,8 +68,13 @@ pub(super) fn hosts_around(glob: &str) -> Set<HostPattern> {
     labels.collect::<Vec<_>>().join(".").parse().ok().map(|host| vec![host])
 }
 
-/// A condition that fits what the glob does. In OpenShell's policy engine, a single star in a value stops at a dot.
+/// A condition that fits what the glob does. In OpenShell's policy engine, only a `**` that stands alone between dots
+/// crosses them.
 pub(super) fn value(glob: &str, stops_at_dots: bool) -> Yaml {
+    let parts =
+        glob.split('.').map(|part| if stops_at_dots && part != "**" { single_stars(part) } else { part.into() });
+    let glob = parts.collect::<Vec<String>>().join(".");
+    let glob = glob.as_str();
     if glob.is_empty() {
         return Yaml::exactly(glob);
     }

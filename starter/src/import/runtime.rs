@@ -18,10 +18,15 @@ const PROXIES: &[&str] = &["mitmProxy", "httpProxyPort", "socksProxyPort", "filt
 const LOCAL: &[&str] = &["allowUnixSockets", "allowAllUnixSockets", "allowLocalBinding", "allowMachLookup"];
 const NETWORK: &[&str] =
     &["allowedDomains", "deniedDomains", "deniedDomainReasons", "strictAllowlist", "tlsTerminate", "parentProxy"];
+/// `run` gives a command none of these.
+const AWS_KEYS: &[&str] = &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 const HIDING: &str = "is not enforced, as a grant covers only the network; `run --hide` hides a path";
 
 pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
     let settings = given(root, "sandbox").unwrap_or(root);
+    if given(root, "sandbox").is_some() {
+        sheet.note_keys(root, &["network", "credentials"], Wider, "is left out, as only that under `sandbox` is read");
+    }
     sheet.note_keys(settings, &["filesystem"], Skipped, HIDING);
     sheet.note_unknown(
         settings,
@@ -91,7 +96,7 @@ fn credentials(credentials: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
         let name = name.ok_or_else(|| variable.problem("this needs the `name` of a variable"))?;
         let is_whole = ["extract", "decode"].iter().all(|key| key_of(variable, key).is_none());
         let line = sheet.line(variable);
-        if name.starts_with("AWS_") {
+        if AWS_KEYS.contains(&name) {
             sheet.note_line(line, Narrower, "keys of AWS are left out; they need an `aws` secret and `aws` rules");
             continue;
         }

@@ -38,6 +38,7 @@ const KEYS: &[&str] = &[
     "json_rpc",
 ];
 const CREDENTIALS: &[&str] = &[
+    "credential_binding",
     "websocket_credential_rewrite",
     "request_body_credential_rewrite",
     "allow_uninspected_credentials",
@@ -105,8 +106,14 @@ impl<'a> Endpoint<'a> {
             let known = ["max_body_bytes", "strict_tool_names", "allow_all_known_mcp_methods"];
             sheet.note_unknown(options, &[&known], (Wider, "so whatever it refuses may pass"))?;
         }
-        if text(node, "enforcement")? == Some("audit") {
-            sheet.note_keys(node, &["enforcement"], Narrower, "was `audit`, and these rules are now enforced");
+        match text(node, "enforcement")? {
+            Some("audit") => {
+                sheet.note_keys(node, &["enforcement"], Narrower, "was `audit`, and these rules are now enforced");
+            }
+            None if self.protocol != Protocol::Tcp && text(node, "access")? != Some("full") => {
+                sheet.note(node, Narrower, "with no `enforcement` these rules were only audited, and are now enforced");
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -11,8 +11,10 @@ use tollkeep_matchers::document::{Node, Problem};
 use self::endpoint::Endpoint;
 use super::{
     Change::{Narrower, Skipped, Wider},
-    given, items, key_of,
+    given, glob, items, key_of,
     note::quote,
+    rule::Rule,
+    scope::Scope,
     sheet::Sheet,
     text,
 };
@@ -29,7 +31,7 @@ pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
     sheet.note_keys(root, &["network_middlewares"], Wider, "is left out, with whatever it refuses or redacts");
     let known = ["version", "network_policies", "network_middlewares"];
     sheet.note_unknown(root, &[&known, CONFINEMENT], (Wider, "so whatever it refuses may pass"))?;
-    let mut blind_ports = HashMap::new();
+    let (mut blind_ports, mut unclaimed) = (HashMap::new(), Vec::new());
     for (key, policy) in given(root, "network_policies").map(Node::entries).transpose()?.unwrap_or_default() {
         let has_unknown = sheet.note_unknown(policy, &[&["name", "endpoints", "binaries"]], COMMENTED_OUT)?;
         let is_off = !has_programs(key, policy, sheet)? || has_unknown;
@@ -37,6 +39,7 @@ pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
         for endpoint in items(policy, "endpoints") {
             let first = sheet.allow.len();
             let blind = Endpoint::read(endpoint, sheet)?;
+            unclaimed.extend(unclaimed_place(endpoint)?.map(|place| (sheet.line(endpoint), place)));
             for (rule, at) in sheet.allow.iter_mut().zip(0..).skip(first) {
                 (rule.heading, rule.is_off) = (Some(heading.into()), rule.is_off || is_off);
                 let port = blind.iter().find(|port| rule.way.has_port(**port));
@@ -44,8 +47,42 @@ pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
             }
         }
     }
+    note_openings(&unclaimed, sheet)?;
     // OpenShell inspects a connection if any of its endpoints asks for that.
     sheet.yield_to_inspection(|at, _| blind_ports.get(&at).copied())
+}
+
+/// OpenShell lets no REST rule allow a request at another protocol's `path`. A claim does the same, but a WebSocket has
+/// none, and a star in that path crosses `/` where a claim's does not.
+fn unclaimed_place(endpoint: &Node) -> Result<Option<Scope>, Problem> {
+    let is_unclaimed = match text(endpoint, "protocol")?.map(str::to_ascii_lowercase).as_deref() {
+        Some("websocket") => true,
+        Some("graphql" | "mcp" | "json-rpc") => {
+            text(endpoint, "path")?.is_some_and(|path| path.trim_end_matches("/**").contains(['*', '?', '[']))
+        }
+        _ => false,
+    };
+    let (hosts, paths) = (glob::hosts_around(text(endpoint, "host")?.unwrap_or("*")), path::denied(endpoint)?);
+    Ok((is_unclaimed && paths.is_some()).then_some(Scope { hosts, methods: None, paths }))
+}
+
+fn note_openings(places: &[(usize, Scope)], sheet: &mut Sheet) -> Result<(), Problem> {
+    let is_rest =
+        |rule: &&Rule| !rule.is_off && !rule.way.is_tunnel() && rule.keys.iter().all(|(key, _)| *key == "query");
+    let rest: Vec<_> = sheet.allow.iter().filter(is_rest).map(|rule| (rule.line, rule.scope.clone())).collect();
+    for (line, place) in places {
+        for (other, scope) in &rest {
+            if sheet.meet(*line, place, scope)?.may_exist() {
+                sheet.note_line(
+                    *line,
+                    Wider,
+                    format!("the rule of line {other} may now allow requests at this `path`"),
+                );
+                break;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Notes that the policy is no longer tied to its programs, and says whether any could use it.

@@ -5,7 +5,8 @@ use tollkeep_matchers::document::{Node, Problem};
 
 use crate::import::{Change::Narrower, given, glob, note::quote, scope::Set, sheet::Sheet};
 
-const ANY: [&str; 4] = ["", "*", "**", "/**"];
+/// Not `*`, which matches no path where it stops at `/`.
+const ANY: [&str; 3] = ["", "**", "/**"];
 
 /// What the `path` of `node` surely matches.
 pub(super) fn allowed(node: &Node, has_encoded_slashes: bool, sheet: &mut Sheet) -> Result<Set<String>, Problem> {
