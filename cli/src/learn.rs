@@ -74,7 +74,10 @@ fn learn(args: &Args) -> Result<(), String> {
     match &args.grant {
         None => print(&lesson.to_grant())?,
         Some(_) if lesson.is_empty() => {}
-        Some(path) => extend(path, &lesson, args.write)?,
+        Some(path) => {
+            extend(path, &lesson, args.write)?;
+            lesson.cautions().iter().for_each(say);
+        }
     }
     lesson.remarks().iter().for_each(say);
     if lesson.is_empty() {

@@ -341,6 +341,10 @@ fn an_extension_lifts_no_condition_in_silence() {
         - {host: api.test, methods: GET, path: /issues}\ndeny:";
     assert_eq!(lesson.add_to(text).unwrap(), text.replace("deny:", added));
     assert!(lesson.remarks()[0].ends_with("the rule deny[0] denies it"));
+    assert_eq!(
+        lesson.cautions(),
+        ["api.test:443: This is wider than the rule open, which tests a value in the query."]
+    );
 }
 
 /// The records are forged, so they hold what no gateway would write as well.

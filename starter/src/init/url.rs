@@ -8,7 +8,7 @@ use super::Surroundings;
 
 /// A preset's argument has no more.
 const MAX_BYTES: usize = 512;
-/// The shortest token that a hosted registry is known to put in its paths.
+/// A shorter word in mixed case is mostly a name.
 const MIN_RANDOM: usize = 16;
 const LOCAL_ENDINGS: [&str; 4] = [".internal", ".local", ".localhost", ".corp"];
 

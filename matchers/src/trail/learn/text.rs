@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Lesson, counted, sketch::Learned};
+use super::{Lesson, MAX_REMARKS, counted, sketch::Learned};
 use crate::document::{Yaml, YamlFile, append_items};
 
 impl Lesson {
@@ -36,6 +36,14 @@ impl Lesson {
         let lines = |file: &mut YamlFile| self.write(file.comment("Learned from an audit log:"));
         append_items(grant, "allow", &rules, lines)
             .ok_or("the new rules have no place in it. Write its `allow` as a list, with a `-` before each rule")
+    }
+
+    /// What the comments warn of, by host and port, since a grant in JSON takes no comments. All of it is inert.
+    pub fn cautions(&self) -> Vec<String> {
+        let each = self.rules().flat_map(|it| it.tally.notes.iter().map(move |note| format!("{}: {note}", it.to)));
+        let all: BTreeSet<String> = each.collect();
+        let more = all.len().saturating_sub(MAX_REMARKS);
+        all.into_iter().take(MAX_REMARKS).chain((more > 0).then(|| format!("and {more} more like these"))).collect()
     }
 
     fn rules(&self) -> impl Iterator<Item = &Learned> {
