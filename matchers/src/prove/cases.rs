@@ -86,15 +86,17 @@ impl<'a> Laws<'a> {
         Self { logic, facts, known: RefCell::default() }
     }
 
-    /// Those that matter to `rulings`.
+    /// Those that matter to `rulings`, of which the first is the candidate's.
     pub(super) fn of(&self, Scope { host, mode, .. }: Scope<'_>, rulings: [&Ruling<'_>; 2]) -> Formula {
-        let l = self.logic;
+        let (l, [own, _]) = (self.logic, rulings);
         let is_read =
             |it: &Protocol| mode != Mode::Tunnel && rulings.iter().any(|ruling| ruling.protocols.contains(it));
         let each = Protocol::ALL.into_iter().filter(is_read).map(|protocol| {
             let laws = *self.known.borrow_mut().entry((protocol, mode)).or_insert_with(|| l.laws(protocol, mode));
             let site = host.and_then(HostPattern::exact).filter(|_| protocol == Protocol::Aws);
-            l.all([laws, site.zip(self.facts).map_or(YES, |(host, facts)| l.aws_site_laws(&host, &facts(&host)))])
+            let is_meant = || own.allow.iter().any(|it| it.rule.protocol() == Some(protocol));
+            let site_laws = site.zip(self.facts).map(|(host, facts)| l.aws_site_laws(&host, &facts(&host), is_meant()));
+            l.all([laws, site_laws.unwrap_or(YES)])
         });
         l.all([l.mode_laws(mode)].into_iter().chain(each))
     }

@@ -18,7 +18,12 @@ use super::{
     secrets::Issuing,
     solve::{Model, Outcome},
 };
-use crate::{Denial, Grant, Permit, Tunnel, document::spell_duration, grant::Effect};
+use crate::{
+    Denial, Grant, Permit, Tunnel,
+    document::spell_duration,
+    grant::{Effect, Rule},
+    protocol::{Protocol, aws::endpoint::Site},
+};
 
 /// How many sets of values may fail to make a request before one question is left undecided.
 const MAX_TRIES: usize = 24;
@@ -81,6 +86,7 @@ pub(super) fn compare(prover: &Prover<'_>, candidate: &Grant, boundary: &Grant) 
     }
     clean.retain(|_| prover.is_exhaustive);
     comparison.check_provisos(&clean);
+    comparison.check_captures(&clean);
     comparison.check_lifetime(&clean);
     for trial in &clean {
         let bound = &trial.pair.bound;
@@ -107,7 +113,7 @@ impl Comparison<'_> {
         if trial.case.mode == Mode::Tunnel {
             return seek(l.all([!bound.tcp, l.any([own.tcp, !bound.tls])]));
         }
-        let lacks = |has: fn(&crate::grant::Rule) -> bool| match has(rule) {
+        let lacks = |has: fn(&Rule) -> bool| match has(rule) {
             true => l.all([own.permits(&has), !bound.permits(&has)]),
             false => NO,
         };
@@ -125,11 +131,28 @@ impl Comparison<'_> {
         let listed = *self.is_listed_issuer.get_or_init(|| l.is_listed_issuer());
         let [own, bound] = pair.issuing.get_or_init(|| [pair.own.issuing(), pair.bound.issuing()]);
         let is_withheld = bound.withholds(l, l.all([own.may_list(l), listed]));
+        let is_unsigned = l.all([pair.own.is_claimed_by(Protocol::Aws), !pair.bound.is_claimed_by(Protocol::Aws)]);
         l.all([
             pair.own.has_secret(name),
             !own.withholds(l, listed),
-            l.any([!pair.bound.has_secret(name), is_withheld]),
+            l.any([is_unsigned, !pair.bound.has_secret(name), is_withheld]),
         ])
+    }
+
+    /// Under the candidate alone, the sandbox would see credentials that the boundary turns into placeholders.
+    fn check_captures(&self, trials: &[Trial<'_>]) {
+        if !self.boundary.rules().any(Rule::captures) {
+            return;
+        }
+        let check = |own: &Permit, bound: Result<&Permit, &Denial>| {
+            let capture = bound.ok()?.capture()?;
+            let is_kept = own.capture().is_some_and(|own| capture.fields().iter().all(|it| own.fields().contains(it)));
+            let reason = format!("The boundary allows it only if the {capture}. The candidate captures less.");
+            (!is_kept).then_some((ExcessKind::Condition, reason))
+        };
+        for trial in trials.iter().take_while(|_| !self.is_over()) {
+            self.seek(trial, trial.pair.bound.captures_more_than(&trial.pair.own), &check);
+        }
     }
 
     fn check_lifetime(&self, trials: &[Trial<'_>]) {
@@ -176,10 +199,20 @@ impl Comparison<'_> {
                 true
             }
             Outcome::Unknown => {
-                obstacle.into_inner().into_iter().for_each(|reason| self.doubt(Some(trial), reason));
+                if let Some(reason) = obstacle.into_inner() {
+                    self.doubt(Some(trial), self.undeclared_host(&trial.case).unwrap_or(reason));
+                }
                 false
             }
         }
+    }
+
+    /// No request can be shown under an `aws` rule whose host is not known for an endpoint.
+    fn undeclared_host(&self, case: &Case<'_>) -> Option<String> {
+        let host = case.host?.exact().filter(|_| case.rule.protocol() == Some(Protocol::Aws))?;
+        let is_unknown = Site::of(&host, &(self.prover.facts)(&host).aws).is_none();
+        is_unknown
+            .then(|| format!("{host} is no AWS endpoint unless it is declared, so give the configuration that does"))
     }
 
     fn examples(&self, model: &Model<'_>, mode: Mode) -> Vec<Example> {
@@ -235,6 +268,13 @@ fn difference(own: &Permit, bound: Result<&Permit, &Denial>) -> Option<(ExcessKi
     let is_withheld = |name: &&str| bound.unnamed_issuer().is_some() || bound.secrets().all(|granted| granted != *name);
     if let Some(name) = own.secrets().filter(|_| own.unnamed_issuer().is_none()).find(is_withheld) {
         return Some((ExcessKind::Secret, format!("The boundary allows it, but not with the secret {name}.")));
+    }
+    let is_unsigned = own.aws().is_some() && bound.aws().is_none() && own.unnamed_issuer().is_none();
+    if let Some(name) = own.secrets().next().filter(|_| is_unsigned) {
+        return Some((
+            ExcessKind::Secret,
+            format!("The boundary allows it, but has no `aws` rule to sign it with {name}."),
+        ));
     }
     let privileges = [
         ("`foreign_credentials`", own.allows_foreign_credentials() && !bound.allows_foreign_credentials()),

@@ -83,7 +83,7 @@ pub enum ExcessKind {
     Secret,
     /// It has `foreign_credentials`, `ranges` or a `capture` that the boundary does not permit.
     Privilege,
-    /// It is free of one of the boundary's conditions, such as `limit`.
+    /// It is free of one of the boundary's conditions, such as `limit` or `capture`.
     Condition,
     /// It is allowed after the boundary has expired.
     Lifetime,

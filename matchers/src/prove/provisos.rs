@@ -1,15 +1,15 @@
 //! The boundary's `limit`, `after`, `until` and `approval`. Whatever falls under one must fall under one of the
 //! candidate's that is at least as strict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{
     ExcessKind,
     compare::{Comparison, Trial},
     logic::Formula,
-    ruling::{Allowing, Ruling, claiming},
+    ruling::{Allowing, Mode, Ruling, claiming},
 };
-use crate::{Account, Denial, Permit, Provisos, RuleName, grant::Rule};
+use crate::{Account, Denial, Permit, Provisos, RuleName, Tunnel, grant::Rule, protocol::Protocol};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Demand {
@@ -66,6 +66,27 @@ fn under<'a>(ruling: &'a Ruling<'_>, names: &'a [&RuleName]) -> impl Iterator<It
     ruling.allow.iter().filter(|it| has_account(it.rule, names))
 }
 
+/// Where a success is the rule's. Beside a `tcp` tunnel, a `tls` rule is used and never succeeds.
+fn succeeds(ruling: &Ruling<'_>, each: &Allowing<'_>) -> Formula {
+    match each.rule.tunnel {
+        None => ruling.logic.all([each.is_used, each.allows]),
+        Some(Tunnel::Tcp) => each.is_used,
+        Some(Tunnel::Tls) => ruling.logic.all([each.is_used, !ruling.tcp]),
+    }
+}
+
+fn free_upkeep(own: &Permit, bound: Result<&Permit, &Denial>) -> Option<(ExcessKind, String)> {
+    let (own, standby) = (own.tally(), bound.ok()?.tally().standby());
+    let (_, key) = DEMANDS.into_iter().find(|&(demand, _)| {
+        let mut accounts = own.charges().iter().map(|it| &it.account).chain(own.standby().iter().flatten());
+        matches!(demand, Demand::Until | Demand::Bytes)
+            && !standby.is_empty()
+            && standby.iter().all(|rule| rule.iter().any(|it| demand.most(&it.provisos).is_some()))
+            && accounts.all(|it| demand.most(&it.provisos).is_none())
+    })?;
+    Some((ExcessKind::Condition, format!("The boundary holds this upkeep to its `{key}`, and the candidate does not.")))
+}
+
 impl Comparison<'_> {
     pub(super) fn check_provisos(&self, trials: &[Trial<'_>]) {
         if self.boundary.accounts().iter().all(|account| account.provisos.is_empty()) {
@@ -82,6 +103,39 @@ impl Comparison<'_> {
         }
         for (account, near) in by_account.values() {
             DEMANDS.into_iter().for_each(|(demand, key)| self.check_demand(account, (demand, key), near, trials));
+        }
+        self.check_upkeep(trials);
+    }
+
+    /// Upkeep is no use of any rule, yet `until` ends it and `bytes` counts it. So whichever of the candidate's rules
+    /// allows it, one of the boundary's must do so that is no stricter in those two.
+    fn check_upkeep(&self, trials: &[Trial<'_>]) {
+        let (l, mut ends) = (self.logic, HashMap::new());
+        let mut keeps = |own: &Rule, bound: &Account| {
+            let least = own.accounts.iter().filter_map(|it| it.provisos.bytes).min();
+            let mut ending = own.accounts.iter().filter(|it| !it.provisos.until.is_empty());
+            bound.provisos.bytes.is_none_or(|most| least.is_some_and(|least| least <= most))
+                && (bound.provisos.until.is_empty()
+                    || ending.any(|it| {
+                        let known = ends.entry((it.index, bound.index));
+                        *known.or_insert_with(|| self.ends_as_soon(&it.provisos, &bound.provisos, trials))
+                    }))
+        };
+        for trial in trials.iter().take_while(|_| !self.is_over()) {
+            l.work().spend(trial.pair.bound.allow.len());
+            let (lenient, strict): (Vec<&Allowing<'_>>, Vec<_>) = trial.pair.bound.allow.iter().partition(|it| {
+                !it.rule.reads_inside() || it.rule.accounts.iter().all(|account| keeps(trial.case.rule, account))
+            });
+            if strict.is_empty() {
+                continue;
+            }
+            let escapes = |protocol: Option<Protocol>| {
+                let held = strict.iter().filter(|it| it.rule.protocol() == protocol);
+                let free =
+                    lenient.iter().filter(|it| trial.case.mode == Mode::Handshake || it.rule.protocol() == protocol);
+                l.all([l.any(held.map(|it| l.all([it.allows, !it.is_used]))), !l.any(free.map(|it| it.allows))])
+            };
+            self.seek(trial, l.any(Protocol::ALL.into_iter().map(Some).chain([None]).map(escapes)), &free_upkeep);
         }
     }
 
@@ -158,12 +212,10 @@ impl Comparison<'_> {
     /// Whatever success `own` waits for is one that `bound` takes too. The protocol says what a success is.
     fn waits_as_long(&self, own: &Provisos, bound: &Provisos, trials: &[Trial<'_>]) -> bool {
         let (l, [own, bound]) = (self.logic, [own, bound].map(|it| it.after.iter().collect::<Vec<_>>()));
-        let succeeds =
-            |it: &Allowing<'_>| l.all([it.is_used, if it.rule.tunnel.is_some() { it.is_used } else { it.allows }]);
         trials.iter().all(|trial| {
             let unmatched = under(&trial.pair.own, &own).map(|ours| {
                 let theirs = under(&trial.pair.bound, &bound).filter(|it| it.rule.protocol() == ours.rule.protocol());
-                l.all([succeeds(ours), !l.any(theirs.map(succeeds))])
+                l.all([succeeds(&trial.pair.own, ours), !l.any(theirs.map(|it| succeeds(&trial.pair.bound, it)))])
             });
             l.is_impossible(l.all([l.any(unmatched), trial.premise]))
         })

@@ -8,7 +8,7 @@ use super::{
     ruling::{Allowing, Mode, Ruling, claiming},
 };
 use crate::{
-    HostPattern,
+    Capture, FieldPath, HostPattern,
     grant::{
         Effect, Rule,
         capture::read_loosely,
@@ -100,11 +100,33 @@ impl Ruling<'_> {
     /// A rule that is `wanted` captures for some call, which need not be the one that the formulas speak of.
     pub(super) fn captures(&self, wanted: &dyn Fn(&Rule) -> bool) -> Formula {
         let l = self.logic;
+        l.work().spend(self.allow.len());
         let capturing = self.allow.iter().filter(|it| it.rule.captures() && wanted(it.rule));
-        let captures = l.any(capturing.map(|it| match claiming(it.rule) {
+        self.if_capturable(l.any(capturing.map(|it| match claiming(it.rule) {
             None | Some(Protocol::Aws) => it.allows,
             Some(_) => l.between(it.fits, it.allows),
-        }));
+        })))
+    }
+
+    /// For the call that the formulas speak of, this captures the usual fields or a listed one, and `other` does not.
+    pub(super) fn captures_more_than(&self, other: &Ruling<'_>) -> Formula {
+        let l = self.logic;
+        let listed = self.allow.iter().filter_map(|it| it.rule.capture.as_ref()).flat_map(Capture::fields);
+        let fields = std::iter::once(None).chain(listed.map(Some)).take_while(|_| !l.work().is_spent());
+        l.any(fields.map(|field| l.all([self.captures_field(field), !other.captures_field(field)])))
+    }
+
+    fn captures_field(&self, field: Option<&FieldPath>) -> Formula {
+        let l = self.logic;
+        l.work().spend(self.allow.len());
+        let capturing = self.allow.iter().filter(|it| {
+            it.rule.capture.as_ref().is_some_and(|capture| field.is_none_or(|field| capture.fields().contains(field)))
+        });
+        self.if_capturable(l.any(capturing.map(|it| it.allows)))
+    }
+
+    fn if_capturable(&self, captures: Formula) -> Formula {
+        let l = self.logic;
         if captures == NO {
             return NO;
         }

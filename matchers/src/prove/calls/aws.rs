@@ -206,10 +206,11 @@ impl Logic {
         ]))
     }
 
-    /// What a host's own name says of its calls.
-    pub(in crate::prove) fn aws_site_laws(&self, host: &Host, facts: &Facts) -> Formula {
+    /// What a host's own name says of its calls. One that `is_meant` for an endpoint may be declared as any, in a
+    /// configuration that the prover was not given.
+    pub(in crate::prove) fn aws_site_laws(&self, host: &Host, facts: &Facts, is_meant: bool) -> Formula {
         let is_none = self.call(Protocol::Aws, [ABSENT, MALFORMED]);
-        let Some(site) = Site::of(host, &facts.aws) else { return is_none };
+        let Some(site) = Site::of(host, &facts.aws) else { return if is_meant { YES } else { is_none } };
         let in_bucket =
             |bucket| self.any([self.named(Name::Bucket, [bucket]), self.is_copy_source(), !self.service([S3])]);
         self.all([

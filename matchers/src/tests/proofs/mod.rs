@@ -129,9 +129,15 @@ fn aws() {
         (&s3("action: GetObject"), &format!("{} | !methods: [PUT, DELETE]", s3("bucket: '*'")).replace("!", "!host: '**.amazonaws.com', "), WITHIN),
         (&sts("action: AssumeRole"), &sts("action: '*'"), "Action=AssumeRole"),
         (&sts("action: AssumeRole"), &sts("action: [AssumeRole, 'Get*']"), WITHIN),
+        // A plain rule signs nothing, whatever secret it names.
+        ("host: b.s3.amazonaws.com, secret: s, aws: {service: s3, action: GetObject, key: a}", "host: b.s3.amazonaws.com, secret: s", "Secret"),
+        (&sts("action: GetCallerIdentity"), "host: sts.amazonaws.com, secret: s", "Secret"),
+        (&sts("action: GetCallerIdentity").replace("secret: s, ", ""), "host: sts.amazonaws.com", WITHIN),
     ]);
     let [own, bound] = ["bucket: '*'", "bucket: b"].map(|it| grant(&rules(&format!("aws: {{service: s3, {it}}}"))));
-    assert!(Prover::THOROUGH.prove(&own, &bound).is_within(), "an undeclared host takes no call");
+    let undeclared = Prover::THOROUGH.prove(&own, &bound);
+    assert!(undeclared.excesses.is_empty() && undeclared.doubts[0].reason.contains("declared"), "{undeclared:?}");
+    assert!(Prover::THOROUGH.prove(&bound, &own).is_within(), "however the host is declared");
     assert_eq!(Prover::THOROUGH.facts(&|_| Facts::default().with_aws_service("s3")).prove(&own, &bound).excesses.len(), 1);
 }
 
@@ -145,6 +151,10 @@ fn secrets_and_conditions() {
         ("ranges: allow", "path: /**", "Privilege"),
         ("path: /t, capture: {hosts: [a.b.test]}", "capture: {hosts: ['*.b.test']}", WITHIN),
         ("path: /t, capture: {hosts: [a.b.test]}", "capture: true", "Privilege"),
+        ("path: /t, secret: s", "path: /t, secret: s, capture: true", "Condition GET https://api.test/t"),
+        ("path: /t, capture: true", "path: /t, capture: {fields: [$.key]}", "Condition"),
+        ("path: /t, capture: {fields: [$.id, $.key]}", "path: /t, capture: {fields: [$.key]}", WITHIN),
+        ("path: /a", "path: /** | path: /t, capture: true", WITHIN),
         ("path: /a/**", "path: /** | path: /a/b, approval: required", "Condition GET https://api.test/a/b"),
         ("path: /a/**, approval: required", "path: /** | path: /a/b, approval: required", WITHIN),
         ("id: a, limit: {total: 5}", "id: b, limit: {total: 10, rate: 5/s}", WITHIN),
@@ -155,6 +165,17 @@ fn secrets_and_conditions() {
         ("id: t, path: /x | path: /d, after: {rule: t}", "path: /x | id: u, path: /t | path: /d, after: {rule: u}", "undecided"),
         ("id: t, path: /t | path: /d, until: {rule: t}", "id: u, path: /t | path: /d, until: {rule: u}", WITHIN),
         ("path: /t | path: /d", "id: u, path: /t | path: /d, until: {rule: u}", "Condition GET https://api.test/d"),
+    ]);
+    let ended = |keys: &str| format!("id: t, path: /t | path: /m, mcp: {{{keys}}}, until: {{rule: t}}");
+    let awaited = "id: t, tunnel: tls | host: b.test, after: {rule: t}";
+    expect(&[
+        ("path: /m, mcp: {method: ping}", "id: b, path: /m, mcp: {}, limit: {bytes: 1000}", "Condition"),
+        ("path: /m, mcp: {method: ping}", "id: b, path: /m, mcp: {}, limit: {bytes: 1000} | path: /m, mcp: {tool: a}", WITHIN),
+        ("id: a, path: /m, mcp: {tool: a}, limit: {bytes: 500}", "id: b, path: /m, mcp: {}, limit: {bytes: 1000}", WITHIN),
+        ("path: /t | path: /m, mcp: {method: ping}", &ended(""), "Condition"),
+        (&ended("tool: a"), &ended(""), WITHIN),
+        (awaited, awaited, WITHIN),
+        (awaited, &format!("{awaited} | tunnel: tcp"), "undecided"),
     ]);
     let lasting = |ttl: &str| grant(&format!("{{{ttl} allow: [{{host: api.test}}]}}"));
     assert!(Prover::THOROUGH.prove(&lasting("ttl: 1h,"), &lasting("ttl: 1h,")).is_within());

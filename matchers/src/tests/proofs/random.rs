@@ -510,10 +510,12 @@ fn goes_beyond(candidate: &Grant, boundary: &Grant, request: &str) -> Option<boo
     let powers = |permit: &Permit| {
         let secrets: Vec<_> =
             permit.secrets().filter(|_| permit.unnamed_issuer().is_none()).map(String::from).collect();
-        (secrets, permit.allows_ranges(), permit.allows_foreign_credentials())
+        let is_signed = !secrets.is_empty() && permit.aws().is_some();
+        (secrets, is_signed, permit.allows_ranges(), permit.allows_foreign_credentials())
     };
     let needs_approval = |permit: &Permit| permit.tally().approvals().next().is_some();
-    Some(powers(&own) != powers(&joint) || needs_approval(&bound) && !needs_approval(&own))
+    let is_exposed = bound.capture().is_some() && own.capture().is_none();
+    Some(powers(&own) != powers(&joint) || is_exposed || needs_approval(&bound) && !needs_approval(&own))
 }
 
 fn requests(rng: &mut Rng, plans: &[Plan]) -> Vec<String> {
