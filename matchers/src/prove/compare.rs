@@ -75,12 +75,14 @@ pub(super) fn compare(prover: &Prover<'_>, candidate: &Grant, boundary: &Grant) 
         let pair: &Rc<Pair<'_>> = pairs.entry(key).or_insert_with(|| {
             let [own, bound] = [&own, &bound].map(|side| side.ruling(case.scope(), &HashSet::new()));
             let is_allowed = logic.all([own.is_allowed(), laws.of(case.scope(), [&own, &bound])]);
+            logic.work().keep(8 + own.allow.len() + bound.allow.len(), 0);
             Rc::new(Pair { own, bound, is_allowed, issuing: OnceCell::new() })
         });
         logic.work().spend(pair.own.allow.len() / 8);
         let allows = pair.own.allow.iter().find(|it| std::ptr::eq(it.rule, case.rule)).map_or(YES, |it| it.allows);
         let trial = Trial { premise: logic.all([case.place, allows, pair.is_allowed]), pair: pair.clone(), case };
         if !comparison.exceeds(&trial) {
+            logic.work().keep(2, 0);
             clean.push(trial);
         }
     }
@@ -96,7 +98,8 @@ pub(super) fn compare(prover: &Prover<'_>, candidate: &Grant, boundary: &Grant) 
     proof.excesses.sort_by_key(|excess| excess.kind == ExcessKind::Form);
     proof.steps = prover.steps - logic.work().left();
     if logic.work().is_spent() {
-        let reason = format!("the work limit of {} steps was reached, or patterns nest too deeply", prover.steps);
+        let reason =
+            format!("the work limit of {} steps was reached, or the limit on memory or on nesting", prover.steps);
         proof.doubts.push(Doubt { rule: None, reason });
     }
     proof

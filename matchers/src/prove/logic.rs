@@ -98,7 +98,8 @@ impl Logic {
 
     fn add(&self, node: Node) -> Formula {
         self.work().spend(2);
-        Formula(2 * self.nodes.borrow_mut().number(node))
+        let parts = if let Node::All(parts) = &node { parts.len() } else { 0 };
+        Formula(2 * self.nodes.borrow_mut().keep(node, parts, self.work()))
     }
 
     /// Without its sign.

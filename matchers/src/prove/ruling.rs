@@ -251,7 +251,7 @@ impl<'a> Ruling<'a> {
 
     /// The body is not read for a rule that could add nothing to those without `body`.
     pub(super) fn is_unread(&self, Allowing { rule, .. }: &Allowing<'_>) -> Formula {
-        if rule.body.is_empty() || rule.is_tracked() || rule.captures() {
+        if rule.body.is_empty() || rule.is_tracked() || rule.captures() || self.logic.work().is_spent() {
             return NO;
         }
         let l = self.logic;

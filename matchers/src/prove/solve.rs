@@ -105,6 +105,7 @@ impl Logic {
             return known;
         }
         let found = self.find_values(field, &key.1).map(|values| self.solutions.values.borrow_mut().number(values));
+        self.work().keep(1, key.1.len());
         self.solutions.passing.borrow_mut().insert(key, found);
         found
     }

@@ -8,23 +8,36 @@ use std::{
 
 /// How deep patterns and choices may nest. This fits a thread's smallest stack, in an unoptimised build too.
 const MAX_DEPTH: u32 = 400;
+/// What one proof may keep, whatever the limit on steps. The tables that hold it can take as much again.
+const MAX_BYTES: usize = 1 << 30;
+/// About what an entry of a table takes, without its parts.
+const ENTRY_BYTES: usize = 64;
 
 /// Steps that are left. Once it is spent, every result is arbitrary, and nothing may be concluded from one.
 pub(super) struct Work {
     left: Cell<u64>,
     depth: Cell<u32>,
+    kept: Cell<usize>,
 }
 
 impl Work {
     pub(super) fn new(steps: u64) -> Self {
-        Self { left: steps.into(), depth: 0.into() }
+        Self { left: steps.into(), depth: 0.into(), kept: 0.into() }
     }
 
     pub(super) fn spend(&self, steps: usize) {
         self.left.set(self.left.get().saturating_sub(steps as u64));
     }
 
-    pub(super) fn exhaust(&self) {
+    /// Notes entries that stay until the proof ends, and the numbers in them. Keeping too much spends all the work.
+    pub(super) fn keep(&self, entries: usize, parts: usize) {
+        self.kept.set(self.kept.get().saturating_add(entries * ENTRY_BYTES + parts * size_of::<u32>()));
+        if self.kept.get() > MAX_BYTES {
+            self.exhaust();
+        }
+    }
+
+    fn exhaust(&self) {
         self.left.set(0);
     }
 
@@ -103,11 +116,36 @@ impl<T: Clone + Eq + Hash> Table<T> {
         })
     }
 
+    /// As [`Self::number`], for a value that has `parts` and counts against the limit on memory.
+    pub(super) fn keep(&mut self, value: T, parts: usize, work: &Work) -> u32 {
+        let next = self.len();
+        let number = self.number(value);
+        if number == next {
+            work.keep(2, parts);
+        }
+        number
+    }
+
     pub(super) fn get(&self, number: u32) -> Option<&T> {
         self.values.get(number as usize)
     }
 
     pub(super) fn len(&self) -> u32 {
         self.values.len() as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_kept_counts_once_and_too_much_spends_the_work() {
+        let (work, mut table) = (Work::new(u64::MAX), Table::<u8>::default());
+        let parts = MAX_BYTES / 2 / size_of::<u32>();
+        assert_eq!([7, 7].map(|value| table.keep(value, parts, &work)), [0, 0]);
+        assert!(!work.is_spent());
+        assert_eq!(table.keep(8, parts, &work), 1);
+        assert!(work.is_spent());
     }
 }

@@ -15,9 +15,6 @@ pub(super) use self::loose::Looseness;
 use self::loose::Place;
 use super::work::{Map, Table, Work};
 
-/// About 1 GiB, whatever the limit on work.
-const MAX_TERMS: u32 = 4 << 20;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Term(u32);
 
@@ -68,11 +65,8 @@ impl Terms {
 
     fn add(&self, node: Node, has_empty: bool) -> Term {
         self.work.spend(2);
-        let number = self.nodes.borrow_mut().number((node, has_empty));
-        if number > MAX_TERMS {
-            self.work.exhaust();
-        }
-        Term(number)
+        let parts = if let Node::Or(parts) | Node::And(parts) = &node { parts.len() } else { 0 };
+        Term(self.nodes.borrow_mut().keep((node, has_empty), parts, &self.work))
     }
 
     fn node(&self, term: Term) -> Node {
@@ -250,6 +244,7 @@ impl Terms {
             return known;
         }
         let rest = self.work.nested(|| self.derive(node, symbol)).unwrap_or(Term::NONE);
+        self.work.keep(0, 4);
         self.derivatives.borrow_mut().insert((term, symbol), rest);
         rest
     }
