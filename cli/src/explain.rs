@@ -77,6 +77,8 @@ pub(crate) struct Question<'a> {
     method: Method,
     /// `None` asks about a bare connection.
     scheme: Option<Scheme>,
+    /// The connection is to carry any bytes, and not only TLS.
+    is_tcp: bool,
     default_port: Option<u16>,
     authority: String,
     target: &'a str,
@@ -124,6 +126,7 @@ impl<'a> Question<'a> {
         let url = url.trim();
         let (scheme, rest) =
             url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).unwrap_or(("", url));
+        let is_tcp = scheme.eq_ignore_ascii_case("tcp");
         let tls_port = scheme.eq_ignore_ascii_case("tls").then(|| Scheme::Https.default_port());
         let scheme = match &*scheme.to_ascii_lowercase() {
             "tcp" | "tls" => None,
@@ -151,7 +154,18 @@ impl<'a> Question<'a> {
         }
         let default_port = scheme.map(Scheme::default_port).or(tls_port);
         let authority = on_the_wire(authority);
-        Ok(Self { method, scheme, default_port, authority, target, headers, body, message: None, nodes: Vec::new() })
+        Ok(Self {
+            method,
+            scheme,
+            is_tcp,
+            default_port,
+            authority,
+            target,
+            headers,
+            body,
+            message: None,
+            nodes: Vec::new(),
+        })
     }
 
     pub(crate) fn ask(self, (grant, config): &(Grant, Config)) -> Answer {
@@ -166,6 +180,11 @@ impl<'a> Question<'a> {
                     .decide(grant, scheme, &to, config.facts_about(&to.host))
                     .unwrap_or_else(|denial| Err(denial).into());
                 Answer { suggestion: answer.suggestion.filter(|_| tunnel.is_none()), ..answer }
+            }
+            (None, Some(Tunnel::Tls)) if self.is_tcp => {
+                let action = format!("a tunnel to {to} for anything but TLS");
+                let refusal = Denial::NoRule { action, nearest: None, redirected_by: None };
+                grant.decide_tunnel(&to, Duration::ZERO).and(Err::<Permit, _>(refusal)).into()
             }
             _ => {
                 let suggestion = (grant.handling(&to) == Handling::Ungranted).then(|| suggest_tunnel(&to));

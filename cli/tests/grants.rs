@@ -197,6 +197,8 @@ fn explain_says_what_was_decided_and_why() {
         (&["GET", "https://0x7f.1/"], 1, "ambiguous_request"),
         (&["DELETE", "https://pinned.test/a"], 0, "tls tunnel"),
         (&["CONNECT", "tls://pinned.test"], 0, "tls tunnel"),
+        (&["CONNECT", "pinned.test:443"], 0, "tls tunnel"),
+        (&["CONNECT", "tcp://pinned.test:443"], 1, "anything but TLS"),
         (&["GET", "http://pinned.test:443/"], 1, "no_rule"),
         (&["CONNECT", "tcp://db.test:5432"], 1, "--allow 'tcp://db.test:5432'"),
         (&["GET", "ftp://a.test/"], 2, "must start with"),

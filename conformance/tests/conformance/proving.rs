@@ -38,7 +38,7 @@ fn explain_takes_each_example_and_agrees_with_it() {
       - {host: d.example.com, graphql: {args: {$.id: {github_repo: acme/*}}}}
       - {host: s3.eu-west-1.amazonaws.com, aws: {service: s3, action: PutObject}}"#;
     const NARROW: &str = "allow:
-      - {host: a.example.com, tunnel: tls, port: 22}
+      - {host: a.example.com, tunnel: tls, port: 23}
       - {host: b.example.com, headers: {x-team: red}}
       - {host: c.example.com, websocket: true, jsonrpc: {method: a}}
       - {host: d.example.com, graphql: {args: {$.id: {github_repo: acme/app}}}}
