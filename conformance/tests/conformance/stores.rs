@@ -122,6 +122,29 @@ fn s4_a_secret_that_its_store_withdraws_is_not_bridged() {
 }
 
 #[test]
+fn s4_a_deleted_version_is_withdrawn_and_a_load_balancers_404_is_bridged() {
+    isolated(|world| {
+        vault(world);
+        let gateway = world.run(from_vault("refresh: 100ms")).start();
+        let sandbox = gateway.sandbox();
+        assert_eq!(sent(world, &sandbox), SECRET);
+
+        world.upstream.on(READ, |exchange| exchange.reply(404, &[], "default backend - 404"));
+        let reads = calls(world, READ);
+        eventually("two reads fail", || {
+            (sent(world, &sandbox) == SECRET && calls(world, READ) > reads + 1).then_some(())
+        });
+
+        // As Vault 2.0.1 answers after `vault kv delete`.
+        let data = json!({"data": null, "metadata": {"deletion_time": "2026-01-01T00:00:00Z", "version": 1}});
+        let deleted = json!({"request_id": "1", "lease_id": "", "lease_duration": 0, "renewable": false, "data": data});
+        world.upstream.on(READ, move |exchange| exchange.reply(404, &[], deleted.to_string()));
+        let refusal = eventually("it is refused", || Some(sandbox.send(get(API, "/"))).filter(|it| it.status != 200));
+        assert!(refusal.denied("secret_unavailable").text().contains("Vault has nothing at its path"));
+    });
+}
+
+#[test]
 fn s4_a_slow_store_gives_504_to_those_who_need_it_and_delays_nobody_else() {
     isolated(|world| {
         vault(world);

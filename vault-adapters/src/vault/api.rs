@@ -1,10 +1,12 @@
 //! Calls to Vault. vaultrs is given every setting, so that it takes none from the environment, and neither its
 //! clients nor its errors leave this file: the first hold the token and the second Vault's own words.
+//! Some of Vault's replies do not fit its types, and those calls are made without it.
 
 use std::{collections::HashMap, error::Error, time::Duration};
 
-use serde::Deserialize;
-use serde_json::json;
+use reqwest::{Method, Url};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use vaultrs::{
     api::{AuthInfo, kv1::responses::GetSecretResponse},
     auth::{approle, kubernetes},
@@ -19,6 +21,8 @@ use crate::{Context, FetchError};
 
 /// With a plain HTTP address vaultrs loads no roots for the HTTP client that we discard. It is never dialled.
 const UNUSED_ADDRESS: &str = "http://vault.invalid";
+/// The largest request that Vault takes by default, and so the most that a path can hold.
+const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
 
 pub(super) struct Api {
     http: reqwest::Client,
@@ -50,8 +54,7 @@ impl Api {
     }
 
     pub(super) async fn read(&self, token: &str, path: &str) -> Result<GetSecretResponse, Fault> {
-        let (mount, rest) = path.split_once('/').unwrap_or((path, ""));
-        Ok(kv1::get_raw(&self.client(token)?.0, mount, rest).await?)
+        self.call(Method::GET, path, token, None).await
     }
 
     pub(super) async fn log_in_approle(&self, mount: &str, role_id: &str, secret_id: &str) -> Result<Login, Fault> {
@@ -78,18 +81,8 @@ impl Api {
         Ok(token::revoke_self(&self.client(token)?.0).await?)
     }
 
-    /// vaultrs has no call for this.
     pub(super) async fn renew_lease(&self, token: &str, id: &str) -> Result<Grant, Fault> {
-        let mut request = self.http.put(format!("{}/v1/sys/leases/renew", self.address));
-        let headers = [("x-vault-request", "true"), ("x-vault-token", token)].into_iter();
-        for (name, value) in headers.chain(self.namespace.as_deref().map(|name| ("x-vault-namespace", name))) {
-            request = request.header(name, value);
-        }
-        let reply = request.json(&json!({"lease_id": id})).send().await.map_err(|error| transport(&error))?;
-        match reply.status().as_u16() {
-            200 => reply.json().await.map_err(|error| transport(&error)),
-            status => Err(Fault::Status(status)),
-        }
+        self.call(Method::PUT, "sys/leases/renew", token, Some(json!({"lease_id": id}))).await
     }
 
     /// A policy can confine the first form to one role's leases, and most policies grant the second.
@@ -103,12 +96,54 @@ impl Api {
         }
     }
 
-    fn client(&self, token: &str) -> Result<Client, FetchError> {
-        // vaultrs panics on a value that does not fit in a header.
+    /// An empty `token` is not sent.
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        token: &str,
+        body: Option<Value>,
+    ) -> Result<T, Fault> {
+        self.check_headers(token)?;
+        let mut url = Url::parse(&self.address).map_err(|_| FetchError::Unreachable)?;
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(path.split('/'));
+        }
+        let mut request = self.http.request(method, url).header("x-vault-request", "true");
+        if !token.is_empty() {
+            request = request.header("x-vault-token", token);
+        }
+        if let Some(namespace) = self.namespace.as_deref() {
+            request = request.header("x-vault-namespace", namespace);
+        }
+        if let Some(body) = &body {
+            request = request.json(body);
+        }
+        let mut reply = request.send().await.map_err(|error| transport(&error))?;
+        let mut bytes = Zeroizing::new(Vec::<u8>::new());
+        while let Some(chunk) = reply.chunk().await.map_err(|error| transport(&error))? {
+            if bytes.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Err(FetchError::Down("Vault's reply is over 32 MiB".into()).into());
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        if reply.status().is_success() {
+            return serde_json::from_slice(&bytes).map_err(|_| Fault::Other(not_vault()));
+        }
+        Err(if is_from_vault(&bytes) { Fault::Status(reply.status().as_u16()) } else { Fault::Other(not_vault()) })
+    }
+
+    /// vaultrs panics on a value that does not fit in a header.
+    fn check_headers(&self, token: &str) -> Result<(), FetchError> {
         let mut headers = [token].into_iter().chain(self.namespace.as_deref());
         if !headers.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(FetchError::Refused("Vault's token or namespace is not one word of ASCII".into()));
         }
+        Ok(())
+    }
+
+    fn client(&self, token: &str) -> Result<Client, FetchError> {
+        self.check_headers(token)?;
         let mut settings = VaultClientSettingsBuilder::default();
         settings.address(UNUSED_ADDRESS).verify(true).ca_certs(Vec::new()).identity(None).token("");
         let settings = settings.namespace(self.namespace.clone()).build().map_err(|_| FetchError::Unreachable)?;
@@ -185,6 +220,16 @@ fn transport(error: &(dyn Error + 'static)) -> Fault {
             FetchError::Down("Vault's certificate is not trusted: check VAULT_CACERT or `vault.ca_file`".into())
         }
         Some(error) if !error.is_decode() => FetchError::Unreachable,
-        _ => FetchError::Down("Vault's address gave a redirect, or a reply that is not Vault's".into()),
+        _ => not_vault(),
     })
+}
+
+/// Tells Vault's refusal from a load balancer's. The 404 for a deleted version has no `errors`, but the form of a success.
+fn is_from_vault(body: &[u8]) -> bool {
+    let reply = serde_json::from_slice::<Value>(body).unwrap_or_default();
+    reply.get("errors").is_some_and(Value::is_array) || reply.get("lease_id").is_some()
+}
+
+fn not_vault() -> FetchError {
+    FetchError::Down("Vault's address gave a redirect, or a reply that is not Vault's".into())
 }
