@@ -145,6 +145,26 @@ fn s4_a_deleted_version_is_withdrawn_and_a_load_balancers_404_is_bridged() {
 }
 
 #[test]
+fn a_vault_login_needs_no_policy_of_its_own() {
+    isolated(|world| {
+        vault(world);
+        world.upstream.on("/v1/auth/approle/login", |exchange| {
+            exchange.read_body();
+            assert_eq!(exchange.request.headers.get("x-vault-token"), None);
+            // Vault 2.0.1 leaves out `token_policies` if there are none.
+            let auth = json!({"client_token": VAULT_TOKEN, "policies": [], "lease_duration": 600, "renewable": true});
+            exchange.reply(
+                200,
+                &[],
+                json!({"request_id": "1", "lease_id": "", "data": null, "auth": auth}).to_string(),
+            );
+        });
+        let gateway = world.run(from_vault("approle: {role_id: 'env:ROLE'}").env("ROLE", "the-gateways-role")).start();
+        assert_eq!(sent(world, &gateway.sandbox()), SECRET);
+    });
+}
+
+#[test]
 fn s4_a_slow_store_gives_504_to_those_who_need_it_and_delays_nobody_else() {
     isolated(|world| {
         vault(world);

@@ -8,8 +8,7 @@ use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use vaultrs::{
-    api::{AuthInfo, kv1::responses::GetSecretResponse},
-    auth::{approle, kubernetes},
+    api::kv1::responses::GetSecretResponse,
     client::{VaultClient, VaultClientSettingsBuilder},
     error::ClientError,
     kv1, token,
@@ -58,11 +57,11 @@ impl Api {
     }
 
     pub(super) async fn log_in_approle(&self, mount: &str, role_id: &str, secret_id: &str) -> Result<Login, Fault> {
-        Ok(login(approle::login(&self.client("")?.0, mount, role_id, secret_id).await?))
+        self.authenticate(&format!("auth/{mount}/login"), "", json!({"role_id": role_id, "secret_id": secret_id})).await
     }
 
     pub(super) async fn log_in_kubernetes(&self, mount: &str, role: &str, jwt: &str) -> Result<Login, Fault> {
-        Ok(login(kubernetes::login(&self.client("")?.0, mount, role, jwt).await?))
+        self.authenticate(&format!("auth/{mount}/login"), "", json!({"role": role, "jwt": jwt})).await
     }
 
     pub(super) async fn look_up_token(&self, token: &str) -> Result<Grant, Fault> {
@@ -74,7 +73,7 @@ impl Api {
     }
 
     pub(super) async fn renew_token(&self, token: &str) -> Result<Grant, Fault> {
-        Ok(login(token::renew_self(&self.client(token)?.0, None).await?).1)
+        Ok(self.authenticate("auth/token/renew-self", token, json!({})).await?.1)
     }
 
     pub(super) async fn revoke_token(&self, token: &str) -> Result<(), Fault> {
@@ -94,6 +93,22 @@ impl Api {
             }
             outcome => Ok(outcome?),
         }
+    }
+
+    /// Reads no more than it needs: a token whose policies all come from its identity has no `token_policies`.
+    async fn authenticate(&self, path: &str, token: &str, body: Value) -> Result<Login, Fault> {
+        #[derive(Deserialize)]
+        struct Reply {
+            auth: Auth,
+        }
+        #[derive(Deserialize)]
+        struct Auth {
+            client_token: String,
+            lease_duration: u64,
+            renewable: bool,
+        }
+        let Reply { auth } = self.call::<Reply>(Method::POST, path, token, Some(body)).await?;
+        Ok((Zeroizing::new(auth.client_token), Grant::new(auth.lease_duration, auth.renewable)))
     }
 
     /// An empty `token` is not sent.
@@ -161,10 +176,6 @@ impl Drop for Client {
 }
 
 pub(super) type Login = (Zeroizing<String>, Grant);
-
-fn login(info: AuthInfo) -> Login {
-    (info.client_token.into(), Grant::new(info.lease_duration, info.renewable))
-}
 
 impl Grant {
     pub(super) fn new(seconds: u64, renewable: bool) -> Self {
