@@ -9,12 +9,17 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{error::Elapsed, sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tollkeep_logging as log;
 
 /// A connection that died in silence is replaced about this soon.
 const WATCH_SECONDS: u32 = 60;
+/// For each page of a list, which the watcher would await for ever. The API server itself gives up after a minute.
+const PAGE_DEADLINE: Duration = Duration::from_secs(65);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// So changes flow again this soon after the API server is back.
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -94,11 +99,15 @@ impl<T: PartialEq> Shared<T> {
         let (mut backoff, mut is_failing) = (FIRST_BACKOFF, false);
         let versions = apis.len();
         for (turn, api) in apis.into_iter().cycle().enumerate() {
-            let (mut events, mut listed) = (pin!(watcher::watcher(api, config.clone())), Objects::new());
-            while let Some(event) = events.next().await {
+            let mut events = pin!(watcher::watcher(api.clone(), config.clone()));
+            let (mut listed, mut patience) = (Objects::new(), PAGE_DEADLINE);
+            while let Some(event) =
+                timeout(patience, events.next()).await.unwrap_or_else(|late| Some(Err(unanswered(late))))
+            {
                 let is_change = match event {
                     Ok(Event::Init) => {
                         listed.clear();
+                        patience = PAGE_DEADLINE;
                         continue;
                     }
                     Ok(Event::InitApply(object)) => {
@@ -107,6 +116,7 @@ impl<T: PartialEq> Shared<T> {
                     }
                     Ok(Event::InitDone) => {
                         *self.objects.lock() = Ok(std::mem::take(&mut listed));
+                        patience = Duration::MAX;
                         true
                     }
                     Ok(Event::Apply(object)) => self.set(key(&object), Some(digest(object).into())),
@@ -116,6 +126,11 @@ impl<T: PartialEq> Shared<T> {
                     Err(error) if code_of(&error) == Some(404) && (turn + 1) % versions != 0 => break,
                     Err(error) => {
                         self.note(&error, !std::mem::replace(&mut is_failing, true));
+                        if needs_new_list(&error) {
+                            events.set(watcher::watcher(api.clone(), config.clone()));
+                            // The list will reset it, and the watch may then fail again.
+                            backoff = MAX_BACKOFF;
+                        }
                         sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                         backoff = (backoff * 2).min(MAX_BACKOFF);
                         if code_of(&error) == Some(404) { break } else { continue }
@@ -160,6 +175,23 @@ impl<T: PartialEq> Shared<T> {
     }
 }
 
+fn unanswered(late: Elapsed) -> watcher::Error {
+    watcher::Error::InitialListFailed(kube::Error::Service(Box::new(late)))
+}
+
+/// After these the watcher would go on from where it was: stuck at a version that the server refuses, or past an event
+/// that it could not read.
+fn needs_new_list(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Service(cause)) => cause.is::<Elapsed>(),
+        WatchStartFailed(kube::Error::Api(status)) => status.code == 410,
+        WatchError(status) | WatchFailed(kube::Error::Api(status)) => status.code != 429,
+        WatchFailed(kube::Error::SerdeError(_)) => true,
+        _ => false,
+    }
+}
+
 fn code_of(error: &watcher::Error) -> Option<u16> {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
@@ -167,5 +199,31 @@ fn code_of(error: &watcher::Error) -> Option<u16> {
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status)) => Some(status.code),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_has_lost_its_place_starts_from_a_new_list() {
+        let status = |code| Box::new(Status { code, ..Status::default() });
+        let late = timeout(Duration::ZERO, std::future::pending::<()>()).await.unwrap_err();
+        let unreadable = serde_json::from_str::<u8>("x").unwrap_err();
+        for (error, expected) in [
+            (unanswered(late), true),
+            (WatchStartFailed(kube::Error::Api(status(410))), true),
+            (WatchError(status(504)), true),
+            (WatchFailed(kube::Error::SerdeError(unreadable)), true),
+            (WatchError(status(429)), false),
+            (WatchStartFailed(kube::Error::Api(status(403))), false),
+            (InitialListFailed(kube::Error::Service("connection refused".into())), false),
+        ] {
+            assert_eq!(needs_new_list(&error), expected, "{error}");
+        }
     }
 }
