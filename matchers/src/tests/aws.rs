@@ -322,6 +322,9 @@ fn credentials_are_returned_only_by_name() {
         &[
             (&assume, WITHHELD),
             (&by_form("sts", "Action=assumerole"), WITHHELD),
+            (&by_form("sts", "Action=GetScopedCredentials"), WITHHELD),
+            (&by_target("codepipeline", "CodePipeline_20150709.PollForJobs"), WITHHELD),
+            ("GET https://datazone.eu-west-1.api.aws/v2/domains/d/environments/e/credentials", WITHHELD),
             (&to_s3("GET /b?session"), WITHHELD),
             (&by_form("api.ecr", "Action=GetAuthorizationToken"), AMBIGUOUS),
             (&by_form("sts", "Action=GetCallerIdentity"), ALLOWED),
@@ -336,7 +339,9 @@ fn only_the_keys_from_sts_are_captured() {
     let capturing = |selector, capture| allowing(selector).replace("aws}]", &format!("aws, capture: {capture}}}]"));
     let rules = grant(&capturing("{service: sts, action: ['*', GetWebIdentityToken]}", "true"));
     let call = |action: &str| by_form("sts", &format!("Action={action}"));
-    for (action, is_captured) in [("AssumeRole", true), ("getsessiontoken", true), ("GetCallerIdentity", false)] {
+    for (action, is_captured) in
+        [("AssumeRole", true), ("getsessiontoken", true), ("GetScopedCredentials", true), ("GetCallerIdentity", false)]
+    {
         assert_eq!(decide(&rules, &call(action)).unwrap().capture().is_some(), is_captured, "{action}");
     }
     assert_eq!(outcome(&rules, &call("GetWebIdentityToken")), WITHHELD);

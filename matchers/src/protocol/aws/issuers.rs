@@ -8,17 +8,20 @@ use crate::{
 
 /// In services whose requests name their action.
 const NAMED: &[(&str, &[&str])] = &[
+    ("codepipeline", &["GetJobDetails", "GetThirdPartyJobDetails", "PollForJobs"]),
     ("cognito-identity", &["GetCredentialsForIdentity", "GetOpenIdToken", "GetOpenIdTokenForDeveloperIdentity"]),
     ("ecr", &["GetAuthorizationToken"]),
     ("ecr-public", &["GetAuthorizationToken"]),
+    ("gamelift", &["CreateBuild", "GetComputeAccess", "RequestUploadCredentials"]),
     ("iam", &["CreateAccessKey", "CreateVirtualMFADevice"]),
     ("iam", &["CreateServiceSpecificCredential", "ResetServiceSpecificCredential"]),
+    ("lightsail", &["CreateBucketAccessKey"]),
     ("redshift", &["GetClusterCredentials", "GetClusterCredentialsWithIAM"]),
     ("redshift-serverless", &["GetCredentials"]),
     ("s3", &["CreateSession"]),
     ("secretsmanager", &["GetSecretValue", "BatchGetSecretValue"]),
     ("ssm", &["GetAccessToken"]),
-    ("sts", &["AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity", "AssumeRoot"]),
+    ("sts", &["AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity", "AssumeRoot", "GetScopedCredentials"]),
     ("sts", &["GetSessionToken", "GetFederationToken", "GetDelegatedAccessToken", "GetWebIdentityToken"]),
 ];
 
@@ -26,9 +29,11 @@ const NAMED: &[(&str, &[&str])] = &[
 const BY_PATH: &[(&str, &str, Option<&str>)] = &[
     ("awsssoportal", "GetRoleCredentials", Some("/federation/credentials")),
     ("codeartifact", "GetAuthorizationToken", Some("/v1/authorization-token")),
+    ("datazone", "GetEnvironmentCredentials", Some("/v2/domains/*/environments/*/credentials")),
     ("eks-auth", "AssumeRoleForPodIdentity", Some("/clusters/*/assume-role-for-pod-identity")),
     ("lakeformation", "AssumeDecoratedRoleWithSAML", None),
     ("lakeformation", "GetTemporaryDataLocationCredentials", None),
+    ("lakeformation", "GetTemporaryGlueFunctionCredentials", None),
     ("lakeformation", "GetTemporaryGluePartitionCredentials", None),
     ("lakeformation", "GetTemporaryGlueTableCredentials", None),
     ("sso-oauth", "CreateToken", Some("/token")),
