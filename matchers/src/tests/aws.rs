@@ -57,6 +57,10 @@ fn the_host_names_the_service_region_and_bucket() {
         ("sts-fips.us-east-2.amazonaws.com/?Action=GetCallerIdentity", "sts:GetCallerIdentity in us-east-2"),
         ("bedrock-runtime-fips.us-west-2.amazonaws.com/async-invoke", "bedrock:ListAsyncInvokes in us-west-2"),
         ("lambda.eu-west-1.api.aws/2015-03-31/functions", "to lambda in eu-west-1"),
+        ("efs.eu-west-1.api.aws/2015-02-01/file-systems", "to elasticfilesystem in eu-west-1"),
+        ("123456789012.ddb.eu-west-1.amazonaws.com/", "to dynamodb in eu-west-1"),
+        ("123456789012.data-kinesis.eu-west-1.amazonaws.com/", "to kinesis in eu-west-1"),
+        ("123456789012.s3.eu-west-1.amazonaws.com/k", "s3:GetObject in eu-west-1 on 123456789012/k"),
     ] {
         let decision = decision(&any, &format!("GET https://{url}"), &Facts::default()).unwrap();
         assert!(matches!(decision.verdict, Verdict::Allowed(_)), "{url}: {decision:?}");
@@ -71,6 +75,8 @@ fn the_host_names_the_service_region_and_bucket() {
         "b.s3-website.eu-west-1.amazonaws.com",
         "b.s3-website-eu-west-1.amazonaws.com",
         "b-1.s3-accesspoint.eu-west-1.amazonaws.com",
+        "123456789012.execute-api.eu-west-1.amazonaws.com",
+        "mine.ddb.eu-west-1.amazonaws.com",
         "s3-control.eu-west-1.amazonaws.com",
         "s3.eu-west-1.amazonaws.com.evil.test",
     ] {

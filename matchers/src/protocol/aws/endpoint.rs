@@ -27,16 +27,24 @@ const RENAMED: &[(&str, &[&str])] = &[
     ("appconfig", &["appconfigdata"]),
     ("appstream", &["appstream2"]),
     ("aws-marketplace", &["catalog.marketplace", "entitlement.marketplace", "metering.marketplace"]),
+    ("aws-marketplace", &["catalog-marketplace", "entitlement-marketplace", "metering-marketplace"]),
     ("awsssoportal", &["portal.sso"]),
     ("bedrock", &["bedrock-runtime", "bedrock-agent", "bedrock-agent-runtime"]),
     ("bedrock", &["bedrock-data-automation", "bedrock-data-automation-runtime"]),
     ("bedrock-agentcore", &["bedrock-agentcore-control"]),
+    ("cassandra", &["cassandra-streams"]),
+    ("chime", &["identity-chime", "media-pipelines-chime", "meetings-chime", "messaging-chime", "voice-chime"]),
     ("cloudhsm", &["cloudhsmv2"]),
     ("detective", &["api.detective"]),
-    ("dynamodb", &["streams.dynamodb", "streams-dynamodb"]),
+    ("dynamodb", &["streams.dynamodb", "streams-dynamodb", "search-dynamodb"]),
     ("ecr", &["api.ecr"]),
     ("ecr-public", &["api.ecr-public"]),
+    ("elasticfilesystem", &["efs"]),
+    ("events", &["eventsv2"]),
     ("forecast", &["forecastquery"]),
+    ("ivs", &["ivsrealtime"]),
+    ("kafka", &["kafka-api"]),
+    ("kinesis", &["kinesis-queues"]),
     ("lex", &["models.lex", "runtime.lex", "models-v2-lex", "runtime-v2-lex"]),
     ("memorydb", &["memory-db"]),
     ("mobiletargeting", &["pinpoint"]),
@@ -44,10 +52,17 @@ const RENAMED: &[(&str, &[&str])] = &[
     ("pricing", &["api.pricing"]),
     ("sagemaker", &["api.sagemaker", "runtime.sagemaker", "featurestore-runtime.sagemaker", "metrics.sagemaker"]),
     ("servicecatalog", &["servicecatalog-appregistry"]),
-    ("ses", &["email"]),
+    ("ses", &["email", "mail-manager"]),
     ("sso-oauth", &["oidc"]),
     ("states", &["sync-states"]),
     ("timestream", &["ingest.timestream", "query.timestream"]),
+];
+
+/// A signing name, and the labels that follow an account's number in hosts that AWS itself serves. SDKs pick these once
+/// they know the account, from a role's keys or from an ARN.
+const BY_ACCOUNT: &[(&str, &[&str])] = &[
+    ("dynamodb", &["ddb", "search-ddb"]),
+    ("kinesis", &["control-kinesis", "control-kinesis-fips", "data-kinesis", "data-kinesis-fips"]),
 ];
 
 /// What the operator says of a request's host.
@@ -93,6 +108,10 @@ impl<'a> Site<'a> {
                 (_, None) => return site(S3, Some(label.strip_prefix("s3-").filter(|it| is_region(it))?), bucket),
                 _ => {}
             }
+        }
+        if bucket.is_some_and(|account| account.len() == 12 && account.bytes().all(|b| b.is_ascii_digit())) {
+            let &(service, _) = BY_ACCOUNT.iter().find(|(_, labels)| labels.contains(&label))?;
+            return site(service, Some(region?), None);
         }
         site(signing_name(rest)?, Some(region?), None)
     }
