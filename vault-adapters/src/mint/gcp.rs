@@ -47,16 +47,34 @@ impl Tokens {
         let key: KeyFile = serde_json::from_str(read_text("key", key, &self.context).await?.text()).map_err(|_| {
             refused("its `key` is not a service account's JSON key, with `client_email` and `private_key`")
         })?;
-        let audience = key.token_uri.as_deref().unwrap_or(DEFAULT_TOKEN_URI);
+        let uri = key.token_uri.as_deref().unwrap_or(DEFAULT_TOKEN_URI);
         let endpoint: Endpoint =
-            audience.parse().map_err(|bad| refused(format!("its key's `token_uri` cannot be used: {bad}")))?;
-        let claims = [("iss", key.client_email.as_str()), ("aud", audience), ("scope", &scopes.join(" "))]
-            .into_iter()
-            .chain(subject.as_deref().map(|subject| ("sub", subject)))
-            .map(|(name, value)| (name, json!(value)))
-            .collect();
+            uri.parse().map_err(|bad| refused(format!("its key's `token_uri` cannot be used: {bad}")))?;
+        let claims =
+            [("iss", key.client_email.as_str()), ("aud", audience(&endpoint, uri)), ("scope", &scopes.join(" "))]
+                .into_iter()
+                .chain(subject.as_deref().map(|subject| ("sub", subject)))
+                .map(|(name, value)| (name, json!(value)))
+                .collect();
         let assertion = jwt::sign(&key.private_key, key.private_key_id.as_deref(), claims)?;
         let form = [("grant_type", GRANT_TYPE), ("assertion", assertion.text())];
         Reply::to(self.context.http()?.post(endpoint.url()).form(&form)).await?.issued()?.fetched()
+    }
+}
+
+/// Google's own library names the usual endpoint even where it calls another, such as a private one.
+fn audience<'a>(endpoint: &Endpoint, uri: &'a str) -> &'a str {
+    if endpoint.host().ends_with(".googleapis.com") { DEFAULT_TOKEN_URI } else { uri }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn googles_other_endpoints_have_its_usual_audience() {
+        let of = |uri: &'static str| audience(&uri.parse::<Endpoint>().unwrap(), uri);
+        assert_eq!(of("https://oauth2-corp.p.googleapis.com/token"), DEFAULT_TOKEN_URI);
+        assert_eq!(of("https://id.test/token"), "https://id.test/token");
     }
 }
