@@ -28,6 +28,7 @@ mod guest;
 mod init;
 #[cfg(target_os = "linux")]
 mod net;
+mod notify;
 pub mod pod;
 mod process;
 mod trust;
@@ -45,6 +46,7 @@ pub use guest::{Guest, GuestPlan, Host};
 pub use init::init_if_requested;
 #[cfg(target_os = "linux")]
 pub use net::{Netns, original_destination};
+pub use notify::notify_service_manager;
 #[cfg(target_os = "linux")]
 pub use process::exit_like;
 pub use process::protect_process;

@@ -12,9 +12,6 @@ mod system;
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -180,13 +177,7 @@ async fn reconnect(host: &Host) -> (Watch, Setup) {
 
 /// Tells systemd, or anything else that sets `NOTIFY_SOCKET`, that capture works.
 fn notify_service_manager() {
-    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return };
-    let address = match name.as_bytes().strip_prefix(b"@") {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(&name),
-    };
-    let sent = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address));
-    if let Err(error) = sent.step("writing to NOTIFY_SOCKET") {
+    if let Err(error) = crate::notify_service_manager("READY=1").step("writing to NOTIFY_SOCKET") {
         warn(error);
     }
 }
