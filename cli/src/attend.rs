@@ -2,11 +2,17 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
 use tollkeep_gateway::{Monitor, Peers, Server, config::Config};
 use tollkeep_logging as log;
 
 use crate::setup::Failure;
+
+/// How often a warning about the CA is repeated.
+const REMINDER: Duration = Duration::from_hours(6);
 
 /// SIGTERM and SIGINT. Make it first, so that neither kills a gateway that is starting.
 pub(crate) struct Stop(Signal, Signal);
@@ -64,21 +70,32 @@ pub(crate) async fn attend(
     grace: Option<Duration>,
 ) -> Result<(), Failure> {
     announce(&server, config, "ready").await;
+    notify("READY=1\nSTATUS=Serving");
     loop {
         tokio::select! {
             () = reloads.wanted() => {}
             () = stop.asked() => break,
+            () = sleep(REMINDER) => {
+                warn_about_ca(&server);
+                continue;
+            }
         }
+        notify("RELOADING=1");
         let outcome = reloads.take(&server).await;
         monitor.note_reload(outcome.is_ok());
         match outcome {
-            Ok(config) => announce(&server, &config, "reloaded").await,
+            Ok(config) => {
+                announce(&server, &config, "reloaded").await;
+                notify("READY=1\nSTATUS=Serving");
+            }
             Err(failure) => {
                 let message = format!("reload refused, so the old configuration stays in force:\n{failure}");
                 log::error("reload_refused", message);
+                notify("READY=1\nSTATUS=Serving the old configuration, as the last reload was refused");
             }
         }
     }
+    notify("STOPPING=1\nSTATUS=Draining");
     log::info("draining", "draining");
     match server.drain(grace).await.lost_events {
         0 => Ok(()),
@@ -96,5 +113,18 @@ async fn announce(server: &Server, config: &Config, outcome: &'static str) {
             None => log::info("sandbox_attached", notice),
         };
     }
+    warn_about_ca(server);
     log::info(outcome, outcome);
+}
+
+fn warn_about_ca(server: &Server) {
+    if let Some(warning) = server.gateway().ca_warning() {
+        log::warn("ca_warning", warning);
+    }
+}
+
+fn notify(state: &str) {
+    if let Err(error) = tollkeep_sidecar::notify_service_manager(state) {
+        log::warn("notify_failed", format!("cannot write to NOTIFY_SOCKET: {error}. Correct it, or unset it."));
+    }
 }

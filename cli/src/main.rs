@@ -5,6 +5,7 @@ mod admin;
 mod approvals;
 mod attend;
 mod audit;
+mod ca;
 mod check;
 mod console;
 mod demo;
@@ -70,6 +71,8 @@ enum Command {
     Approvals(approvals::Args),
     /// Follow, search and verify an audit log
     Audit(audit::Args),
+    /// Show the CA that sandboxes trust, or replace it with an overlap
+    Ca(ca::Args),
     /// Print a link that signs in to the web console of a running gateway
     Console(console::Args),
     /// Relay the network of a microVM to the gateway on its host
@@ -126,6 +129,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(&args, &state),
         Command::Sandbox(args) => sandbox::main(&args, &state),
         Command::Approvals(args) => approvals::main(&args, &state),
+        Command::Ca(args) => ca::main(&args, &state),
         Command::Console(args) => console::main(&args, &state),
         #[cfg(target_os = "linux")]
         Command::Guest(args) => guest::main(&args),

@@ -99,6 +99,9 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let runtime = setup::runtime(MAX_WORKERS)?;
     let _context = runtime.enter();
     let gateway = runtime.block_on(Gateway::start(&state, &config, &log))?;
+    if let Some(warning) = gateway.ca_warning() {
+        say(format!("warning: {warning}"));
+    }
     if let Some(problem) = gateway.secret_problems(&grant).first() {
         return Err(format!("{problem}. Set it before the run, or take it out of the grant.").into());
     }
@@ -120,12 +123,13 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
 
     let locations = gateway.secret_locations();
     let helpers = locations.iter().flat_map(helper_files);
+    let keys = [config.audit_key_file(), config.ca_key_file()].into_iter().flatten().map(PathBuf::from);
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
         env: environment(gateway, &sandbox),
         trust: setup::trust(gateway),
         state_dir: state.path().into(),
-        secret_files: locations.iter().filter_map(file_of).chain(config.audit_key_file().map(Into::into)).collect(),
+        secret_files: locations.iter().filter_map(file_of).chain(keys).collect(),
         masked: tollkeep_audit_log::rotated_files(&log)?,
         copies: sandbox.login_copies().into_iter().map(|copy| (copy.path, copy.contents)).collect(),
         read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),

@@ -42,7 +42,7 @@ pub(crate) fn runtime(most: usize) -> io::Result<Runtime> {
 }
 
 pub(crate) fn trust(gateway: &Gateway) -> Trust {
-    Trust::new(gateway.ca(), &gateway.upstream_roots())
+    Trust::overlapping(&gateway.cas(), &gateway.upstream_roots())
 }
 
 /// Returns the variables that name the files.

@@ -23,7 +23,7 @@ pub struct SourceCheck {
     pub failure: Option<String>,
 }
 
-/// Fetches each secret of `config` once, and then revokes whatever that minted or leased.
+/// Loads the CA, fetches each secret of `config` once, and then revokes whatever that minted or leased.
 pub async fn check_sources(state: &StateDir, config: &Config) -> Result<Vec<SourceCheck>, Error> {
     let settings = Settings::load(config, state, &tls::system_roots(), None).await?;
     let secrets: Vec<_> = settings.all_secrets().map(|secret| secret.for_sandbox(SANDBOX, &[])).collect();

@@ -17,13 +17,12 @@ use crate::{
     redact::Screen,
     settings::Settings,
     sinks::Sinks,
-    tls::{self, Authority},
+    tls,
 };
 
 /// A running gateway. It needs a tokio runtime, and serves nothing until it is part of a [`Server`](crate::Server).
 pub struct Gateway {
     pub(crate) state: StateDir,
-    pub(crate) authority: Arc<Authority>,
     pub(crate) system_roots: Vec<CertificateDer<'static>>,
     settings: ArcSwap<Settings>,
     pub(crate) audit: Audit,
@@ -38,15 +37,13 @@ pub struct Gateway {
 impl Gateway {
     /// Loads or makes the CA, reads the secrets, and opens `audit_file` for appending.
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
-        let authority = Arc::new(Authority::load_or_create(state)?);
-        authority.clone().prepare();
+        tls::prepare_leaf_key();
         let system_roots = tls::system_roots();
         let settings = ArcSwap::from_pointee(Settings::load(config, state, &system_roots, None).await?);
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file, state, config)?)?;
         let (draining, closing, tasks) = Default::default();
         Ok(Self {
             state: state.clone(),
-            authority,
             system_roots,
             settings,
             audit,
@@ -59,9 +56,14 @@ impl Gateway {
         })
     }
 
-    /// The certificate that sandboxes must trust, in DER.
-    pub fn ca(&self) -> &[u8] {
-        &self.authority.certificate
+    /// The certificates that sandboxes must trust, in DER. There are several only while one takes over from another.
+    pub fn cas(&self) -> Vec<Vec<u8>> {
+        self.settings().authority.roots.iter().map(|root| root.to_vec()).collect()
+    }
+
+    /// What the operator has to do about the CA, if it is near its end or a new one waits for another reload.
+    pub fn ca_warning(&self) -> Option<String> {
+        self.settings().authority.warning()
     }
 
     /// The roots that upstreams are verified by, in DER. A sandbox needs them for its tunnels.

@@ -51,5 +51,5 @@ pub use registry::{Assigned, Assigner, Assignment, Environment};
 pub use sandbox::{OriginalDestination, Sandbox};
 pub use server::Server;
 pub use state::{RunId, StateDir};
-pub use tls::new_ca;
+pub use tls::{CaStep, StoredCa, new_ca};
 pub use tollkeep_vault_adapters::Location;

@@ -26,7 +26,7 @@ use crate::{
     policy::Policy,
     quota::Quota,
     sift::{MAX_ERRANDS, Mailboxes},
-    tls::{Authority, Leaves},
+    tls::Leaves,
     transport::Stream,
     tunnel,
 };
@@ -37,12 +37,11 @@ pub type OriginalDestination = fn(BorrowedFd<'_>) -> io::Result<Option<SocketAdd
 /// A sandbox, to which sockets can be attached. They are served until it is revoked or the gateway shuts down.
 pub struct Sandbox(pub(crate) Arc<Shared>);
 
-/// What the tasks of one generation of a sandbox share. Sandboxes share none of it with each other, apart from the CA.
+/// What the tasks of one generation of a sandbox share. Sandboxes share none of it with each other.
 pub(crate) struct Shared {
     policy: ArcSwap<Policy>,
     pub(crate) updated: Notify,
     pub(crate) addresses: Arc<Mutex<Addresses>>,
-    pub(crate) authority: Arc<Authority>,
     pub(crate) leaves: Leaves,
     pub(crate) redirects: Redirects,
     pub(crate) facts: Memory,
@@ -64,7 +63,6 @@ impl Sandbox {
             policy: ArcSwap::new(policy),
             updated: Notify::new(),
             addresses,
-            authority: gateway.authority.clone(),
             leaves: Leaves::default(),
             redirects: Redirects::default(),
             facts: Memory::default(),

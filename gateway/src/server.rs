@@ -109,7 +109,7 @@ impl Server {
         self.registry.revoke(&Caller::Operator, &Handle { key: name.into(), tenant: None }).await.map_err(refused)
     }
 
-    /// Takes a new configuration, reads the secrets again and reopens the log. On an error the old one stays in force.
+    /// Takes a new configuration, reads the CA and secrets again, and reopens the log. On an error the old one stays in force.
     pub async fn reload(&self, config: &Config, audit_file: &Path) -> Result<(), Error> {
         let outcome = self.take_up(config, audit_file).await;
         self.note_reload(outcome.as_ref().err().map(Error::to_string));

@@ -12,12 +12,13 @@ use crate::{
     broker::{Brokered, Releases},
     config::{ApprovalTerms, Config, Limits, Network, Privilege, SecretConfig, Tenancy, Tenant},
     sinks::Sink,
-    tls,
+    tls::{self, Authority},
     upstream::{Node, Parent, Resolver},
 };
 
 #[derive(Clone)]
 pub(crate) struct Settings {
+    pub(crate) authority: Arc<Authority>,
     pub(crate) network: Network,
     pub(crate) limits: Limits,
     pub(crate) approvals: ApprovalTerms,
@@ -60,6 +61,7 @@ impl Settings {
         system_roots: &[CertificateDer<'static>],
         before: Option<&Self>,
     ) -> Result<Self, Error> {
+        let authority = Arc::new(Authority::load(&config.ca, state, before.map(|before| &*before.authority))?);
         let roots = system_roots.iter().chain(&config.network.roots).map(|root| CertificateDer::from(root.as_ref()));
         let tls = tls::upstream_config(roots)?;
         let new_context = || Context::new(tls.clone(), config.network.roots.clone(), state.path().join("secrets"));
@@ -99,6 +101,7 @@ impl Settings {
             sinks.push(Sink::load(terms, &context, &roots).await?.into());
         }
         Ok(Self {
+            authority,
             network: config.network.clone(),
             limits: config.limits,
             approvals: config.approvals.clone(),

@@ -14,6 +14,9 @@ const MAX_BYTES: u32 = 16 << 20;
 pub struct Setup {
     /// The gateway's certificate, in DER.
     pub ca: Bytes,
+    /// Those that take over from it, or that it has taken over from.
+    #[serde(default)]
+    pub other_cas: Vec<Bytes>,
     /// The roots that tunnelled hosts need, in DER.
     pub roots: Vec<Bytes>,
     /// Placeholders, and git's settings.

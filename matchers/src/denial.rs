@@ -71,6 +71,8 @@ pub enum Denial {
     UnknownProtocol { target: String, expected: &'static str },
     #[error("The client did not accept Tollkeep's certificate for {host}.")]
     CertificateRejected { host: String },
+    #[error("The CA that signs Tollkeep's certificates has expired.")]
+    CaExpired,
     #[error("The client stalled during {stage}.")]
     Stalled { stage: &'static str },
     #[error("The proxy password is missing, or is no sandbox's.")]
@@ -131,6 +133,7 @@ impl Denial {
             Self::ForeignCredential { .. } => "foreign_credential",
             Self::UnknownProtocol { .. } => "unknown_protocol",
             Self::CertificateRejected { .. } => "certificate_rejected",
+            Self::CaExpired => "ca_expired",
             Self::Stalled { .. } => "client_stalled",
             Self::ProxyPassword => "proxy_password",
             Self::Quota { .. } => "quota_reached",
@@ -187,6 +190,7 @@ impl Denial {
             | Self::SecretNotGranted { .. }
             | Self::ForeignCredential { .. }
             | Self::CertificateRejected { .. }
+            | Self::CaExpired
             | Self::AuditUnavailable => StatusCode::FORBIDDEN,
         }
     }
@@ -274,6 +278,9 @@ impl Denial {
             Self::CertificateRejected { .. } => {
                 "Point the client at $SSL_CERT_FILE or, if it pins certificates, grant the host with `tunnel: tls`."
                     .into()
+            }
+            Self::CaExpired => {
+                "The operator should check the clock, then renew `ca.certificate` or rotate with `tollkeep ca`.".into()
             }
             Self::Stalled { .. } => "Send without long pauses, or raise the deadline under `limits`.".into(),
             Self::ProxyPassword => "Use the whole proxy URL that `tollkeep sandbox env` prints.".into(),

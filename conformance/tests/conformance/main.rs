@@ -44,6 +44,7 @@ mod minted;
 mod monitoring;
 mod mutual_tls;
 mod netns;
+mod operations;
 mod parent;
 mod parsing;
 mod presets;

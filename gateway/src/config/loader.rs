@@ -16,12 +16,13 @@ use tollkeep_matchers::{
 use super::{Config, Error, Limits, SecretConfig, secrets};
 
 /// The keys of a configuration.
-pub(super) const KEYS: [&str; 12] = [
+pub(super) const KEYS: [&str; 13] = [
     "version",
     "secrets",
     "network",
     "vault",
     "audit",
+    "ca",
     "sandboxes",
     "limits",
     "ceiling",
@@ -109,6 +110,7 @@ impl Loader {
     pub(super) fn parse(&mut self, path: &Path, bytes: &[u8]) -> Option<File> {
         let root = self.report.keep(Node::parse(&path.to_string_lossy(), bytes))?;
         secrets::conceal(&root);
+        super::ca::conceal(&root);
         super::parent::conceal(&root);
         super::approvals::conceal(&root);
         super::tenancy::conceal(&root);
@@ -127,6 +129,8 @@ impl Loader {
         let Some(fields) = self.top_level(file, "a configuration", &KEYS, help) else { return };
         self.report.keep(fields.check_version());
         self.shared_sections(fields, file);
+        let ca = fields.read("ca", |node| self.ca(node, file));
+        self.config.ca = self.report.keep(ca).flatten().unwrap_or_default();
         if let Some(limits) = self.report.keep(fields.read("limits", limits)).flatten() {
             self.config.limits = limits;
         }

@@ -5,6 +5,7 @@
 mod approvals;
 mod attach;
 mod audit;
+mod ca;
 mod flags;
 mod loader;
 mod model;
@@ -30,6 +31,7 @@ use std::path::Path;
 pub(crate) use self::{
     approvals::{ApprovalTerms, WebhookTerms},
     audit::AuditConfig,
+    ca::{CaTerms, OwnCa},
     loader::bindings,
     places::Places,
     secrets::default_slots,

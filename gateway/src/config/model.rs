@@ -23,6 +23,7 @@ pub struct Config {
     pub(crate) vault: Option<tollkeep_vault_adapters::VaultSettings>,
     pub(crate) limits: Limits,
     pub(crate) audit: super::AuditConfig,
+    pub(crate) ca: super::CaTerms,
     pub(crate) monitoring: Option<SocketAddr>,
     pub(crate) approvals: super::ApprovalTerms,
     pub(crate) sinks: Vec<super::SinkConfig>,

@@ -27,6 +27,7 @@ pub fn config_schema() -> Value {
         ("network", "How upstreams are found and trusted.", network()),
         ("vault", "How to reach Vault or OpenBao, and log in.", super::vault::schema()),
         ("audit", "The audit log.", super::audit::schema()),
+        ("ca", "Your own CA, in place of the one that Tollkeep makes.", super::ca::schema()),
         ("sandboxes", "The sandboxes that `serve` starts with, by name.", sandboxes()),
         ("approvals", "What waits for a person, and who is told of it.", super::approvals::schema()),
         ("limits", "Deadlines and sizes.", limits()),

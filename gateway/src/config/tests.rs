@@ -309,6 +309,7 @@ fn the_schemas_have_the_loaders_keys() {
         (&config, "/properties/vault/properties/approle", "vault: {approle: {zzz: 1}}"),
         (&config, "/properties/vault/properties/kubernetes", "vault: {kubernetes: {zzz: 1}}"),
         (&config, "/properties/audit", "audit: {zzz: 1}"),
+        (&config, "/properties/ca", "ca: {zzz: 1}"),
         (&config, "/properties/limits", "limits: {zzz: 1}"),
         (&config, "/properties/sandboxes/additionalProperties", "sandboxes: {a: {zzz: 1}}"),
         (&config, "/properties/admin", "admin: {zzz: 1}"),

@@ -20,6 +20,11 @@ impl Config {
         self.audit.signing_key.as_deref()
     }
 
+    /// The key that `ca.key` names, which a sandbox must not be able to read.
+    pub fn ca_key_file(&self) -> Option<&Path> {
+        self.ca.own.as_ref().map(|own| own.key.as_path())
+    }
+
     /// The files that this was read from, which a sandbox must not be able to change.
     pub fn files(&self) -> &[PathBuf] {
         &self.files

@@ -74,9 +74,14 @@ fn describe(sandbox: &Shared) -> Setup {
         let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Login { secret, file, variable: env, contents: Bytes(contents) }
     };
+    let mut cas = policy.settings.authority.roots.iter().map(|root| Bytes(root.to_vec()));
+    let (ca, other_cas) = (cas.next().unwrap_or_default(), cas.collect::<Vec<_>>());
+    let roots = policy.settings.roots.iter().map(|root| Bytes(root.to_vec()));
     Setup {
-        ca: Bytes(sandbox.authority.certificate.to_vec()),
-        roots: policy.settings.roots.iter().map(|root| Bytes(root.to_vec())).collect(),
+        ca,
+        // A relay that does not know `other_cas` still gets them into its bundle.
+        roots: other_cas.iter().cloned().chain(roots).collect(),
+        other_cas,
         variables: policy.bindings.variables(&policy.grant),
         logins: policy.bindings.login_copies().into_iter().map(login).collect(),
     }

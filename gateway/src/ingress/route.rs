@@ -184,8 +184,12 @@ impl Newcomer {
         let Some(subject) = short.or(self.record.host.clone()).or(dialled) else {
             return self.close_unread("TLS with a server name");
         };
+        let signer = self.policy.settings.authority.signer.clone();
+        if signer.has_expired() {
+            return self.close(Denial::CaExpired);
+        }
         let rate = self.policy.settings.limits.certificates;
-        let minted = timeout_at(self.deadline, self.sandbox.leaves.config_for(&subject, &self.sandbox.authority, rate));
+        let minted = timeout_at(self.deadline, self.sandbox.leaves.config_for(&subject, &signer, rate));
         let config = match minted.await {
             Ok(Ok(config)) => config,
             Ok(Err(_)) => return self.close_unread("TLS for a name that a certificate can hold"),

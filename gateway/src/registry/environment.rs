@@ -23,7 +23,7 @@ const LINE_BYTES: usize = 48;
 pub struct Environment {
     /// Placeholders, proxy settings, and the paths of trust files on the gateway's machine.
     pub variables: BTreeMap<String, String>,
-    /// The certificate that the sandbox must trust, in PEM.
+    /// The certificate that the sandbox must trust, in PEM. There are several while one CA takes over from another.
     pub ca: String,
     /// Login files with placeholders in them, by the secret's name.
     pub logins: BTreeMap<String, String>,
@@ -59,8 +59,7 @@ impl Registry {
         if let Some(Attach::Proxy { address, password }) = &row.attach {
             variables.extend(proxy_variables(row.address.unwrap_or(*address), password.as_deref()));
         }
-        let lines: String = self.gateway.ca().chunks(LINE_BYTES).map(|line| STANDARD.encode(line) + "\n").collect();
-        let ca = format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n");
+        let ca = self.gateway.cas().iter().map(|der| pem(der)).collect();
         Ok(Environment { variables, ca, logins })
     }
 
@@ -69,6 +68,11 @@ impl Registry {
         // Most sandboxes have no such folder, and what is in one is worth nothing now.
         fs::remove_dir_all(folder).ok();
     }
+}
+
+fn pem(der: &[u8]) -> String {
+    let lines: String = der.chunks(LINE_BYTES).map(|line| STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }
 
 fn files_of(row: &Row) -> String {

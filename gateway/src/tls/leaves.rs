@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustls::{ServerConfig, server::NoServerSessionStorage, sign::SingleCertAndKey};
 use tollkeep_matchers::Host;
 
-use super::{Authority, PROVIDER};
+use super::{Chain, PROVIDER, Signer};
 use crate::{Error, quota::Pace};
 
 const MAX_LEAVES: usize = 1024;
@@ -19,10 +19,17 @@ const RENEW_AFTER: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
 pub(crate) struct Leaves {
-    minted: Mutex<HashMap<Host, (SystemTime, Arc<ServerConfig>)>>,
+    minted: Mutex<HashMap<Host, Leaf>>,
     /// Held by whoever mints, so that a burst of connections to one host costs one certificate.
     turn: tokio::sync::Mutex<()>,
     pace: Pace,
+}
+
+struct Leaf {
+    minted: SystemTime,
+    /// That of the CA which signed it.
+    chain: Arc<Chain>,
+    config: Arc<ServerConfig>,
 }
 
 impl Leaves {
@@ -30,31 +37,32 @@ impl Leaves {
     pub(crate) async fn config_for(
         &self,
         host: &Host,
-        authority: &Authority,
+        signer: &Signer,
         per_second: usize,
     ) -> Result<Arc<ServerConfig>, Error> {
-        if let Some(config) = self.find(host) {
+        if let Some(config) = self.find(host, signer) {
             return Ok(config);
         }
         let _turn = self.turn.lock().await;
-        if let Some(config) = self.find(host) {
+        if let Some(config) = self.find(host, signer) {
             return Ok(config);
         }
         self.pace.wait(per_second).await;
-        self.mint(host, authority)
+        self.mint(host, signer)
     }
 
-    fn find(&self, host: &Host) -> Option<Arc<ServerConfig>> {
-        let is_fresh = |minted: &SystemTime| minted.elapsed().is_ok_and(|age| age < RENEW_AFTER);
-        self.minted.lock().get(host).filter(|(minted, _)| is_fresh(minted)).map(|(_, config)| config.clone())
+    fn find(&self, host: &Host, signer: &Signer) -> Option<Arc<ServerConfig>> {
+        let is_fresh =
+            |leaf: &Leaf| leaf.chain == signer.chain && leaf.minted.elapsed().is_ok_and(|age| age < RENEW_AFTER);
+        self.minted.lock().get(host).filter(|leaf| is_fresh(leaf)).map(|leaf| leaf.config.clone())
     }
 
-    fn mint(&self, host: &Host, authority: &Authority) -> Result<Arc<ServerConfig>, Error> {
+    fn mint(&self, host: &Host, signer: &Signer) -> Result<Arc<ServerConfig>, Error> {
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::crypto)?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(authority.mint(host)?)));
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(signer.mint(host)?)));
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         // Without resumption, a cloned or reused sandbox has no session to inherit.
         config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -63,6 +71,7 @@ impl Leaves {
         if leaves.len() >= MAX_LEAVES {
             leaves.clear();
         }
-        Ok(leaves.entry(host.clone()).insert_entry((SystemTime::now(), config.into())).get().1.clone())
+        let leaf = Leaf { minted: SystemTime::now(), chain: signer.chain.clone(), config: config.into() };
+        Ok(leaves.entry(host.clone()).insert_entry(leaf).get().config.clone())
     }
 }

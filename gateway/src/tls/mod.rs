@@ -1,8 +1,12 @@
 //! Certificates: the ones that we show to sandboxes, and the ones that we accept from upstreams.
 
 mod authority;
+mod chain;
 mod leaves;
 mod roots;
+mod signer;
+mod store;
+mod x509;
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,8 +17,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer},
 };
 
-pub use self::authority::new_ca;
-pub(crate) use self::{authority::Authority, leaves::Leaves, roots::system_roots};
+pub use self::store::{CaStep, StoredCa, new_ca};
+pub(crate) use self::{
+    authority::Authority,
+    chain::Chain,
+    leaves::Leaves,
+    roots::system_roots,
+    signer::{Signer, prepare_leaf_key},
+};
 use crate::Error;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {

@@ -31,11 +31,13 @@ impl Files {
         self.write(setup).step(format_args!("cannot write to {}", self.folder.display()))
     }
 
-    fn write(&self, Setup { ca, roots, mut variables, logins }: Setup) -> io::Result<BTreeMap<String, String>> {
+    fn write(&self, setup: Setup) -> io::Result<BTreeMap<String, String>> {
+        let Setup { ca, other_cas, roots, mut variables, logins } = setup;
         // The relay and the commands that join it take turns.
         let turn = File::open(&self.folder)?;
         turn.lock()?;
-        let trust = Trust::new(&ca.0, &roots.into_iter().map(|root| root.0).collect::<Vec<_>>());
+        let cas: Vec<_> = [ca].into_iter().chain(other_cas).map(|ca| ca.0).collect();
+        let trust = Trust::overlapping(&cas, &roots.into_iter().map(|root| root.0).collect::<Vec<_>>());
         variables.extend(trust.write(&self.folder)?);
         if self.system_trust
             && let Err(error) = system::trust(Path::new("/"), &trust)

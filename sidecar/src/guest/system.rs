@@ -16,7 +16,7 @@ const ANCHORS: &[&str] = &[
     "/etc/pki/trust/anchors",
     "/etc/ca-certificates/trust-source/anchors",
 ];
-/// Comes before our certificate in a bundle.
+/// Comes before each of our certificates in a bundle.
 const MARK: &str = "# Tollkeep\n";
 const END: &str = "-----END CERTIFICATE-----\n";
 
@@ -25,19 +25,21 @@ pub(super) fn trust(root: &Path, trust: &Trust) -> io::Result<()> {
     let present = |paths: &'static [&str]| {
         paths.iter().filter_map(|path| root.join(path.trim_start_matches('/')).canonicalize().ok())
     };
-    let ca = trust.ca_pem();
+    let cas = trust.ca_pems();
+    let marked: Vec<u8> = cas.iter().flat_map(|ca| [MARK.as_bytes(), ca.as_slice()].concat()).collect();
     for bundle in present(SYSTEM_BUNDLES) {
         let theirs = without_ours(&String::from_utf8_lossy(&fs::read(&bundle).step(bundle.display())?));
-        update(&bundle, &[theirs.as_bytes(), MARK.as_bytes(), &ca].concat())?;
+        update(&bundle, &[theirs.as_bytes(), marked.as_slice()].concat())?;
     }
-    present(ANCHORS).try_for_each(|folder| update(&folder.join("tollkeep.crt"), &ca))?;
+    present(ANCHORS).try_for_each(|folder| update(&folder.join("tollkeep.crt"), &cas.concat()))?;
     present(CHROMIUM_SETTINGS)
         .try_for_each(|folder| update(&folder.join("policies/managed/tollkeep.json"), &trust.chromium_policy()))
 }
 
 fn without_ours(bundle: &str) -> String {
-    let around = bundle.split_once(MARK).and_then(|(before, ours)| Some([before, ours.split_once(END)?.1].concat()));
-    let rest = around.unwrap_or_else(|| bundle.into());
+    let mut pieces = bundle.split(MARK);
+    let mut rest = pieces.next().unwrap_or_default().to_owned();
+    rest.extend(pieces.map(|ours| ours.split_once(END).map_or(ours, |(_, after)| after)));
     if rest.is_empty() || rest.ends_with('\n') { rest } else { rest + "\n" }
 }
 
@@ -63,7 +65,13 @@ mod tests {
         }
         fs::write(path("etc/ssl/certs/ca-certificates.crt"), "theirs").unwrap();
         std::os::unix::fs::symlink("certs/ca-certificates.crt", path("etc/ssl/cert.pem")).unwrap();
-        [b"old", b"new"].iter().for_each(|ca| trust(root.path(), &Trust::new(*ca, &[])).unwrap());
+        trust(root.path(), &Trust::new(b"old", &[])).unwrap();
+        trust(root.path(), &Trust::overlapping(&[b"old".to_vec(), b"new".to_vec()], &[])).unwrap();
+        for file in ["etc/ssl/cert.pem", "etc/chromium/policies/managed/tollkeep.json"] {
+            let text = fs::read_to_string(path(file)).unwrap();
+            assert_eq!(["b2xk", "bmV3"].map(|ca| text.matches(ca).count()), [1, 1], "{file}");
+        }
+        trust(root.path(), &Trust::new(b"new", &[])).unwrap();
 
         let new = format!("-----BEGIN CERTIFICATE-----\nbmV3\n{END}");
         let read = |file| fs::read_to_string(path(file)).unwrap();

@@ -52,15 +52,21 @@ pub(crate) const CHROMIUM_SETTINGS: &[&str] =
 /// The gateway's CA certificate, with the other roots that a sandbox should trust.
 #[derive(Clone, Debug)]
 pub struct Trust {
-    ca: Vec<u8>,
+    cas: Vec<Vec<u8>>,
     others: Vec<Vec<u8>>,
 }
 
 impl Trust {
     /// Takes certificates in DER. Repeats are dropped.
     pub fn new(ca_der: &[u8], other_roots_der: &[Vec<u8>]) -> Trust {
-        let mut seen = HashSet::from([ca_der]);
-        Trust { ca: ca_der.to_vec(), others: other_roots_der.iter().filter(|der| seen.insert(der)).cloned().collect() }
+        Trust::overlapping(&[ca_der.to_vec()], other_roots_der)
+    }
+
+    /// The same, for a gateway at which one CA may be taking over from another.
+    pub fn overlapping(cas_der: &[Vec<u8>], other_roots_der: &[Vec<u8>]) -> Trust {
+        let mut seen: HashSet<&Vec<u8>> = cas_der.iter().collect();
+        let others = other_roots_der.iter().filter(|der| seen.insert(*der)).cloned().collect();
+        Trust { cas: cas_der.to_vec(), others }
     }
 
     /// Writes the trust files into `folder`, each atomically and readable by all, and returns the variables that name
@@ -88,17 +94,18 @@ impl Trust {
 
     /// Each trust file's name and contents.
     pub(crate) fn files(&self) -> [(&'static str, Vec<u8>); 3] {
-        let all = || std::iter::once(&self.ca).chain(&self.others).map(Vec::as_slice);
-        [(CA, self.ca_pem()), (BUNDLE, pem(all())), (JAVA_STORE, pkcs12::trust_store(all()))]
+        let all = || self.cas.iter().chain(&self.others).map(Vec::as_slice);
+        [(CA, self.ca_pems().concat()), (BUNDLE, pem(all())), (JAVA_STORE, pkcs12::trust_store(all()))]
     }
 
-    pub(crate) fn ca_pem(&self) -> Vec<u8> {
-        pem([self.ca.as_slice()])
+    pub(crate) fn ca_pems(&self) -> Vec<Vec<u8>> {
+        self.cas.iter().map(|ca| pem([ca.as_slice()])).collect()
     }
 
     /// A managed policy that makes Chromium trust our CA.
     pub(crate) fn chromium_policy(&self) -> Vec<u8> {
-        serde_json::json!({ "CACertificates": [STANDARD.encode(&self.ca)] }).to_string().into_bytes()
+        let cas: Vec<String> = self.cas.iter().map(|ca| STANDARD.encode(ca)).collect();
+        serde_json::json!({ "CACertificates": cas }).to_string().into_bytes()
     }
 }
 
