@@ -44,7 +44,7 @@ def refusal(call, *arguments, **more):
 
 
 @EACH_MODE
-def test_an_unchanged_pod_is_brokered_denied_and_edited_live(team, upstream, mode):
+def test_i4_k1_an_unchanged_pod_is_brokered_denied_and_edited_live(team, upstream, mode):
     upstream.serve(HOST)
     team.grant("agent", [READ])
     pod = team.start("agent", mode)
@@ -73,7 +73,7 @@ def test_an_unchanged_pod_is_brokered_denied_and_edited_live(team, upstream, mod
 
 
 @EACH_MODE
-def test_a_job_is_served_from_its_first_init_container_and_finishes(team, upstream, mode):
+def test_k1_a_job_is_served_from_its_first_init_container_and_finishes(team, upstream, mode):
     upstream.serve(HOST)
     team.grant("job", [READ])
     confined = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -97,7 +97,7 @@ def test_a_job_is_served_from_its_first_init_container_and_finishes(team, upstre
     assert upstream.credentials() == [TOKEN, TOKEN]
 
 
-def test_a_sidecar_has_its_own_ca_and_only_its_namespaces_secrets(team, other_team, upstream):
+def test_i11_a_sidecar_has_its_own_ca_and_only_its_namespaces_secrets(team, other_team, upstream):
     upstream.serve(HOST)
     team.grant("agent", [READ, {"host": HOST, "path": "/shared", "secret": "shared"}])
     node, sidecar, other = team.create("node", "node"), team.create("agent", "sidecar"), other_team.create("b", "node")
@@ -113,7 +113,7 @@ def test_a_sidecar_has_its_own_ca_and_only_its_namespaces_secrets(team, other_te
     assert upstream.credentials() == [SHARED_TOKEN]
 
 
-def test_root_beside_a_sidecar_cannot_become_it_or_feed_it(team, upstream):
+def test_i8_root_beside_a_sidecar_cannot_become_it_or_feed_it(team, upstream):
     upstream.serve(HOST)
     team.grant("agent", [READ])
     pod = team.start("agent", "sidecar")
@@ -131,7 +131,7 @@ def test_root_beside_a_sidecar_cannot_become_it_or_feed_it(team, upstream):
     eventually(lambda: "/issues/1" in team.kubectl("logs", "agent", "--container=tollkeep-sidecar"))
 
 
-def test_the_sidecars_feed_takes_only_its_own_kind_of_token(team):
+def test_i1_the_sidecars_feed_takes_only_its_own_kind_of_token(team):
     team.start("agent", "sidecar")
     address = team.cluster.get(f"--namespace={NAMESPACE}", "service/tollkeep")["spec"]["clusterIP"]
     trust = ssl.create_default_context(cadata=webhook_secret(team.cluster)["ca.pem"])
@@ -151,7 +151,7 @@ def test_the_sidecars_feed_takes_only_its_own_kind_of_token(team):
     assert TOKEN not in reply.text
 
 
-def test_a_pod_that_could_undo_its_fence_is_refused(team):
+def test_k2_a_pod_that_could_undo_its_fence_is_refused(team):
     def adding(capability):
         return {"container": {"securityContext": {"capabilities": {"add": [capability]}}}}
 
@@ -176,7 +176,7 @@ def test_a_pod_that_could_undo_its_fence_is_refused(team):
     assert "Tollkeep's own" in refusal(team.admit, team.manifest("agent", "sidecar", mount))
 
 
-def test_enrolment_cannot_be_forged_or_shed(team):
+def test_k3_enrolment_cannot_be_forged_or_shed(team):
     # With no such node they never start, which admission does not need.
     team.create("agent", "sidecar", nodeSelector={"none": "none"})
     team.create("plain", None, nodeSelector={"none": "none"})
@@ -203,7 +203,7 @@ def test_enrolment_cannot_be_forged_or_shed(team):
     assert 'Use "true" or "false"' in refusal(team.admit, misspelt)
 
 
-def test_a_namespace_can_require_enrolment(team, other_team):
+def test_k3_a_namespace_can_require_enrolment(team, other_team):
     def mode_of(pod):
         return other_team.admit(pod)["metadata"].get("annotations", {}).get("tollkeep.io/mode")
 
@@ -220,7 +220,7 @@ def test_a_namespace_can_require_enrolment(team, other_team):
     eventually(lambda: mode_of(plain) is None)
 
 
-def test_an_invalid_grant_or_ceiling_is_refused_in_the_readers_words(team, other_team):
+def test_i6_an_invalid_grant_or_ceiling_is_refused_in_the_readers_words(team, other_team):
     team.grant("agent", [READ])
     assert "`methods`" in refusal(team.grant, "agent", [{"host": HOST, "metods": ["GET"]}])
     assert team.get("egressgrant/agent")["spec"]["allow"] == [READ]
@@ -231,7 +231,7 @@ def test_an_invalid_grant_or_ceiling_is_refused_in_the_readers_words(team, other
     assert "*.com" in refusal(team.admit, ceiling | {"spec": {"allow": [{"host": "*.com"}]}})
 
 
-def test_the_webhooks_outage_blocks_new_enrolled_pods_only(team, chart, upstream):
+def test_k4_the_webhooks_outage_blocks_new_enrolled_pods_only(team, chart, upstream):
     upstream.serve(HOST)
     pods = []
     for mode in MODES:
@@ -323,7 +323,7 @@ def test_the_chart_refuses_values_that_cannot_work(cluster):
 
 @EACH_MODE
 @pytest.mark.values({"metrics": {"enabled": True}, "logging": {"format": "json"}})
-def test_the_metrics_answer_the_cluster_and_not_the_workload(team, upstream, mode):
+def test_i8_the_metrics_answer_the_cluster_and_not_the_workload(team, upstream, mode):
     upstream.serve(HOST)
     team.grant("agent", [READ])
     pod = team.start("agent", mode)

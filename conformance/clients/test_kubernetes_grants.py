@@ -68,7 +68,7 @@ def ceiling(team):
 
 
 @EACH_MODE
-def test_grants_combine_and_follow_labels(team, other_team, upstream, mode):
+def test_i4_grants_combine_and_follow_labels(team, other_team, upstream, mode):
     upstream.serve(HOST)
     other_team.grant("agent", [rule("**")])
     team.grant("agent", [rule("a"), rule("once", id="same", limit={"total": 1})])
@@ -103,7 +103,7 @@ def test_grants_combine_and_follow_labels(team, other_team, upstream, mode):
 
 
 @EACH_MODE
-def test_ceilings_bound_and_whatever_is_invalid_shuts(team, upstream, ceiling, mode):
+def test_i10_k5_ceilings_bound_and_whatever_is_invalid_shuts(team, upstream, ceiling, mode):
     upstream.serve(HOST)
     team.grant("agent", [rule("**", secret="api")])
     pod = team.start("agent", mode)
@@ -133,7 +133,7 @@ def test_ceilings_bound_and_whatever_is_invalid_shuts(team, upstream, ceiling, m
     await_outcomes(pod, a="ok")
 
 
-def test_an_unknown_key_is_refused_and_not_dropped(team):
+def test_i6_an_unknown_key_is_refused_and_not_dropped(team):
     valid = resource("EgressGrant", "agent", {"podSelector": {}, "allow": [rule("a")]})
     assert team.admit(valid)["spec"] == valid["spec"]
     for faulty, cause in [
@@ -147,7 +147,7 @@ def test_an_unknown_key_is_refused_and_not_dropped(team):
             team.admit(faulty)
 
 
-def test_a_flood_of_denials_makes_few_events_and_a_secret_rotates(team, upstream):
+def test_l5_a_flood_of_denials_makes_few_events_and_a_secret_rotates(team, upstream):
     upstream.serve(HOST)
     team.grant("agent", [rule("a", secret="shared")])
     pod, start = team.start("agent", "node"), time.monotonic()
@@ -202,7 +202,7 @@ def make_owner(team, group, kind, name, spec, **metadata):
 
 
 @EACH_MODE
-def test_a_warm_pod_gets_its_grants_at_the_claim(team, upstream, mode):
+def test_i3_a_warm_pod_gets_its_grants_at_the_claim(team, upstream, mode):
     """The definitions arrive after the gateway has started. The test does what agent-sandbox's controllers do."""
     upstream.serve(HOST)
     install_sandboxes(team.cluster)
@@ -239,7 +239,7 @@ def process(cluster, pattern):
     return found
 
 
-def test_grants_and_deadlines_outlast_the_api_server_and_a_restart(team, upstream, ceiling):
+def test_i12_k4_grants_and_deadlines_outlast_the_api_server_and_a_restart(team, upstream, ceiling):
     upstream.serve(HOST)
     cluster, gateway = team.cluster, "tollkeep.kubernetes.node"
     ceiling("all", allow=[rule("**")], deny=[{"path": "/capped"}])
@@ -297,7 +297,7 @@ def test_grants_and_deadlines_outlast_the_api_server_and_a_restart(team, upstrea
 @pytest.mark.values(
     {"config": {"network": {"private": {API_SERVER: {"ranges": [API_SERVICE], "tenants": ["team-a"]}}}}}
 )
-def test_services_are_reached_by_grant_and_where_they_are_open(team, other_team, upstream, network, mode):
+def test_d6_d12_services_are_reached_by_grant_and_where_they_are_open(team, other_team, upstream, network, mode):
     web, closed = "web.team-a.svc.cluster.local", "closed.team-a.svc.cluster.local"
     for host in (web, closed):
         upstream.serve(host)

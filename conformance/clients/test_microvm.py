@@ -160,7 +160,7 @@ def test_the_relay_warns_of_a_network_card(tollkeep):
     assert "Start the VM with no network card" in with_card.stderr
 
 
-def test_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
+def test_i2_i3_vsock_cid_inside_the_guest(tollkeep, upstream, vm):
     """A second gateway runs in the guest, where vsock loopback is CID 1. Its way out is a tunnel through the first."""
     grant = "{version: 1, allow: [{host: pinned.example.com, secret: inner}]}"
     config = f"""

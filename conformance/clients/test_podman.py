@@ -76,7 +76,7 @@ def test_an_unchanged_image_makes_a_brokered_call(tollkeep, upstream, command, u
         ("--network none --annotation tollkeep.grant=missing", "missing.yaml"),
     ],
 )
-def test_a_container_that_cannot_be_fenced_does_not_start(tollkeep, command, flags, cause):
+def test_i5_a_container_that_cannot_be_fenced_does_not_start(tollkeep, command, flags, cause):
     with tollkeep.serve(CONFIG):
         output = tollkeep.shell(f"! {command} run --rm {flags} {IMAGE} sh -c 'echo started'")
         assert_all_revoked(tollkeep)
@@ -84,7 +84,7 @@ def test_a_container_that_cannot_be_fenced_does_not_start(tollkeep, command, fla
     assert cause in (tollkeep.work / "state/hook.log").read_text()
 
 
-def test_a_container_outlives_its_gateway_with_no_way_out(tollkeep, upstream, command):
+def test_i5_a_container_outlives_its_gateway_with_no_way_out(tollkeep, upstream, command):
     def call(status):
         script = shlex.quote(FETCH["curl"])
         tollkeep.shell(f"{command} exec --env-file env lasting sh -c {script}", status)

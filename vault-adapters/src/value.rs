@@ -88,7 +88,7 @@ mod tests {
     }
 
     #[test]
-    fn debug_output_shows_no_byte() {
+    fn a2_debug_output_shows_no_byte() {
         let shown = format!("{:?}", Value::new(b"zzzzzzzzzzzz").unwrap());
         assert!(!shown.contains("zzz") && !shown.contains("122"), "{shown}");
     }

@@ -120,7 +120,7 @@ fn b1_a_32_mib_model_request_fits_the_default_limit() {
 }
 
 #[test]
-fn b1_a_sandbox_holds_no_more_than_its_budget() {
+fn b1_l5_a_sandbox_holds_no_more_than_its_budget() {
     isolated(|world| {
         let gateway = world.serve(grant(MODEL).limits("body_bytes: 100000, buffer_bytes: 150000, headers: 1s"));
         let (sandbox, body) = (gateway.sandbox(), padded(100_000));

@@ -6,7 +6,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::coop::unconstrained,
+    time::{Instant, sleep},
+};
 
 use super::Broken;
 
@@ -68,7 +71,8 @@ impl Progress {
 pub(crate) async fn unchanged_for<T: PartialEq>(shortest: Duration, observe: impl Fn() -> (T, Duration)) -> T {
     let (mut seen, mut since) = (observe().0, Instant::now());
     loop {
-        sleep(shortest / CHECKS).await;
+        // A peer that never stops sending uses up the task's budget on every turn, and a timer needs some to fire.
+        unconstrained(sleep(shortest / CHECKS)).await;
         let (state, limit) = observe();
         if state != seen {
             (seen, since) = (state, Instant::now());

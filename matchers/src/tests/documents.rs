@@ -127,7 +127,7 @@ fn mistakes_in_a_rule_name_their_cause() {
 }
 
 #[test]
-fn bombs_are_refused() {
+fn l3_yaml_bombs_are_refused() {
     let aliases: String = (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     let chain: String = (1..100).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
     for (text, wanted) in [
