@@ -98,7 +98,7 @@ pub(crate) struct Answer {
 }
 
 pub(crate) enum Ruling {
-    Allowed(Permit),
+    Allowed(Box<Permit>),
     Denied(Denial),
     /// What only the upstream could say.
     Undecided(Vec<String>),
@@ -106,7 +106,7 @@ pub(crate) enum Ruling {
 
 impl From<Result<Permit, Denial>> for Answer {
     fn from(decision: Result<Permit, Denial>) -> Self {
-        let verdict = decision.map_or_else(Ruling::Denied, Ruling::Allowed);
+        let verdict = decision.map(Box::new).map_or_else(Ruling::Denied, Ruling::Allowed);
         Self { verdict, actions: Vec::new(), tunnel: None, suggestion: None }
     }
 }
@@ -227,7 +227,7 @@ impl<'a> Question<'a> {
         }
         let spell = |Fact::RepositoryOfNode(id)| format!("which repository owns the node {id}");
         let verdict = match decision.verdict {
-            Verdict::Allowed(permit) => Ruling::Allowed(permit),
+            Verdict::Allowed(permit) => Ruling::Allowed(permit.into()),
             Verdict::Denied(denial) => Ruling::Denied(denial),
             Verdict::NeedsFacts(questions, _) => Ruling::Undecided(questions.into_iter().map(spell).collect()),
             Verdict::NeedsBody(_) => Ruling::Undecided(vec!["the rest of the body".into()]),

@@ -148,7 +148,7 @@ fn unmet(fields: Fields<'_>, ruling: &Ruling) -> Result<Option<String>, Problem>
     let approval = fields.read("approval", |node| node.word(&[("required", true), ("none", false)]))?;
 
     let (decision, permit, denial) = match ruling {
-        Ruling::Allowed(permit) => ("allowed", Some(permit), None),
+        Ruling::Allowed(permit) => ("allowed", Some(&**permit), None),
         Ruling::Denied(denial) => ("denied", None, Some(denial)),
         Ruling::Undecided(_) => ("undecided", None, None),
     };

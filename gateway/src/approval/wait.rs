@@ -76,7 +76,8 @@ async fn lapse(sandbox: &Shared, policy: &Arc<Policy>, ticket: &Ticket, undecide
     let mut last = policy.clone();
     let check = |now: &Arc<Policy>| {
         now.check_age()?;
-        if !Arc::ptr_eq(now, &last) && !(now.has_same_grants(policy) && has_same_means(now, policy)) {
+        let still_holds = Arc::ptr_eq(now, &last) || now.has_same_grants(policy) && has_same_means(now, policy);
+        if !still_holds {
             return Err(CHANGED);
         }
         last = now.clone();

@@ -79,9 +79,9 @@ fn a4_if_the_operator_chose_to_go_on_the_loss_is_counted_and_shows_as_a_gap() {
     const REQUESTS: u64 = 1100;
     isolated(|world| {
         let (disk, log) = (Disk::mount(world), Audit::at(log_path(world)));
-        let audit = format!("audit: {{file: {LOG}, when_unwritable: continue}}");
+        let lenient = format!("audit: {{file: {LOG}, when_unwritable: continue}}");
         let mut gateway =
-            world.serve(grant(BROKERED).more(&format!("{audit}\nmonitoring: {{listen: '127.0.0.1:9464'}}")));
+            world.serve(grant(BROKERED).more(&format!("{lenient}\nmonitoring: {{listen: '127.0.0.1:9464'}}")));
         let connection = gateway.sandbox().open(&request("GET other.example.com/").origin());
         let send = || drop(connection.send(request(&format!("GET other.example.com{}", long_target()))).ok());
         disk.fill();
