@@ -219,7 +219,13 @@ impl Logic {
         values.push(t.then(t.one(tags.into_iter().collect()), Term::ANY));
         let others = t.or(values);
         if denies {
-            return self.any([self.some_passes(field, Part::String, &strings), self.is(field.clone(), others)]);
+            // An id that nobody has looked up is taken to be in every repository.
+            let is_unknown = match condition.tests.iter().any(|test| matches!(test, Test::Repository { .. })) {
+                true => self.all([self.tagged(field, STRING), self.opaque(format!("whether {field} is looked up"))]),
+                false => NO,
+            };
+            let passes = self.some_passes(field, Part::String, &strings);
+            return self.any([passes, self.is(field.clone(), others), is_unknown]);
         }
         !self.is(field.clone(), t.not(t.or([others, Lens(Part::String, Reader::Exact).may(t, strings.exact)])))
     }

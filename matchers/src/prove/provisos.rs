@@ -21,6 +21,15 @@ enum Demand {
     Bytes,
 }
 
+/// What it takes for a request to fall under a rule.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Used,
+    /// Used, and counted in the same units.
+    Counted,
+    Held,
+}
+
 const DEMANDS: [(Demand, &str); 6] = [
     (Demand::Approval, "approval"),
     (Demand::After, "after"),
@@ -144,8 +153,13 @@ impl Comparison<'_> {
         let Some(most) = demand.most(&bound.provisos).filter(|_| !self.is_over()) else { return };
         let allowance = |own: &Account| demand.allowance(&own.provisos, &bound.provisos).filter(|it| *it <= most);
         let names = |accounts: &[&'_ Account]| accounts.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
-        let escapes = |trial: &Trial<'_>, own: &[RuleName], is_counted| {
-            self.escapes(trial, &[name], &own.iter().collect::<Vec<_>>(), is_counted)
+        let escapes = |trial: &Trial<'_>, own: &[RuleName], is_counted: bool| {
+            let reach = match demand {
+                Demand::Approval => Reach::Held,
+                _ if is_counted => Reach::Counted,
+                _ => Reach::Used,
+            };
+            self.escapes(trial, &[name], &own.iter().collect::<Vec<_>>(), reach)
         };
         let mut strict: Vec<&Account> = Vec::new();
         for each in near.iter().flat_map(|trial| &trial.pair.own.allow).take_while(|_| !self.is_over()) {
@@ -156,8 +170,14 @@ impl Comparison<'_> {
         }
 
         let check = |own: &Permit, theirs: Result<&Permit, &Denial>| {
-            let is_bound = theirs.ok()?.tally().charges().iter().any(|it| it.account.name == *name);
-            let is_free = own.tally().charges().iter().all(|it| allowance(&it.account).is_none());
+            let (own, theirs) = (own.tally(), theirs.ok()?.tally());
+            let (is_bound, is_free) = match demand {
+                Demand::Approval => (theirs.holds().any(|it| it == name), own.holds().next().is_none()),
+                _ => (
+                    theirs.charges().iter().any(|it| it.account.name == *name),
+                    own.charges().iter().all(|it| allowance(&it.account).is_none()),
+                ),
+            };
             let reason = format!(
                 "The boundary allows it under {name}: {}. The candidate has no `{key}` as strict.",
                 bound.provisos
@@ -199,13 +219,14 @@ impl Comparison<'_> {
         }
     }
 
-    /// The request is a use of one of `bound`, and of none of `own`. A plain rule counts a whole batch of calls as one.
-    fn escapes(&self, trial: &Trial<'_>, bound: &[&RuleName], own: &[&RuleName], is_counted: bool) -> Formula {
+    /// The request falls under one of `bound`, and none of `own`. A plain rule counts a whole batch of calls as one.
+    fn escapes(&self, trial: &Trial<'_>, bound: &[&RuleName], own: &[&RuleName], reach: Reach) -> Formula {
         let l = self.logic;
+        let falls = |it: &Allowing<'_>| if reach == Reach::Held { it.holds } else { it.is_used };
         l.any(under(&trial.pair.bound, bound).map(|theirs| {
-            let unit = claiming(theirs.rule).filter(|_| is_counted);
+            let unit = claiming(theirs.rule).filter(|_| reach == Reach::Counted);
             let own = under(&trial.pair.own, own).filter(|it| unit.is_none() || claiming(it.rule) == unit);
-            l.all([theirs.is_used, !l.any(own.map(|it| it.is_used))])
+            l.all([falls(theirs), !l.any(own.map(falls))])
         }))
     }
 
@@ -224,6 +245,8 @@ impl Comparison<'_> {
     /// Whatever ends `bound` ends `own` too.
     fn ends_as_soon(&self, own: &Provisos, bound: &Provisos, trials: &[Trial<'_>]) -> bool {
         let (l, [own, bound]) = (self.logic, [own, bound].map(|it| it.until.iter().collect::<Vec<_>>()));
-        trials.iter().all(|trial| l.is_impossible(l.all([self.escapes(trial, &bound, &own, false), trial.premise])))
+        trials
+            .iter()
+            .all(|trial| l.is_impossible(l.all([self.escapes(trial, &bound, &own, Reach::Used), trial.premise])))
     }
 }

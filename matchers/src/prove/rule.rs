@@ -40,6 +40,8 @@ pub(super) struct Tests {
     /// The query has a key that the rule tests in the body.
     pub(super) shadowed: Formula,
     pub(super) picks: Picks,
+    /// The body and the call, as a deny rule would read them. Only a rule that asks for approval has it.
+    pub(super) suspects: Formula,
 }
 
 impl Logic {
@@ -62,7 +64,17 @@ impl Logic {
             flawed_body: self.flawed_body(&rule.body),
             shadowed: self.any(shadows.map(|name| self.is(Field::Query(name.into()), Term::ANY))),
             picks: self.picks(&rule.selectors, rule.effect),
+            suspects: self.suspects(rule),
         }
+    }
+
+    /// Follows `Hearing::raise_doubts`, which also holds a call that it cannot test.
+    fn suspects(&self, rule: &Rule) -> Formula {
+        if !rule.reads_inside() || !rule.accounts.iter().any(|account| account.provisos.approval) {
+            return NO;
+        }
+        let picks = self.picks(&rule.selectors, Effect::Deny);
+        self.all([self.body(&rule.body, Effect::Deny), self.any([picks.usage, picks.flawed])])
     }
 
     pub(super) fn host(&self, pattern: &HostPattern) -> Formula {

@@ -59,6 +59,8 @@ pub(super) struct Allowing<'a> {
     pub(super) allows: Formula,
     /// The call counts as a use of it.
     pub(super) is_used: Formula,
+    /// Its `approval`, if it has one, holds the request.
+    pub(super) holds: Formula,
 }
 
 pub(super) struct Ruling<'a> {
@@ -178,7 +180,7 @@ impl<'a> Ruling<'a> {
         if rule.tunnel.is_some() {
             let is_used = l.all([tests.hosts, l.port(rule)]);
             let allows = if self.mode == Mode::Tunnel { is_used } else { NO };
-            self.allow.push(Allowing { rule, tests, is_heard: NO, fits: NO, allows, is_used });
+            self.allow.push(Allowing { rule, tests, is_heard: NO, fits: NO, allows, is_used, holds: is_used });
             return NO;
         }
         let counts = match claiming(rule) {
@@ -203,7 +205,9 @@ impl<'a> Ruling<'a> {
                 (fits, l.all([fits, tests.picks.call]), l.all([is_met, tests.body, tests.picks.usage]))
             }
         };
-        self.allow.push(Allowing { rule, tests, is_heard, fits, allows, is_used });
+        let is_suspected = if self.mode == Mode::Handshake { NO } else { l.all([tests.suspects, is_met]) };
+        let holds = l.any([is_used, is_suspected]);
+        self.allow.push(Allowing { rule, tests, is_heard, fits, allows, is_used, holds });
         is_near
     }
 

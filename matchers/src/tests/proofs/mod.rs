@@ -177,6 +177,17 @@ fn secrets_and_conditions() {
         (awaited, awaited, WITHIN),
         (awaited, &format!("{awaited} | tunnel: tcp"), "undecided"),
     ]);
+    // A rule also holds for approval what it would refuse as a deny rule.
+    let big = "body: {$.n: {min: 100}}, approval: required";
+    let big_call = "jsonrpc: {params: {$.n: {min: 100}}}, approval: required";
+    expect(&[
+        ("body: {$.n: a}", &format!("path: /** | {big}"), "Condition"),
+        ("body: {$.n: {max: 5}}", &format!("path: /** | {big}"), WITHIN),
+        (&format!("body: {{$.n: a}} | {big}"), &format!("path: /** | {big}"), WITHIN),
+        ("jsonrpc: {params: {$.n: a}}", &format!("jsonrpc: {{}} | {big_call}"), "Condition"),
+        ("jsonrpc: {params: {$.n: {max: 5}}}", &format!("jsonrpc: {{}} | {big_call}"), WITHIN),
+        (&format!("jsonrpc: {{}} | {big_call}"), &format!("jsonrpc: {{}} | {big_call}"), WITHIN),
+    ]);
     let lasting = |ttl: &str| grant(&format!("{{{ttl} allow: [{{host: api.test}}]}}"));
     assert!(Prover::THOROUGH.prove(&lasting("ttl: 1h,"), &lasting("ttl: 1h,")).is_within());
     for longer in ["ttl: 2h,", ""] {

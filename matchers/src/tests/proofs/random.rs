@@ -513,7 +513,7 @@ fn goes_beyond(candidate: &Grant, boundary: &Grant, request: &str) -> Option<boo
         let is_signed = !secrets.is_empty() && permit.aws().is_some();
         (secrets, is_signed, permit.allows_ranges(), permit.allows_foreign_credentials())
     };
-    let needs_approval = |permit: &Permit| permit.tally().approvals().next().is_some();
+    let needs_approval = |permit: &Permit| permit.tally().holds().next().is_some();
     let is_exposed = bound.capture().is_some() && own.capture().is_none();
     Some(powers(&own) != powers(&joint) || is_exposed || needs_approval(&bound) && !needs_approval(&own))
 }
