@@ -60,6 +60,7 @@ async fn take_new_config(server: &Server, args: &Args, state: &StateDir, first: 
     }
     server.reload(&config, &log_of(&config, state)).await?;
     if let Err(failure) = setup::write_trust(server.gateway(), state) {
+        server.gateway().note_trust_unwritten();
         log::warn("trust_not_written", failure);
     }
     Ok(config)

@@ -50,6 +50,17 @@ tests:
               summary: "bad is short of file descriptors. Raise its limit on open files."
   - interval: 1m
     input_series:
+      - {series: 'tollkeep_ca_expiry_timestamp_seconds{instance="bad"}', values: 1200000x20}
+      - {series: 'tollkeep_ca_expiry_timestamp_seconds{instance="good"}', values: 1300000x20}
+    alert_rule_test:
+      - alertname: TollkeepCaExpiring
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: "The CA of bad ends within 14 days, or has ended. No inspected TLS connection opens after that. Replace it."
+  - interval: 1m
+    input_series:
       - {series: 'tollkeep_audit_failing{instance="bad"}', values: 0x10 1x10}
       - {series: 'tollkeep_audit_failing{instance="good"}', values: 0x14 1 0x5}
     alert_rule_test:

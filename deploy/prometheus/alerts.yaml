@@ -26,6 +26,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is short of file descriptors. Raise its limit on open files."
+      - alert: TollkeepCaExpiring
+        expr: tollkeep_ca_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "The CA of {{ $labels.instance }} ends within 14 days, or has ended. No inspected TLS connection opens after that. Replace it."
   - name: tollkeep-audit
     rules:
       - alert: TollkeepAuditFailing

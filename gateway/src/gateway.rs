@@ -61,7 +61,12 @@ impl Gateway {
         self.settings().authority.roots.iter().map(|root| root.to_vec()).collect()
     }
 
-    /// What the operator has to do about the CA, if it is near its end or a new one waits for another reload.
+    /// Says that [`Gateway::cas`] did not reach the sandboxes' trust files, so that no reload lets a new one sign yet.
+    pub fn note_trust_unwritten(&self) {
+        self.settings().authority.note_unwritten();
+    }
+
+    /// What the operator has to do about the CA: it is near its end or flawed, or a new one waits for another reload.
     pub fn ca_warning(&self) -> Option<String> {
         self.settings().authority.warning()
     }

@@ -113,6 +113,18 @@ fn a2_l5_folded_denials_are_all_counted_and_add_no_series() {
 }
 
 #[test]
+fn the_end_of_the_ca_is_a_metric() {
+    isolated(|world| {
+        let _gateway = world.serve(monitored(OPEN));
+        let page = scrape();
+        let sample = page.lines().find_map(|line| line.strip_prefix("tollkeep_ca_expiry_timestamp_seconds "));
+        let end: u64 = sample.unwrap().parse().unwrap();
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        assert!((3649..=3650).contains(&((end - now) / 86400)), "{end}");
+    });
+}
+
+#[test]
 fn the_manual_lists_every_metric() {
     isolated(|world| {
         let _gateway = world.serve(monitored(OPEN));

@@ -127,6 +127,40 @@ fn a_reload_that_brings_an_unknown_root_leaves_the_signing_to_the_next() {
 }
 
 #[test]
+fn a_ca_does_not_sign_until_the_trust_files_have_been_written_with_it() {
+    isolated(|world| {
+        let mut gateway = world.serve(OPEN);
+        let (sandbox, old) = (gateway.sandbox(), read(world, "state/ca/ca.pem"));
+        // No file can be renamed over a folder.
+        let obstacle = world.path("state/trust/bundle.pem");
+        fs::remove_file(&obstacle).unwrap();
+        fs::create_dir(&obstacle).unwrap();
+        let [new, _] = prepare(world);
+        assert!(gateway.hang_up());
+        ca(world, "activate").exits(0);
+        for _ in 0..2 {
+            assert!(gateway.hang_up());
+            assert!(is_accepted(&sandbox, &old));
+        }
+
+        fs::remove_dir(&obstacle).unwrap();
+        assert!(gateway.hang_up());
+        assert!(is_accepted(&sandbox, &old) && read(world, "state/trust/bundle.pem").contains(&new));
+        assert!(gateway.hang_up());
+        assert!(is_accepted(&sandbox, &new));
+        gateway.stop().says("could not be given the new CA");
+    });
+}
+
+#[test]
+fn a_chain_that_strict_clients_reject_is_warned_of() {
+    isolated(|world| {
+        issue(world, &root("Root"), params("Issuing", 4000 * DAY));
+        world.run(own()).shell("true").exits(0).says("certificate 1 in").says("lacks a keyUsage");
+    });
+}
+
+#[test]
 fn an_activation_that_crashed_at_any_write_is_finished_by_the_next_start() {
     isolated(|world| {
         for written in 0..=2 {

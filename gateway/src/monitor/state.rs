@@ -37,6 +37,8 @@ pub(super) async fn read(watched: &Watched) -> Page {
         }
         let help = "Requests and proposed rules that wait for a person";
         page.gauge("approvals_pending", help, registry.gateway.desk.pending() as u64);
+        let expiry = registry.gateway.settings().authority.signer.expiry();
+        page.gauge("ca_expiry_timestamp_seconds", "When the chain of the CA that signs ends", expiry);
         read_audit(&mut page, &registry.gateway);
         super::sinks::read(&mut page, registry.clone()).await;
     }

@@ -80,6 +80,21 @@ impl Signer {
         self.chain.first_to_expire().not_after <= OffsetDateTime::now_utc()
     }
 
+    /// The first end in its chain, in seconds since 1970.
+    pub(crate) fn expiry(&self) -> i64 {
+        self.chain.first_to_expire().not_after.unix_timestamp()
+    }
+
+    /// Two sentences, if `openssl verify -x509_strict` would reject the chain. Most clients take it all the same.
+    pub(super) fn strictness_warning(&self) -> Option<String> {
+        let (number, lack) = (1_usize..).zip(self.chain.all()).find_map(|(number, one)| Some((number, one.lack?)))?;
+        let file = self.file.display();
+        Some(format!(
+            "certificate {number} in {file} lacks {lack}, so strict clients such as Python 3.13 reject it. Issue it again \
+             with that."
+        ))
+    }
+
     /// Two sentences, once its end is near.
     pub(super) fn warning(&self) -> Option<String> {
         let soonest = self.chain.first_to_expire();
@@ -109,7 +124,8 @@ impl Signer {
             verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &sent, UnixTime::now(), algorithms)
         };
         verify().map_err(|error| {
-            let remedy = "Each certificate must be signed by the next with SHA-2, and allow serverAuth";
+            let remedy = "Each certificate must be signed by the next with SHA-2, allow serverAuth, and constrain no \
+                directory names";
             self.unusable(format!("a client would reject what this CA signs ({error})"), remedy)
         })
     }

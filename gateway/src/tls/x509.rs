@@ -10,6 +10,7 @@ use yasna::{Tag, construct_der, parse_der};
 const SUBJECT_KEY_ID: u8 = 14;
 const KEY_USAGE: u8 = 15;
 const BASIC_CONSTRAINTS: u8 = 19;
+const AUTHORITY_KEY_ID: u8 = 35;
 /// In the first byte of a key usage, which follows a tag, a length and a count of unused bits.
 const KEY_CERT_SIGN: u8 = 0x04;
 const TRUE: [u8; 3] = [1, 1, 0xff];
@@ -23,6 +24,8 @@ pub(super) struct Certificate {
     pub(super) not_after: OffsetDateTime,
     /// How many CAs may be below it. `None` if it may sign no certificate.
     pub(super) depth: Option<usize>,
+    /// Something that RFC 5280 asks of a CA's certificate, and that this one does not have.
+    pub(super) lack: Option<&'static str>,
     issuer: Vec<u8>,
     subject: Vec<u8>,
     public_key: Vec<u8>,
@@ -39,16 +42,24 @@ impl Certificate {
             parse_der(field, |reader| reader.read_tagged(Tag::context(3), |inner| inner.read_der())).ok()
         };
         let extensions = rest.last().and_then(untagged).and_then(|list| parts(&list)).unwrap_or_default();
-        let extension = |id: u8| {
+        let pieces_of = |id: u8| {
             let is_it = |pieces: &Vec<Vec<u8>>| pieces.first().is_some_and(|oid| *oid == [6, 3, 0x55, 0x1d, id]);
-            let pieces = extensions.iter().filter_map(|one| parts(one)).find(is_it)?;
-            octets(pieces.last()?)
+            extensions.iter().filter_map(|one| parts(one)).find(is_it)
         };
+        let extension = |id: u8| pieces_of(id).and_then(|pieces| octets(pieces.last()?));
+        let is_critical = |pieces: Vec<Vec<u8>>| pieces.get(1).is_some_and(|flag| *flag == TRUE);
+        let demands = [
+            ("a keyUsage", extension(KEY_USAGE).is_some()),
+            ("`critical` on its basicConstraints", pieces_of(BASIC_CONSTRAINTS).is_some_and(is_critical)),
+            ("a subjectKeyIdentifier", extension(SUBJECT_KEY_ID).is_some()),
+            ("an authorityKeyIdentifier", issuer == subject || extension(AUTHORITY_KEY_ID).is_some()),
+        ];
         let may_sign = extension(KEY_USAGE).is_none_or(|bits| bits.get(3).is_some_and(|it| it & KEY_CERT_SIGN != 0));
         Some(Self {
             not_before: moment(validity.first()?)?,
             not_after: moment(validity.last()?)?,
             depth: extension(BASIC_CONSTRAINTS).filter(|_| may_sign).and_then(|value| depth(&value)),
+            lack: demands.into_iter().find(|(_, is_met)| !is_met).map(|(what, _)| what),
             issuer: issuer.clone(),
             subject: subject.clone(),
             public_key: public_key.clone(),
@@ -160,6 +171,12 @@ mod tests {
         assert_eq!(made(|it| it.key_usages = vec![KeyUsagePurpose::CrlSign]).depth, None);
         assert_eq!(made(|it| it.is_ca = IsCa::ExplicitNoCa).depth, None);
         assert_eq!(made(|it| it.is_ca = IsCa::NoCa).depth, None);
+    }
+
+    #[test]
+    fn what_a_strict_client_would_miss_is_read() {
+        assert_eq!(made(|it| it.key_usages = vec![KeyUsagePurpose::KeyCertSign]).lack, None);
+        assert_eq!(made(|_| {}).lack, Some("a keyUsage"));
     }
 
     #[test]
