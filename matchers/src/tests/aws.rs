@@ -314,6 +314,32 @@ fn an_action_has_one_reading() {
 }
 
 #[test]
+fn rest_operations_that_return_credentials_are_known_by_their_paths() {
+    let farm = |host: &str, rest: &str| {
+        format!("GET https://{host}.deadline.eu-west-1.amazonaws.com/2023-10-12/farms/f/{rest}")
+    };
+    let connection = |method: &str| format!("{method} https://datazone.eu-west-1.api.aws/v2/domains/d/connections/c");
+    expect(
+        &allowing("{service: '*'}"),
+        &[
+            (&farm("management", "fleets/f/read-roles"), WITHHELD),
+            (&farm("management", "queues/q/read-roles"), WITHHELD),
+            (&farm("management", "queues/q/user-roles"), WITHHELD),
+            (&farm("scheduling", "fleets/f/workers/w/fleet-roles"), WITHHELD),
+            (&farm("scheduling", "fleets/f/workers/w/queue-roles?queueId=q"), WITHHELD),
+            (&farm("management", "queues/q"), ALLOWED),
+            ("POST https://signin.eu-west-1.api.aws/v1/token?x-amz-client-auth-method=iam", WITHHELD),
+            (&connection("GET"), WITHHELD),
+            (&connection("DELETE"), ALLOWED),
+        ],
+    );
+    expect(
+        &allowing("{service: datazone, action: GetConnection}"),
+        &[(&connection("GET"), ALLOWED), (&connection("DELETE"), NO_RULE), (&connection("PATCH"), NO_RULE)],
+    );
+}
+
+#[test]
 fn credentials_are_returned_only_by_name() {
     let (assume, login) = (by_form("sts", "Action=AssumeRole"), by_target("api.ecr", "Ecr.GetAuthorizationToken"));
     let token = "POST https://codeartifact.eu-west-1.amazonaws.com/v1/authorization-token";

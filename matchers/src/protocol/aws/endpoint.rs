@@ -35,6 +35,7 @@ const RENAMED: &[(&str, &[&str])] = &[
     ("cassandra", &["cassandra-streams"]),
     ("chime", &["identity-chime", "media-pipelines-chime", "meetings-chime", "messaging-chime", "voice-chime"]),
     ("cloudhsm", &["cloudhsmv2"]),
+    ("deadline", &["management.deadline", "scheduling.deadline"]),
     ("detective", &["api.detective"]),
     ("dynamodb", &["streams.dynamodb", "streams-dynamodb", "search-dynamodb"]),
     ("ecr", &["api.ecr"]),

@@ -29,13 +29,20 @@ const NAMED: &[(&str, &[&str])] = &[
 const BY_PATH: &[(&str, &str, Option<&str>)] = &[
     ("awsssoportal", "GetRoleCredentials", Some("/federation/credentials")),
     ("codeartifact", "GetAuthorizationToken", Some("/v1/authorization-token")),
+    ("datazone", "GetConnection", Some("/v2/domains/*/connections/*")),
     ("datazone", "GetEnvironmentCredentials", Some("/v2/domains/*/environments/*/credentials")),
+    ("deadline", "AssumeFleetRoleForRead", Some("/*/farms/*/fleets/*/read-roles")),
+    ("deadline", "AssumeFleetRoleForWorker", Some("/*/farms/*/fleets/*/workers/*/fleet-roles")),
+    ("deadline", "AssumeQueueRoleForRead", Some("/*/farms/*/queues/*/read-roles")),
+    ("deadline", "AssumeQueueRoleForUser", Some("/*/farms/*/queues/*/user-roles")),
+    ("deadline", "AssumeQueueRoleForWorker", Some("/*/farms/*/fleets/*/workers/*/queue-roles")),
     ("eks-auth", "AssumeRoleForPodIdentity", Some("/clusters/*/assume-role-for-pod-identity")),
     ("lakeformation", "AssumeDecoratedRoleWithSAML", None),
     ("lakeformation", "GetTemporaryDataLocationCredentials", None),
     ("lakeformation", "GetTemporaryGlueFunctionCredentials", None),
     ("lakeformation", "GetTemporaryGluePartitionCredentials", None),
     ("lakeformation", "GetTemporaryGlueTableCredentials", None),
+    ("signin", "CreateOAuth2Token", Some("/v1/token")),
     ("sso-oauth", "CreateToken", Some("/token")),
 ];
 
@@ -60,7 +67,9 @@ pub(super) fn at_path(service: &str, request: &Request<'_>) -> Option<&'static s
         PathPattern::parse(path, Effect::Deny).is_ok_and(|pattern| readings.iter().any(|it| pattern.matches(it)))
     };
     let found = BY_PATH.iter().find(|&&(own, action, path)| own == service && is_at(path.unwrap_or(action)));
-    found.map(|&(_, action, _)| action)
+    // UpdateConnection and DeleteConnection have the same path, and a rule for reading must not allow them.
+    let is_write = matches!(request.method().as_str(), "PATCH" | "DELETE");
+    found.map(|&(_, action, _)| action).filter(|&action| !(is_write && action == "GetConnection"))
 }
 
 #[cfg(test)]
