@@ -28,9 +28,21 @@ pub(super) fn survey(proposal: &Proposal, policy: &Policy) -> Result<(Vec<String
     if examples.is_empty() || !vague.is_empty() {
         // A sample has no body, and the prover writes one.
         let added = Prover::QUICK.examples(MAX_EXAMPLES).prove(amended, &policy.grant).excesses;
-        let added: Vec<_> =
-            added.iter().filter(|it| it.kind != ExcessKind::Form).map(|it| it.example.to_string()).collect();
-        examples.extend(if added.is_empty() { vague } else { added });
+        let (mut within, mut is_any_beyond) = (Vec::new(), false);
+        for example in added.iter().filter(|it| it.kind != ExcessKind::Form).map(|it| &it.example) {
+            match policy.bounds.iter().find(|bound| example.passes(&bound.grant) == Some(false)) {
+                Some(bound) => {
+                    is_any_beyond = true;
+                    warnings.push(format!("It asks for more than {} allows, such as {example}.", bound.kind));
+                }
+                None => within.push(example.to_string()),
+            }
+        }
+        // Other bodies may pass the bounds, so the rule is neither refused nor said to add nothing.
+        if is_any_beyond {
+            vague.iter_mut().for_each(|sample| sample.push_str(", if the bounds do too"));
+        }
+        examples.extend(if within.is_empty() { vague } else { within });
     }
     if examples.is_empty() {
         warnings.push("No request was found that it would add. The grant may allow or deny them all already.".into());

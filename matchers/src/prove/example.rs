@@ -40,6 +40,12 @@ pub(super) struct Court<'a> {
 }
 
 impl Example {
+    /// Whether `bound`, as a ceiling, lets it through. `None` if that cannot be told.
+    pub fn passes(&self, bound: &Grant) -> Option<bool> {
+        let court = Court { grant: bound, is_bound: true, facts: &|_| Facts::default(), age: Duration::ZERO };
+        self.decide(court).map(|decision| decision.is_ok())
+    }
+
     /// `None` if it is no request at all, or the decision needs more than it has.
     pub(super) fn decide(&self, Court { grant, is_bound, facts, age }: Court<'_>) -> Option<Result<Permit, Denial>> {
         let (scheme, rest) = self.url.split_once("://")?;

@@ -113,6 +113,20 @@ fn p6_no_proposal_passes_the_ceiling() {
 }
 
 #[test]
+fn p6_a_body_that_the_ceiling_refuses_is_a_warning_and_no_example() {
+    isolated(|world| {
+        world.write("etc/all.yaml", "allow: [{host: a.example.com}, {host: b.example.com, body: {$.k: a}}]");
+        let _gateway = world.serve(grant("").sandboxes("").more("ceiling: all.yaml"));
+        let admin = world.admin();
+        let sandbox = admin.sandbox("job", "allow: [{host: a.example.com}]");
+        propose(&sandbox, json!({"host": "b.example.com", "methods": "POST", "body": {"$.k": "b"}})).is(202);
+        let shown = &admin.settle("deny")["proposal"];
+        assert!(!shown["examples"].to_string().contains("--body"), "{shown:#}");
+        assert!(["ceiling", "--body"].iter().all(|word| shown["warnings"].to_string().contains(word)), "{shown:#}");
+    });
+}
+
+#[test]
 fn p6_a_proposal_with_no_example_says_so() {
     isolated(|world| {
         let (gateway, admin) = (world.serve(A), world.admin());
