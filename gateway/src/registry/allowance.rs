@@ -38,7 +38,7 @@ pub(super) struct Charge {
 }
 
 impl Allowances {
-    /// Each caller compiles one grant at a time, and waits for nobody else's.
+    /// Each caller compiles or proves one grant at a time, and waits for nobody else's.
     pub(super) async fn turn(&self, caller: &Caller, bytes: usize) -> Result<(OwnedMutexGuard<()>, Charge), Refusal> {
         let place = Charge::new(self.of(caller.tenant()), |it| &it.waiting, bytes.max(MIN_WAITING_BYTES));
         if caller.tenant().is_some() && place.total() > MAX_WAITING_BYTES {

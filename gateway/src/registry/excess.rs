@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tollkeep_matchers::{Facts, Grant, Host};
 
+use super::{Caller, Refusal, allowance::Allowances};
 use crate::{
     bound::{Bound, BoundKind},
     broker::aws::declared_facts,
@@ -20,13 +21,20 @@ pub(super) struct Excesses {
 }
 
 impl Excesses {
-    /// Holds `grant` against the ceilings of `settings` that are new to it.
-    pub(super) async fn find(&self, grant: &Arc<Grant>, settings: &Arc<Settings>) {
+    /// Holds `grant` against the ceilings of `settings` that are new to it. Each proof takes one of the caller's turns.
+    pub(super) async fn find(
+        &self,
+        grant: &Arc<Grant>,
+        settings: &Arc<Settings>,
+        (allowances, caller): (&Allowances, &Caller),
+    ) -> Result<(), Refusal> {
         for ceiling in settings.ceilings() {
-            let _turn = self.proving.lock().await;
+            let _alone = self.proving.lock().await;
             if self.of(&ceiling).is_some() {
                 continue;
             }
+            // Only now, so that many calls with one grant take one place in the queue.
+            let _turn = allowances.turn(caller, 0).await?;
             let (key, grant, settings) = (Arc::downgrade(&ceiling), grant.clone(), settings.clone());
             let prove = move || {
                 let facts = |host: &Host| -> Facts { declared_facts(host, settings.usable().map(|it| &it.config)) };
@@ -37,6 +45,7 @@ impl Excesses {
             known.retain(|(ceiling, _)| ceiling.strong_count() > 0);
             known.push((key, warning));
         }
+        Ok(())
     }
 
     /// For those of `bounds` that it has been held against.

@@ -84,7 +84,7 @@ impl Grants {
         settings: Arc<Settings>,
     ) -> Result<Arc<Source>, Refusal> {
         let source = self.compile(caller, text, settings.clone()).await?;
-        source.excesses.find(&source.grant, &settings).await;
+        source.excesses.find(&source.grant, &settings, (&self.allowances, caller)).await?;
         Ok(source)
     }
 
