@@ -10,12 +10,19 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 use tollkeep_conformance::{Request, Sandbox, Setup, Way, World, eventually, grant, isolated, request};
 
-use crate::capture::{JSON, behind, field};
+use crate::{
+    approvals::Approver,
+    capture::{JSON, behind, field},
+};
 
 const FILE: &str = "secrets/agent/login.json";
 
 fn setup() -> Setup {
-    grant("allow: [{host: [api.example.com, h2.example.com], secret: agent}]").secrets(
+    setup_with("allow: [{host: [api.example.com, h2.example.com], secret: agent}]")
+}
+
+fn setup_with(rules: &str) -> Setup {
+    grant(rules).secrets(
         "agent: {from: 'file:../secrets/agent/login.json#/oauth/access', hosts: [api.example.com, h2.example.com],
            token_endpoint: 'https://api.example.com/v1/oauth/token',
            files: [{env: AGENT_HOME, refresh_token: /oauth/refresh, id_token: /oauth/id, expires_at: /oauth/expiresAt,
@@ -139,6 +146,25 @@ fn s10_a_client_that_hangs_up_does_not_log_the_host_out() {
         eventually("the file has the new token", || {
             (on_host(world)["oauth"]["refresh"] == "sk-ant-ort01-Canary7Qm1").then_some(())
         });
+    });
+}
+
+#[test]
+fn p5_a_held_refresh_is_taken_back_when_its_client_hangs_up() {
+    isolated(|world| {
+        let refreshes = log_in(world, || {});
+        let gateway = world.serve(setup_with("allow: [{host: api.example.com, secret: agent, approval: required}]"));
+        let (sandbox, admin) = (gateway.sandbox(), world.admin());
+        let mut call = sandbox.start(refresh(&sandbox));
+        let [held] = admin.pending();
+        call.abort();
+        eventually("the withdrawal", || (admin.state_of(&held) == "withdrawn").then_some(()));
+        assert_eq!(*refreshes.lock().unwrap(), 0);
+
+        let call = sandbox.start(refresh(&sandbox));
+        admin.settle("approve");
+        call.reply().ok();
+        assert_eq!(*refreshes.lock().unwrap(), 1);
     });
 }
 

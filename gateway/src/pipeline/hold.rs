@@ -12,14 +12,14 @@ use crate::{
 };
 
 impl Exchange<'_> {
-    /// A client that hangs up meanwhile cancels this.
+    /// A client that hangs up meanwhile cancels this, or `self.gone`.
     pub(super) async fn hold(
         &mut self,
         (request, body, facts): (&Request<'_>, &mut Inspected, &Facts),
         (permits, holds): (&Permits, &Holds),
         plan: &Plan<'_>,
     ) -> Result<(), Denial> {
-        let Self { link, policy, on_interim, .. } = *self;
+        let Self { link, policy, on_interim, gone, .. } = *self;
         let (progress, limits) = (self.record.progress().clone(), &policy.settings.limits);
         let exhibit = async {
             invite_body(body, on_interim);
@@ -38,6 +38,12 @@ impl Exchange<'_> {
             };
             Ok(Exhibit::of(passage, policy))
         };
-        approval::obtain(&link.sandbox, (policy, permits, holds), self.record, exhibit, pending()).await
+        let gone = async move {
+            match gone {
+                Some(gone) => gone.cancelled().await,
+                None => pending::<()>().await,
+            }
+        };
+        approval::obtain(&link.sandbox, (policy, permits, holds), self.record, exhibit, gone).await
     }
 }

@@ -92,6 +92,7 @@ pub(crate) async fn find_out(
     permit: &Permit,
     facts: &mut Facts,
 ) -> Result<(), Denial> {
-    let mut exchange = Exchange { link, policy, record, on_interim: &|_| {}, voice: Voice::default(), mailbox: None };
+    let mut exchange =
+        Exchange { link, policy, record, on_interim: &|_| {}, voice: Voice::default(), mailbox: None, gone: None };
     exchange.find_out(request, questions, permit, facts).await
 }

@@ -29,6 +29,7 @@ use std::{
 };
 
 use http::{HeaderValue, Response, StatusCode, Version, header, request::Parts};
+use tokio_util::sync::CancellationToken;
 use tollkeep_matchers::{Denial, Endpoint, Flaw, FormWatch, Host, Permit, Request, Scheme, Sifter, Voice, Witness};
 
 pub(crate) use self::{
@@ -73,7 +74,7 @@ pub(crate) fn handle<'a>(
     if link.sandbox.policy().bindings.has_login_at(request.uri().path()) {
         return tokens::see_through(link, request, fault);
     }
-    Box::pin(exchange(link, request, fault, on_interim))
+    Box::pin(exchange(link, request, fault, on_interim, None))
 }
 
 type Handling<'a> = Pin<Box<dyn Future<Output = Response<Reply>> + Send + 'a>>;
@@ -83,12 +84,20 @@ async fn exchange(
     request: http::Request<Inbound>,
     fault: Option<Denial>,
     on_interim: OnInterim<'_>,
+    gone: Option<&CancellationToken>,
 ) -> Response<Reply> {
     let policy = link.sandbox.policy();
     let (head, body) = request.into_parts();
     let mut record = link.record(&policy, Some(&head));
-    let mut exchange =
-        Exchange { link, policy: &policy, record: &mut record, on_interim, voice: Voice::default(), mailbox: None };
+    let mut exchange = Exchange {
+        link,
+        policy: &policy,
+        record: &mut record,
+        on_interim,
+        voice: Voice::default(),
+        mailbox: None,
+        gone,
+    };
     let outcome = match fault.or_else(|| link.fault.clone()) {
         Some(denial) => {
             link.note_claim(exchange.record, &head);
@@ -120,6 +129,8 @@ struct Exchange<'a> {
     voice: Voice,
     /// The stream on which the client waits for the answer, if it does so.
     mailbox: Option<Mailbox>,
+    /// Cancelled when the client hangs up, where that does not end the exchange.
+    gone: Option<&'a CancellationToken>,
 }
 
 /// What was settled before a request left about how to treat its reply.

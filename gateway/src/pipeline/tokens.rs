@@ -5,6 +5,7 @@ use std::{future::poll_fn, pin::Pin, time::Duration};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use http_body::Body as _;
 use tokio::{sync::oneshot, time::timeout};
+use tokio_util::sync::CancellationToken;
 use tollkeep_matchers::{Body, Denial, Extent, Request, Voice};
 use zeroize::Zeroizing;
 
@@ -22,19 +23,23 @@ const REFRESH_DEADLINE: Duration = Duration::from_mins(1);
 const STALE_HEADERS: [&str; 6] = ["content-encoding", "content-digest", "content-md5", "digest", "repr-digest", "etag"];
 
 /// Handles a request in a task of its own. If the client could abandon a refresh, the host would lose its login.
+/// One that still waits for approval has spent nothing, and ends with its client.
 pub(super) fn see_through(link: &Link, request: http::Request<Inbound>, fault: Option<Denial>) -> Handling<'_> {
     let Some(place) = link.sandbox.policy().captures.admit_refresh() else {
-        return Box::pin(super::exchange(link, request, fault.or(Some(Denial::TooManyRefreshes)), &|_| {}));
+        return Box::pin(super::exchange(link, request, fault.or(Some(Denial::TooManyRefreshes)), &|_| {}, None));
     };
     let (own, (done, reply)) = (link.detached(), oneshot::channel());
+    let gone = CancellationToken::new();
+    let present = gone.clone().drop_guard();
     link.sandbox.spawn_stream(async move {
-        let outcome = timeout(REFRESH_DEADLINE, super::exchange(&own, request, fault, &|_| {})).await;
+        let outcome = timeout(REFRESH_DEADLINE, super::exchange(&own, request, fault, &|_| {}, Some(&gone))).await;
         drop(place);
         if let Ok(reply) = outcome {
             done.send(reply).ok();
         }
     });
-    Box::pin(async {
+    Box::pin(async move {
+        let _present = present;
         reply.await.unwrap_or_else(|_| {
             let denial = Denial::UpstreamTimeout { target: "token endpoint".into() };
             refuse(denial, &Voice::default(), None, link.record(&link.sandbox.policy(), None))

@@ -83,8 +83,15 @@ impl Exchange<'_> {
         record.cut_short = Some("The lookup ran out of time, or its request was given up.");
 
         let (link, policy) = (self.link, self.policy);
-        let mut lookup =
-            Exchange { link, policy, record: &mut record, on_interim: &|_| {}, voice: Voice::default(), mailbox: None };
+        let mut lookup = Exchange {
+            link,
+            policy,
+            record: &mut record,
+            on_interim: &|_| {},
+            voice: Voice::default(),
+            mailbox: None,
+            gone: None,
+        };
         let reply = lookup.ask(request, permit, head, body).await;
         let answers = reply.and_then(|reply| {
             github::answers(&reply, questions.len())
