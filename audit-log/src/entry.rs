@@ -1,8 +1,8 @@
 //! One record, as far as searches and summaries need it. Its text is borrowed from the line.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::{lines::BOM, seal::Seal};
 
@@ -271,6 +271,11 @@ impl<'a> Entry<'a> {
         self.fields.unmapped.folded.is_some()
     }
 
+    /// The denials that it only counts, by code.
+    pub(crate) fn folded(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.fields.unmapped.folded.iter().flatten().map(|(code, count)| (code.as_str(), *count))
+    }
+
     /// The names of the secrets that were attached, or that it is about.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.fields.unmapped.secrets.iter().filter_map(Text::get)
@@ -412,7 +417,7 @@ struct Unmapped<'a> {
     method: Text<'a>,
     open: bool,
     lost: u64,
-    folded: Option<IgnoredAny>,
+    folded: Option<BTreeMap<String, u64>>,
     secrets: Vec<Text<'a>>,
     actions: Vec<Action<'a>>,
 }

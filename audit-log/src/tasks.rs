@@ -120,8 +120,11 @@ impl Tasks {
         if let Some(host) = entry.host().or(entry.ip()) {
             update(&mut task.hosts, host, names, |counts| counts.add(entry, bytes));
         }
-        if let Some(code) = entry.code().filter(|_| outcome == Outcome::Denied) {
-            update(&mut task.denials, code, names, |count| raise(count, entry.count()));
+        if outcome == Outcome::Denied {
+            let own = entry.code().filter(|_| !entry.is_folded()).map(|code| (code, entry.count()));
+            for (code, times) in entry.folded().chain(own) {
+                update(&mut task.denials, code, names, |count| raise(count, times));
+            }
         }
     }
 

@@ -474,6 +474,21 @@ fn a_reader_that_holds_the_lock_delays_nothing_for_good() {
 }
 
 #[test]
+fn a_summary_lists_folded_denials_under_their_own_codes() {
+    let mut tasks = Tasks::default();
+    for (count, unmapped) in
+        [(7, serde_json::json!({"folded": {"no_rule": 5, "quota_reached": 2}})), (1, serde_json::json!({}))]
+    {
+        let record = serde_json::json!({
+            "class_uid": 4001, "action_id": 2, "status_code": "quota_reached", "count": count, "unmapped": unmapped,
+        });
+        tasks.add(&Entry::parse(record.to_string().as_bytes()).unwrap());
+    }
+    let task = tasks.iter().next().unwrap();
+    assert_eq!((task.total.denied, task.denials["no_rule"], task.denials["quota_reached"]), (8, 5, 3));
+}
+
+#[test]
 fn a_summary_counts_the_bytes_of_a_stream_once_whether_or_not_it_ended() {
     let mut tasks = Tasks::default();
     for (id, open, sent) in [("ended", true, 10), ("cut", true, 100), ("cut", true, 500), ("ended", false, 30)] {
