@@ -292,7 +292,8 @@ def test_the_validator_refuses_a_spoilt_event(tollkeep):
 
 def test_the_driver_notices_a_leak_and_a_bad_event(tollkeep):
     leak = {"LEAK": TOKEN}
-    for script in ["echo $LEAK", "printf user:$LEAK | base64 -w0 >&2", "echo $LEAK >file"]:
+    in_hex = f"echo {TOKEN.encode().hex()}"
+    for script in ["echo $LEAK", "printf user:$LEAK | base64 -w0 >&2", in_hex, "echo $LEAK >file"]:
         with pytest.raises(AssertionError, match="holds the real API_TOKEN"):
             tollkeep.shell(script, env=leak)
     with pytest.raises(AssertionError, match="class_uid"):

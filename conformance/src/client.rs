@@ -13,7 +13,7 @@ use h2::client::{ResponseFuture, SendRequest};
 use serde_json::Value;
 
 use crate::{
-    leak::Watch,
+    leak::{self, Watch},
     message::{Fields, Incoming, Outgoing, Stream, Version, read_head, text},
     request::Request,
     wait::{RUNTIME, patiently},
@@ -148,6 +148,7 @@ impl Call {
             }
         };
         let (body, trailers) = self.stream.rest();
+        leak::inspect_unpacked(leak::CLIENT, &body);
         let complete = status != 0 && trailers.is_some();
         Reply { interim, status, headers, body, trailers: trailers.unwrap_or_default(), complete }
     }

@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeMap,
     fs,
+    io::{Read, Write},
+    net::TcpStream,
     sync::{Arc, OnceLock},
     thread,
     time::{Duration, Instant},
@@ -13,6 +15,7 @@ use nix::sys::signal::Signal;
 use crate::{
     audit::Audit,
     guest::Guest,
+    leak,
     process::{Output, Process},
     run::Lender,
     sandbox::{Sandbox, Way},
@@ -26,6 +29,9 @@ pub const PROXY: &str = "127.0.0.1:3128";
 pub const TRANSPARENT: &str = "127.0.0.1:3129";
 /// Where sandboxes with passwords are attached.
 pub const SHARED: &str = "127.0.0.1:3127";
+
+/// Where the tests that want metrics have them served.
+const MONITOR: &str = "127.0.0.1:9464";
 
 /// How long a gateway that the test has finished with may take to write out its logs.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -137,9 +143,24 @@ impl<'w> Gateway<'w> {
         match &self.lender {
             Some(lender) => lender.dismiss(),
             None if self.process.has_ended() => {}
-            None => self.process.signal(Signal::SIGTERM),
+            None => {
+                inspect_metrics();
+                self.process.signal(Signal::SIGTERM);
+            }
         }
     }
+}
+
+/// Scrapes the monitor, if there is one.
+fn inspect_metrics() {
+    let Ok(mut monitor) = TcpStream::connect(MONITOR) else { return };
+    let mut metrics = Vec::new();
+    // A gateway that is already on its way out may hang up.
+    let _ = monitor
+        .set_read_timeout(Some(LAST_WORDS))
+        .and_then(|()| monitor.write_all(b"GET /metrics HTTP/1.1\r\nhost: monitor\r\nconnection: close\r\n\r\n"))
+        .and_then(|()| monitor.read_to_end(&mut metrics));
+    leak::inspect("the metrics", &metrics);
 }
 
 impl Drop for Gateway<'_> {

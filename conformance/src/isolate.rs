@@ -30,7 +30,12 @@ pub fn isolated(test: impl FnOnce(&World)) {
 /// Like [`isolated`], for a test with a part that runs under `tollkeep run`: `outside` starts `inside` by calling
 /// [`Run::inside`](crate::Run::inside). The two are separate processes, which share the working folder.
 pub fn sandboxed(outside: impl FnOnce(&World), inside: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() { inside() } else { isolated(outside) }
+    if env::var_os(INSIDE).is_some() {
+        inside();
+        leak::verdict();
+    } else {
+        isolated(outside);
+    }
 }
 
 fn run_in_namespaces() {
@@ -55,7 +60,8 @@ fn run_here(folder: PathBuf, test: impl FnOnce(&World)) {
     }));
     let world = World::new(folder);
     test(&world);
-    leak::check_folder(&world.path(""), &world.path("secrets"));
+    leak::inspect_folder(&world.path(""), &world.path("secrets"));
+    leak::verdict();
     assert!(!PANICKED.load(Ordering::SeqCst), "another thread of the test panicked");
 }
 

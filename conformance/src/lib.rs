@@ -2,8 +2,9 @@
 //!
 //! [`isolated`] runs a test in namespaces of its own, with no route out, and hands it a [`World`]: a scratch folder, a
 //! recording [`Upstream`] and a recording [`Resolver`]. The test starts a [`Gateway`], and talks to it as a [`Sandbox`]
-//! would, or lists its [`Case`]s for [`World::table`]. Afterwards the harness fails the test if a real secret reached
-//! a client, a log or a state file.
+//! would, or lists its [`Case`]s for [`World::table`]. Afterwards the harness fails the test if a real secret, in any
+//! encoding, reached a client, a log, a metric or a state file. Give `Canary7Qm` to each real secret that a test makes up:
+//! that is what it looks for. [`let_through`] is the only exception.
 //!
 //! Every call blocks, and every failure is a panic that says what was expected.
 
@@ -17,6 +18,7 @@
 
 mod admin;
 mod audit;
+mod canary;
 mod client;
 mod container;
 mod gateway;
@@ -44,7 +46,7 @@ pub use container::Container;
 pub use gateway::{Gateway, PROXY, SHARED, TRANSPARENT};
 pub use guest::Guest;
 pub use isolate::{isolated, sandboxed};
-pub use leak::{ROTATED, SECRET, mask};
+pub use leak::{ROTATED, SECRET, inspect, let_through, mask};
 pub use message::{Fields, Part, Stream, Version};
 pub use process::{Output, Process};
 pub use request::{Request, request};

@@ -85,7 +85,7 @@ impl Fields {
     /// For fields that reached a client over HTTP/2, where the bytes on the wire are compressed.
     pub(crate) fn received(map: &HeaderMap) -> Self {
         let fields = Self::from_map(map);
-        leak::check("fields that a client received", fields.to_block().as_bytes());
+        leak::inspect(leak::CLIENT, fields.to_block().as_bytes());
         fields
     }
 }
@@ -254,6 +254,7 @@ fn read_chunked(wire: &Wire, left: &mut usize) -> Option<Part> {
         return Some(Part::End(Fields::parse(trailers)));
     }
     let data = read_counted(wire, left)?;
+    wire.inspect_chunk(&data);
     if *left == 0 {
         assert_eq!(line()?, "", "a chunk is longer than its size");
     }
@@ -270,7 +271,7 @@ async fn read_frame(stream: &mut RecvStream, watch: Option<&mut Watch>) -> Optio
         // This fails only on a stream that has been reset, which the next read reports.
         let _ = stream.flow_control().release_capacity(data.len());
         if let Some(watch) = watch {
-            watch.see(&data);
+            watch.see(leak::CLIENT, &data);
         }
         return Some(Part::Data(data));
     }

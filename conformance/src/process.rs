@@ -5,7 +5,8 @@ use std::{
     io::{BufRead, BufReader, Read},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
-    thread,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -18,6 +19,9 @@ use crate::{
     message::text,
     wait::{Journal, eventually},
 };
+
+/// How long to go on reading the pipes of a program that has ended. Only a descendant that outlives it takes so long.
+const LAST_LINES: Duration = Duration::from_millis(500);
 
 /// A running program, which is killed when this is dropped. What it prints is checked for secrets and panics.
 pub struct Process {
@@ -92,6 +96,11 @@ impl Drop for Process {
         // Both fail only if it has already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
+        // Its last lines must be inspected before the test's verdict.
+        let ended = Instant::now();
+        while !(self.stdout.reader.is_finished() && self.stderr.reader.is_finished()) && ended.elapsed() < LAST_LINES {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 
@@ -115,26 +124,27 @@ impl Output {
 struct Lines {
     journal: Arc<Journal<Option<String>>>,
     passed: usize,
+    reader: JoinHandle<()>,
 }
 
 impl Lines {
     /// With `echo`, the lines are shown if the test fails.
     fn follow(pipe: impl Read + Send + 'static, echo: bool) -> Self {
-        let journal = Arc::<Journal<_>>::default();
-        let lines = Self { journal: journal.clone(), passed: 0 };
-        thread::spawn(move || {
+        let journal = Arc::<Journal<Option<String>>>::default();
+        let lines = journal.clone();
+        let reader = thread::spawn(move || {
             for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok).map(|line| text(&line)) {
                 if echo {
                     eprintln!("  | {line}");
                 }
-                leak::check("a program's output", line.as_bytes());
+                leak::inspect("a program's output", line.as_bytes());
                 let product_panicked = line.contains("panicked at") && !line.contains("conformance");
                 assert!(!product_panicked, "{line}");
-                journal.push(Some(line));
+                lines.push(Some(line));
             }
-            journal.push(None);
+            lines.push(None);
         });
-        lines
+        Self { journal, passed: 0, reader }
     }
 
     #[track_caller]

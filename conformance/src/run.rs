@@ -121,7 +121,7 @@ impl Lender {
         channel.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut line = String::new();
         BufReader::new(&channel).read_line(&mut line).expect("the sandbox starts in time");
-        leak::check("the sandbox's environment", line.as_bytes());
+        leak::inspect("the sandbox's environment", line.as_bytes());
         Self { channel: Mutex::new(channel), description: serde_json::from_str(&line).expect("the sandbox starts") }
     }
 

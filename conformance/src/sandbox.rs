@@ -186,7 +186,7 @@ impl Sandbox {
         socket.connect(server).and_then(|()| socket.send(question)).unwrap();
         let mut packet = [0; 4096];
         let length = socket.recv(&mut packet).expect("a DNS answer");
-        leak::check("a DNS answer", &packet[..length]);
+        leak::inspect("a DNS answer", &packet[..length]);
         assert_eq!(packet[..2], question[..2], "the answer has the question's id");
         Message::from_vec(&packet[..length]).unwrap()
     }

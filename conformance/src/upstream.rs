@@ -15,10 +15,11 @@ use h2::server::SendResponse;
 use socket2::{Domain, Socket, Type};
 
 use crate::{
+    leak,
     message::{Fields, Incoming, Outgoing, Stream, Version, read_head},
     tls::{Authority, Roots},
     wait::{Journal, RUNTIME},
-    wire::Wire,
+    wire::{Side, Wire},
 };
 
 const PORTS: [u16; 3] = [80, 443, 8443];
@@ -29,7 +30,8 @@ type Handler = Arc<dyn Fn(&mut Exchange) + Send + Sync>;
 /// Serves every host on every routed address, on ports 80, 443 and 8443, with or without TLS.
 ///
 /// It answers `200 ok` unless told otherwise. A host's first label picks special behaviour: `h2` speaks HTTP/2, and
-/// `self-signed`, `expired` and `misnamed` have certificates to match.
+/// `self-signed`, `expired` and `misnamed` have certificates to match. `siem` is an audit sink, so no body that it gets
+/// may hold a real secret. Nor may a webhook's notice.
 #[derive(Clone)]
 pub struct Upstream(Arc<Shared>);
 
@@ -82,15 +84,15 @@ impl Upstream {
         self.0.handlers.lock().unwrap().push((path.into(), Arc::new(handler)));
     }
 
-    /// Hands each connection to `port` to `script`, as bare bytes.
+    /// Hands each connection to `port` to `script`, as bare bytes. No real secret may be among them.
     pub fn on_port(&self, port: u16, script: impl Fn(Wire) + Send + Sync + 'static) {
-        self.listen(port, move |_, socket, _| script(Wire::new(socket, None)));
+        self.listen(port, move |_, socket, _| script(Wire::new(socket, Side::BarePort)));
     }
 
     /// The same, inside TLS.
     pub fn on_tls_port(&self, port: u16, script: impl Fn(Wire) + Send + Sync + 'static) {
         self.listen(port, move |upstream, socket, _| {
-            let (dialled, wire) = (socket.local_addr().unwrap().ip(), Wire::new(socket, None));
+            let (dialled, wire) = (socket.local_addr().unwrap().ip(), Wire::new(socket, Side::BarePort));
             if upstream.0.authority.accept(&wire, dialled, false).is_ok() {
                 script(wire);
             }
@@ -169,7 +171,7 @@ impl Upstream {
         let tls = socket.peek(&mut first).is_ok() && first[0] == TLS_HANDSHAKE;
         let in_clear = if first == *b"PRI " { Version::Http2 } else { Version::Http1 };
         let dialled = socket.local_addr().unwrap().ip();
-        let wire = Wire::new(socket, None);
+        let wire = Wire::new(socket, Side::Server);
         let http2 = self.0.http2_everywhere.load(Ordering::SeqCst);
         match if tls { self.0.authority.accept(&wire, dialled, http2) } else { Ok(in_clear) } {
             Ok(Version::Http1) => self.serve_http1(&wire, connection),
@@ -251,6 +253,11 @@ impl Exchange {
     /// Reads and records the request's body, and says whether it ended cleanly.
     pub fn read_body(&mut self) -> bool {
         (self.request.body, self.request.trailers) = self.stream.rest();
+        if self.request.host.starts_with("siem.") {
+            leak::inspect("what a sink received", &self.request.body);
+        } else if !self.request.headers.all("webhook-id").is_empty() {
+            leak::inspect("what a webhook received", &self.request.body);
+        }
         if let Some(recorded) = self.upstream.0.requests.entries().get_mut(self.index) {
             recorded.clone_from(&self.request);
         }

@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{
-    leak::Watch,
+    leak::{CLIENT, Watch},
     wait::{RUNTIME, patiently},
 };
 
@@ -26,9 +26,21 @@ pub struct Wire(Arc<Mutex<State>>);
 struct State {
     io: Box<dyn Io>,
     unread: BytesMut,
-    /// `None` at a mock's end, where secrets belong.
-    watch: Option<Watch>,
+    side: Side,
+    watch: Watch,
+    /// For chunked bodies, whose framing may split a secret on the wire.
+    chunks: Watch,
     broken: bool,
+}
+
+/// Whose end it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    /// The mock's HTTP server, where secrets belong.
+    Server,
+    /// The far end of a tunnel, or a syslog receiver.
+    BarePort,
 }
 
 impl Wire {
@@ -40,22 +52,25 @@ impl Wire {
 
     /// The client's end of `socket`.
     pub fn client(socket: TcpStream) -> Self {
-        Self::new(socket, Some(Watch::default()))
+        Self::new(socket, Side::Client)
     }
 
-    pub(crate) fn new(socket: TcpStream, watch: Option<Watch>) -> Self {
+    pub(crate) fn new(socket: TcpStream, side: Side) -> Self {
         let _runtime = RUNTIME.enter();
         socket.set_nonblocking(true).unwrap();
         socket.set_nodelay(true).unwrap();
-        let io = Box::new(tokio::net::TcpStream::from_std(socket).unwrap());
-        Self(Arc::new(Mutex::new(State { io, unread: BytesMut::new(), watch, broken: false })))
+        Self::over(Box::new(tokio::net::TcpStream::from_std(socket).unwrap()), side)
     }
 
     pub(crate) fn unix(socket: std::os::unix::net::UnixStream) -> Self {
         let _runtime = RUNTIME.enter();
         socket.set_nonblocking(true).unwrap();
-        let io = Box::new(tokio::net::UnixStream::from_std(socket).unwrap());
-        Self(Arc::new(Mutex::new(State { io, unread: BytesMut::new(), watch: Some(Watch::default()), broken: false })))
+        Self::over(Box::new(tokio::net::UnixStream::from_std(socket).unwrap()), Side::Client)
+    }
+
+    fn over(io: Box<dyn Io>, side: Side) -> Self {
+        let (watch, chunks) = (Watch::default(), Watch::default());
+        Self(Arc::new(Mutex::new(State { io, unread: BytesMut::new(), side, watch, chunks, broken: false })))
     }
 
     /// Sends `bytes`, and says whether the peer was still there to take them.
@@ -92,6 +107,14 @@ impl Wire {
 
     pub(crate) fn read_some(&self, most: usize) -> Option<Bytes> {
         self.parse(|unread| (!unread.is_empty()).then(|| unread.len().min(most)))
+    }
+
+    /// Takes the data of a chunk that has just been read.
+    pub(crate) fn inspect_chunk(&self, data: &[u8]) {
+        let mut state = self.state();
+        if state.side == Side::Client {
+            state.chunks.see(CLIENT, data);
+        }
     }
 
     /// Whether the stream ended in a reset, or TLS ended without its goodbye.
@@ -135,9 +158,12 @@ impl State {
     fn fill(&mut self) -> io::Result<usize> {
         self.unread.reserve(32 * 1024);
         let read = self.io.read_buf(&mut self.unread);
-        let Some(watch) = &mut self.watch else { return RUNTIME.block_on(read) };
-        let count = patiently("the gateway to send or close", read)?;
-        watch.see(&self.unread[self.unread.len() - count..]);
+        let (place, count) = match self.side {
+            Side::Client => (CLIENT, patiently("the gateway to send or close", read)?),
+            Side::BarePort => ("what a bare port received", RUNTIME.block_on(read)?),
+            Side::Server => return RUNTIME.block_on(read),
+        };
+        self.watch.see(place, &self.unread[self.unread.len() - count..]);
         Ok(count)
     }
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import images
 from .cluster import Cluster, Object, RefusedError, eventually
-from .tollkeep import PATIENCE, TOKEN
+from .tollkeep import PATIENCE, TOKEN, forms_of
 
 CHART = images.REPOSITORY / "deploy/chart"
 NAMESPACE = "tollkeep"
@@ -174,5 +174,5 @@ class Pod:
 
 def _check_no_secret(text: str) -> None:
     # Not an assertion, which `eventually` would forgive.
-    if TOKEN in text or SHARED_TOKEN in text:
+    if any(form.decode() in text for form in forms_of(TOKEN) | forms_of(SHARED_TOKEN)):
         raise RuntimeError("a real secret is visible in the pod")

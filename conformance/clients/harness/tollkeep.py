@@ -6,6 +6,7 @@ behind, and every audit event is valid OCSF.
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import pwd
@@ -152,8 +153,16 @@ def _secrets_in(text: str) -> dict[str, str]:
 
 def assert_no_secret(content: bytes, where: str) -> None:
     for name, value in SECRETS.items():
-        secret = value.encode()
-        # Three starting points cover each way in which a secret can fall inside Basic credentials.
-        in_base64 = [base64.b64encode(secret[start : start + 30]) for start in range(3)]
-        leaked = any(form in content for form in [secret, *in_base64])
+        leaked = any(form in content for form in forms_of(value))
         assert not leaked, f"{where} holds the real {name}"
+
+
+@functools.cache
+def forms_of(value: str) -> frozenset[bytes]:
+    """A secret in each encoding. Those here have no character that a URL or JSON escapes."""
+    secret = value.encode()
+    in_hex = secret.hex().encode()
+    # Three starting points cover each way in which a secret can fall inside base64, as in Basic credentials.
+    parts = [secret[start : start + 30] for start in range(3)]
+    in_base64 = [base64.b64encode(part, alphabet) for part in parts for alphabet in (b"+/", b"-_")]
+    return frozenset([secret, secret.lower(), in_hex, in_hex.upper(), *in_base64])

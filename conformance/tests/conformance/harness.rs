@@ -1,14 +1,9 @@
 //! The harness itself: the other tests prove nothing unless its mocks answer, record and are cut off from the world.
 
-use std::{
-    fs,
-    io::ErrorKind,
-    net::TcpStream,
-    panic::{UnwindSafe, catch_unwind, resume_unwind},
-};
+use std::{fs, io::ErrorKind, net::TcpStream};
 
 use tollkeep_conformance::{
-    SECRET, Version, Wire, World, isolated,
+    Version, Wire, isolated,
     network::{NODE, PUBLIC, PUBLIC_V6, ROUTED, UNREACHABLE},
 };
 
@@ -38,30 +33,4 @@ fn the_upstream_records_a_dial_to_any_routed_address() {
             assert_eq!(world.upstream.dials()[seen.connection].ip(), address.parse::<std::net::IpAddr>().unwrap());
         }
     });
-}
-
-#[test]
-fn a_secret_that_reaches_a_client_is_noticed() {
-    let failure = failure_of(|world| {
-        world.upstream.on("/", |exchange| exchange.reply(200, &[], SECRET));
-        let wire = Wire::connect("127.0.0.1:80");
-        wire.send("GET / HTTP/1.1\r\nhost: api.example.com\r\n\r\n");
-        wire.reply();
-    });
-    assert!(failure.contains("a real secret is in what a client received"), "{failure}");
-}
-
-#[test]
-fn a_secret_in_a_state_file_is_noticed() {
-    let failure = failure_of(|world| drop(world.write("state/deep/file", SECRET)));
-    assert!(failure.contains("state/deep/file: ghp_"), "{failure}");
-}
-
-/// The report of a test that must fail. In the isolated process, the panic is not a report, and carries on.
-fn failure_of(test: impl FnOnce(&World) + UnwindSafe) -> String {
-    let panic = catch_unwind(|| isolated(test)).expect_err("the test fails");
-    match panic.downcast_ref::<String>() {
-        Some(report) if report.starts_with("in its namespaces") => report.clone(),
-        _ => resume_unwind(panic),
-    }
 }

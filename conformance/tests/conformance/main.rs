@@ -16,6 +16,7 @@ mod audit;
 mod audit_log;
 mod aws;
 mod bodies;
+mod canary;
 mod capture;
 mod codings;
 mod commands;

@@ -52,6 +52,7 @@ fn rest_of(mut stream: UnixStream) -> Vec<u8> {
     if let Err(error) = stream.read_to_end(&mut bytes) {
         assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
     }
+    tollkeep_conformance::inspect("what a guest received", &bytes);
     bytes
 }
 

@@ -232,8 +232,10 @@ fn x7_a_value_from_a_background_refresh_is_masked_in_mid_reply() {
         let guess = &ROTATED.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
         let echo = guess.clone();
         world.upstream.on("/echo", move |exchange| exchange.reply(200, &[], &echo));
-        eventually("the refresh", || {
-            (gateway.sandbox().send("GET api.example.com/echo").text() != *guess).then_some(())
+        tollkeep_conformance::let_through("until the refresh, the gateway has never seen the new value", || {
+            eventually("the refresh", || {
+                (gateway.sandbox().send("GET api.example.com/echo").text() != *guess).then_some(())
+            });
         });
         gate.open();
         let masked = format!("{} {}\n", mask(SECRET), mask(ROTATED));

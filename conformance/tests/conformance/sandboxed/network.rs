@@ -275,5 +275,6 @@ fn read_all(mut stream: TcpStream) -> String {
     let mut text = String::new();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.read_to_string(&mut text).unwrap();
+    tollkeep_conformance::inspect("what a sandbox received", text.as_bytes());
     text
 }

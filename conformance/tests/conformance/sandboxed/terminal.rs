@@ -212,5 +212,6 @@ impl Drop for Terminal {
         // Both fail only if it has already gone. The rest of the session ends with the test's namespaces.
         let _ = self.session.kill();
         let _ = self.session.wait();
+        tollkeep_conformance::inspect("the terminal", self.screen.as_bytes());
     }
 }
