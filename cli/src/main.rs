@@ -107,6 +107,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Decided here, since a static build compiles only this crate with the feature.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if cfg!(target_feature = "crt-static") {
+        tollkeep_sidecar::use_builtin_name_services();
+    }
     tollkeep_sidecar::init_if_requested();
     let Cli { command, state, logging } = match Cli::try_parse() {
         Ok(cli) => cli,

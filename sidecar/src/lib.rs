@@ -26,6 +26,8 @@ mod fence;
 mod guest;
 #[cfg(target_os = "linux")]
 mod init;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod name_services;
 #[cfg(target_os = "linux")]
 mod net;
 mod notify;
@@ -44,6 +46,8 @@ pub use fence::{Fence, Loopback, Plan, Sockets, probe};
 pub use guest::{Guest, GuestPlan, Host};
 #[cfg(target_os = "linux")]
 pub use init::init_if_requested;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use name_services::use_builtin_name_services;
 #[cfg(target_os = "linux")]
 pub use net::{Netns, original_destination};
 pub use notify::notify_service_manager;

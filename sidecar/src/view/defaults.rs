@@ -10,7 +10,7 @@ use nix::unistd::geteuid;
 
 use super::layout::Layout;
 use super::route::Route;
-use super::sockets;
+use super::{account, sockets};
 
 /// Folders of credentials or sockets. `~` is the home folder, and a leading `$NAME` counts only if it is set.
 const FOLDERS: &[&str] = &[
@@ -141,8 +141,7 @@ impl<'a> User<'a> {
     pub(super) fn new(env: &'a [(OsString, OsString)]) -> User<'a> {
         let mut user = User { env, homes: Vec::new() };
         // ssh goes by the account's home folder, whatever HOME says.
-        let account = nix::unistd::User::from_uid(geteuid()).ok().flatten().map(|account| account.dir);
-        let homes = user.path_in("HOME").map(Path::to_owned).into_iter().chain(account);
+        let homes = user.path_in("HOME").map(Path::to_owned).into_iter().chain(account::home());
         user.homes = homes.filter_map(|home| home.canonicalize().ok()).collect();
         user.homes.dedup();
         user

@@ -3,6 +3,7 @@
 //! The sandbox starts from the host's files. Folders are hidden first, then shared paths are brought back, and last the
 //! single files that are still in sight are masked. Every path here is absolute and free of symbolic links.
 
+mod account;
 mod defaults;
 mod host;
 mod layout;

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Group, User, getegid, geteuid, gethostname};
+use nix::unistd::{getegid, geteuid, gethostname};
 
-use super::Change;
 use super::layout::Layout;
 use super::route::Route;
+use super::{Change, account};
 use crate::trust::{BUNDLE, CHROMIUM_SETTINGS, SYSTEM_BUNDLES, Trust};
 
 /// The devices that lead nowhere, and the starts of the names of GPUs. Disks, vsock and other terminals are left out.
@@ -131,7 +131,7 @@ fn name_services(original: &str) -> String {
 
 /// Describes the user and their group in files, where only a service that is now hidden (SSSD, homed) knew them.
 fn add_account(layout: &mut Layout) {
-    let mut append = |path: &str, id: u32, entry: &dyn Fn() -> Option<String>| {
+    let mut append = |path: &str, id: u32, entry: fn() -> Option<String>| {
         let Ok(listed) = fs::read_to_string(path) else { return };
         let id = id.to_string();
         if !listed.lines().any(|line| line.split(':').nth(2) == Some(&id))
@@ -140,13 +140,8 @@ fn add_account(layout: &mut Layout) {
             place(layout, path, format!("{}\n{entry}\n", listed.trim_end()));
         }
     };
-    append("/etc/passwd", geteuid().as_raw(), &|| {
-        let User { name, uid, gid, gecos, dir, shell, .. } = User::from_uid(geteuid()).ok()??;
-        Some(format!("{name}:x:{uid}:{gid}:{}:{}:{}", gecos.to_string_lossy(), dir.display(), shell.display()))
-    });
-    append("/etc/group", getegid().as_raw(), &|| {
-        Group::from_gid(getegid()).ok()?.map(|group| format!("{}:x:{}:", group.name, group.gid))
-    });
+    append("/etc/passwd", geteuid().as_raw(), account::user_line);
+    append("/etc/group", getegid().as_raw(), account::group_line);
 }
 
 fn is_real_folder(path: &str) -> bool {
