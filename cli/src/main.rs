@@ -24,6 +24,7 @@ mod init;
 mod kubernetes;
 mod learn;
 mod logging;
+mod manual;
 mod platform;
 mod presets;
 mod prove;
@@ -104,6 +105,10 @@ enum Command {
     Schema(schema::Args),
     /// Check that this machine can run sandboxes, or that a configuration's secrets can be fetched
     Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Write a man page for each command
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -157,6 +162,8 @@ fn main() -> ExitCode {
         Command::Presets(args) => presets::main(&args),
         Command::Schema(args) => schema::main(&args),
         Command::Doctor(args) => doctor::main(&args, &state),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     }
 }
 
