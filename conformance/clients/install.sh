@@ -12,6 +12,7 @@ from_apt git-lfs git-lfs
 from_apt ip iproute2
 from_apt javac default-jdk-headless
 from_apt jq jq
+from_apt man man-db
 from_apt nft nftables
 from_apt openssl openssl
 from_conda gh gh=2.102.0

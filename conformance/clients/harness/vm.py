@@ -109,7 +109,7 @@ def _make_initramfs(guest: Path, folder: Path) -> None:
     tree = folder / "tree"
     for name in ("bin", "dev", "etc/ssl/certs", "modules", "proc", "run", "sys", "tmp"):
         (tree / name).mkdir(parents=True)
-    subprocess.run(["strip", "-o", tree / "bin/tollkeep", _static_binary()], check=True)
+    subprocess.run(["strip", "-o", tree / "bin/tollkeep", static_binary()], check=True)
     assert _libraries(tree / "bin/tollkeep") == []
     for program in (guest / "bin/busybox", Path("/usr/bin/curl")):
         shutil.copy(program, tree / "bin")
@@ -132,7 +132,7 @@ def _libraries(program: Path) -> list[str]:
     return re.findall(r"\s/(\S+)", listed)
 
 
-def _static_binary() -> Path:
+def static_binary() -> Path:
     """Built as the manual says. Only the last crate is compiled again."""
     if given := os.environ.get("TOLLKEEP_STATIC_BIN"):
         return Path(given)
