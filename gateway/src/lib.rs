@@ -38,6 +38,7 @@ mod tls;
 mod transport;
 mod tunnel;
 mod upstream;
+mod weak_map;
 mod websocket;
 
 pub use admin::{Console, Invitation, admin_openapi, connect_admin};

@@ -1,9 +1,8 @@
 //! The admin API on TCP. It speaks only TLS, and every call needs a token.
 
 use std::{
-    collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +16,7 @@ use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::{Admin, session::Peer};
-use crate::{Error, config::AdminPort, tls};
+use crate::{Error, config::AdminPort, tls, weak_map::WeakMap};
 
 /// For the handshake, and for each call's head. Until then the peer is anybody.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -33,7 +32,7 @@ pub(crate) struct Port {
 
 /// Each connection holds its address's token, so the count of holders is the count of connections.
 #[derive(Default)]
-struct Callers(Mutex<HashMap<IpAddr, Weak<()>>>);
+struct Callers(Mutex<WeakMap<IpAddr, ()>>);
 
 impl Port {
     pub(crate) async fn serve(admin: Admin, terms: &AdminPort) -> Result<Self, Error> {
@@ -87,11 +86,7 @@ impl Port {
 impl Callers {
     fn admit(&self, address: IpAddr) -> Option<Arc<()>> {
         let mut callers = self.0.lock();
-        if callers.len() == callers.capacity() {
-            callers.retain(|_, token| token.strong_count() > 0);
-        }
-        let token = callers.get(&address).and_then(Weak::upgrade).unwrap_or_default();
-        callers.insert(address, Arc::downgrade(&token));
+        let token = callers.get_or_insert_with(address, || ());
         Some(token).filter(|token| Arc::strong_count(token) <= MAX_FROM_ONE_ADDRESS)
     }
 }

@@ -1,11 +1,11 @@
 //! Opens attachments, and keeps track of what is held.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     io,
     net::{SocketAddr, UdpSocket},
     path::Path,
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use super::{
     sockets::{listen, own_tcp, own_udp},
     vsock_uds::{Owner, Site},
 };
-use crate::ingress::Password;
+use crate::{ingress::Password, weak_map::WeakMap};
 
 /// The attachments of one gateway. Clones share them.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Doors {
     switchboard: super::vsock_cid::Switchboard,
 }
 
-pub(super) type Ports = Mutex<HashMap<SocketAddr, Weak<Port>>>;
+pub(super) type Ports = Mutex<WeakMap<SocketAddr, Port>>;
 
 /// What only one listener can have.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,13 +84,13 @@ impl Doors {
             return Err(DoorError::BadPassword);
         }
         let mut ports = self.ports.lock();
-        let port = match ports.get(&address).and_then(Weak::upgrade) {
+        let port = match ports.get(&address) {
             Some(port) => port,
             None => {
                 let ((listener, bound), claim) = self.bind(address, &ports, listen)?;
                 let port = Arc::new(Port::new(listener, bound, claim));
-                ports.retain(|_, port| port.strong_count() > 0);
-                ports.extend([address, bound].map(|address| (address, Arc::downgrade(&port))));
+                ports.insert(address, &port);
+                ports.insert(bound, &port);
                 port
             }
         };
@@ -166,7 +166,7 @@ impl Doors {
     fn bind<S>(
         &self,
         address: SocketAddr,
-        _locked: &HashMap<SocketAddr, Weak<Port>>,
+        _locked: &WeakMap<SocketAddr, Port>,
         bind: impl FnOnce(SocketAddr) -> io::Result<(S, SocketAddr)>,
     ) -> Result<((S, SocketAddr), Claim), DoorError> {
         let taken = || DoorError::Taken(format!("the address {address}"));

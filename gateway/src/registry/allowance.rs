@@ -1,17 +1,15 @@
 //! What one tenant's grants may cost, in time to compile and in memory, so that it cannot take either from the rest.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 use super::{Caller, Code, Refusal};
+use crate::weak_map::WeakMap;
 
 /// Its distinct grants, compiled. One grant with the most regular expressions allowed fits, or 10,000 usual ones.
 const MAX_HELD_BYTES: usize = 256 << 20;
@@ -21,7 +19,7 @@ const MIN_WAITING_BYTES: usize = MAX_WAITING_BYTES / 256;
 
 /// By tenant. `None` is the operator.
 #[derive(Default)]
-pub(super) struct Allowances(Mutex<HashMap<Option<String>, Weak<Allowance>>>);
+pub(super) struct Allowances(Mutex<WeakMap<Option<String>, Allowance>>);
 
 #[derive(Default)]
 struct Allowance {
@@ -52,14 +50,7 @@ impl Allowances {
     }
 
     fn of(&self, tenant: Option<&str>) -> Arc<Allowance> {
-        let mut all = self.0.lock();
-        if all.len() == all.capacity() {
-            all.retain(|_, allowance| allowance.strong_count() > 0);
-        }
-        let known = all.entry(tenant.map(Into::into)).or_default();
-        let allowance = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&allowance);
-        allowance
+        self.0.lock().get_or_insert_with(tenant.map(Into::into), Allowance::default)
     }
 }
 

@@ -1,9 +1,6 @@
 //! Compiled grants. Thousands of sandboxes mostly have the same few, so each is compiled and held once.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock, Weak},
-};
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
@@ -16,7 +13,7 @@ use super::{
     excess::Excesses,
     row::Row,
 };
-use crate::{audit::Outline, config::submitted_grant, settings::Settings};
+use crate::{audit::Outline, config::submitted_grant, settings::Settings, weak_map::WeakMap};
 
 /// The text is kept, and what is compiled from its patterns takes a few times as much.
 const TEXT_FACTOR: usize = 8;
@@ -40,7 +37,7 @@ type Key = (Option<String>, String);
 
 #[derive(Default)]
 pub(super) struct Grants {
-    admitted: Mutex<HashMap<Key, Weak<Source>>>,
+    admitted: Mutex<WeakMap<Key, Source>>,
     allowances: Allowances,
 }
 
@@ -90,7 +87,7 @@ impl Grants {
 
     async fn compile(&self, caller: &Caller, text: String, settings: Arc<Settings>) -> Result<Arc<Source>, Refusal> {
         let key = (settings.tenant.as_ref().map(|view| view.name.clone()), hash(text.as_bytes()));
-        let known = || self.admitted.lock().get(&key).and_then(Weak::upgrade);
+        let known = || self.admitted.lock().get(&key);
         if let Some(source) = known() {
             return Ok(source);
         }
@@ -103,11 +100,7 @@ impl Grants {
         let ((grant, warnings), text) = compiled.map_err(|report: String| Code::InvalidGrant.at("grant", report))?;
         let source = self.keep(key.0.as_deref(), key.1.clone(), (text, grant), warnings);
         source.check_room()?;
-        let mut admitted = self.admitted.lock();
-        if admitted.len() == admitted.capacity() {
-            admitted.retain(|_, source| source.strong_count() > 0);
-        }
-        admitted.insert(key, Arc::downgrade(&source));
+        self.admitted.lock().insert(key, &source);
         Ok(source)
     }
 

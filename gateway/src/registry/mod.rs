@@ -23,7 +23,6 @@ mod store;
 mod update;
 
 use std::{
-    collections::HashMap,
     fmt,
     sync::{Arc, OnceLock, Weak},
 };
@@ -50,7 +49,7 @@ use self::{
     grants::Grants,
     index::Index,
 };
-use crate::{Gateway, admin::Desk, attach::Doors, audit::Subject, settings::Settings};
+use crate::{Gateway, admin::Desk, attach::Doors, audit::Subject, settings::Settings, weak_map::WeakMap};
 
 pub(crate) struct Registry {
     pub(crate) gateway: Gateway,
@@ -68,7 +67,7 @@ pub(crate) struct Registry {
     index: Mutex<Index>,
     grants: Grants,
     /// The settings as each tenant sees them.
-    views: Mutex<HashMap<String, Weak<Settings>>>,
+    views: Mutex<WeakMap<String, Settings>>,
     /// Every call reads it. A reload writes it, and so sees no call half done. It is false once the gateway drains.
     is_open: RwLock<bool>,
 }
@@ -148,15 +147,7 @@ impl Registry {
     fn settings_for(&self, tenant: Option<&str>) -> Arc<Settings> {
         let settings = self.gateway.settings();
         let Some(tenant) = tenant else { return settings };
-        let mut views = self.views.lock();
-        views.get(tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if views.len() == views.capacity() {
-                views.retain(|_, view| view.strong_count() > 0);
-            }
-            let view = Arc::new(settings.for_tenant(tenant));
-            views.insert(tenant.into(), Arc::downgrade(&view));
-            view
-        })
+        self.views.lock().get_or_insert_with(tenant.into(), || settings.for_tenant(tenant))
     }
 }
 
