@@ -17,6 +17,7 @@ mod dns;
 mod error;
 mod gateway;
 mod guest;
+mod hash;
 mod history;
 mod ingress;
 mod layers;

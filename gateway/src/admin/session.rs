@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, header::AUTHORIZATION};
 
 use crate::{
     config::TokenHash,
+    hash::sha256,
     registry::{Caller, Code, Refusal, Registry},
 };
 
@@ -66,9 +66,7 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
 
 /// Timing can tell of a hash at most, which leads to no token.
 pub(super) fn hash(token: &str) -> TokenHash {
-    let mut hash = TokenHash::default();
-    hash.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
-    hash
+    sha256(token.as_bytes())
 }
 
 fn owner_of(token: &TokenHash, registry: &Registry) -> Option<Caller> {

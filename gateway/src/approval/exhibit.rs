@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     broker::{Brokered, is_credential_header, is_credential_parameter},
+    hash::hex,
     policy::Policy,
     redact::{Coding, Decoder, Screen},
 };
@@ -284,5 +285,5 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
         context.update(&(part.len() as u64).to_be_bytes());
         context.update(part);
     }
-    context.finish().as_ref().iter().fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}"))
+    format!("sha256:{}", hex(context.finish().as_ref()))
 }

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use super::{aws, git, likeness, placeholder};
-use crate::config::Config;
+use crate::{config::Config, hash::sha256};
 
 impl Config {
     /// Gives each secret that has no `placeholder` one that follows from its name and terms. No secret is read, so every
@@ -31,6 +29,6 @@ impl Config {
 
 /// Lower-case letters and digits.
 fn filler(seed: &str, length: usize) -> String {
-    let blocks = (0..).flat_map(|block: u32| digest(&SHA256, format!("{block} {seed}").as_bytes()).as_ref().to_vec());
+    let blocks = (0..).flat_map(|block: u32| sha256(format!("{block} {seed}").as_bytes()));
     blocks.filter_map(|byte| char::from_digit(u32::from(byte % 32), 32)).take(length).collect()
 }

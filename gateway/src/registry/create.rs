@@ -9,12 +9,13 @@ use tollkeep_matchers::Grant;
 use super::{
     Caller, Code, Handle, Held, Labels, Refusal, Registry, Report,
     family::{Family, Member, SharedFamily},
-    grants::{Source, hash},
+    grants::Source,
     row::{Maker, Row},
     store::Change,
 };
 use crate::{
-    Sandbox, attach::Attach, audit::Step, bound::BoundKind, dns::Addresses, history::History, settings::Settings,
+    Sandbox, attach::Attach, audit::Step, bound::BoundKind, dns::Addresses, hash::sha256_hex, history::History,
+    settings::Settings,
 };
 
 /// Each ancestor's grant is one more decision for every request.
@@ -163,7 +164,7 @@ pub(super) fn check_listed(settings: &Settings) -> Result<(), Refusal> {
 impl Order {
     fn row(&self, caller: &Caller, parent: Option<&Row>) -> Result<Row, Refusal> {
         // Serialising strings and numbers cannot fail.
-        let digest = hash(&serde_json::to_vec(&(self, parent.map(|parent| &parent.id))).unwrap_or_default());
+        let digest = sha256_hex(&serde_json::to_vec(&(self, parent.map(|parent| &parent.id))).unwrap_or_default());
         let mut row = Row::new(self.name.clone(), Maker::Call { digest, by_operator: *caller == Caller::Operator })?;
         row.tenant = caller.speaks_for(self.tenant.clone())?;
         if let Some(parent) = parent {

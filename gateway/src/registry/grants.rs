@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tollkeep_matchers::Grant;
@@ -13,7 +12,7 @@ use super::{
     excess::Excesses,
     row::Row,
 };
-use crate::{audit::Outline, config::submitted_grant, settings::Settings, weak_map::WeakMap};
+use crate::{audit::Outline, config::submitted_grant, hash::sha256_hex, settings::Settings, weak_map::WeakMap};
 
 /// The text is kept, and what is compiled from its patterns takes a few times as much.
 const TEXT_FACTOR: usize = 8;
@@ -86,7 +85,7 @@ impl Grants {
     }
 
     async fn compile(&self, caller: &Caller, text: String, settings: Arc<Settings>) -> Result<Arc<Source>, Refusal> {
-        let key = (settings.tenant.as_ref().map(|view| view.name.clone()), hash(text.as_bytes()));
+        let key = (settings.tenant.as_ref().map(|view| view.name.clone()), sha256_hex(text.as_bytes()));
         let known = || self.admitted.lock().get(&key);
         if let Some(source) = known() {
             return Ok(source);
@@ -124,7 +123,7 @@ impl Grants {
         let Source { digest, text, warnings, ceilings, .. } = source;
         let bytes = TEXT_FACTOR * text.as_ref().map_or(0, String::len) + grant.weight();
         let charge = tenant.map(|tenant| self.allowances.charge(tenant, bytes));
-        let digest = hash(format!("{digest}+{:016x}", grant.fingerprint()).as_bytes());
+        let digest = sha256_hex(format!("{digest}+{:016x}", grant.fingerprint()).as_bytes());
         let (text, warnings, ceilings) = (text.clone(), warnings.clone(), ceilings.clone());
         Source {
             grant: grant.into(),
@@ -164,9 +163,4 @@ impl Grants {
     pub(super) fn forget(&self) {
         self.admitted.lock().clear();
     }
-}
-
-pub(super) fn hash(bytes: &[u8]) -> String {
-    let digits = digest(&SHA256, bytes).as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]).collect::<Vec<_>>();
-    digits.into_iter().filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }

@@ -7,11 +7,13 @@ use tollkeep_audit_log::Entry;
 
 use super::{
     answer::{Answer, Failure, Fate},
-    digest, hex,
     post::Client,
     timestamp,
 };
-use crate::config::Service;
+use crate::{
+    config::Service,
+    hash::{hex, sha256},
+};
 
 /// The errors that blame a document. A closed index, a missing pipeline or a full cluster answers 400 too.
 const BAD_DOCUMENT: [&str; 3] =
@@ -46,7 +48,7 @@ struct Cause {
 
 /// `create` is the only action that a data stream takes, and `@timestamp` the field that it needs.
 pub(super) fn action(entry: &Entry<'_>, index: &str) -> Option<Vec<u8>> {
-    let action = json!({"create": {"_index": index, "_id": hex(digest(entry.line()).split_at(16).0)}});
+    let action = json!({"create": {"_index": index, "_id": hex(sha256(entry.line()).split_at(16).0)}});
     let head = format!("{action}\n{{\"@timestamp\":\"{}\",", timestamp(entry.time()));
     Some([head.as_bytes(), entry.line().trim_ascii().strip_prefix(b"{")?, b"\n"].concat())
 }

@@ -10,10 +10,9 @@ use tollkeep_audit_log::Entry;
 use super::{
     HOST_NAME,
     answer::{Answer, Failure},
-    hex,
     post::{Client, request},
 };
-use crate::{config::Service, random};
+use crate::{config::Service, hash::hex, random};
 
 const JSON: &str = "application/json";
 static CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");

@@ -17,8 +17,13 @@ use std::{
 use serde_json::Value;
 use tollkeep_audit_log::{Cursor, Entry, Item, Reader};
 
-use super::{Sink, digest, hex, status::Status};
-use crate::{Error, StateDir, config::Outlet, state::open_private};
+use super::{Sink, status::Status};
+use crate::{
+    Error, StateDir,
+    config::Outlet,
+    hash::{hex, sha256},
+    state::open_private,
+};
 
 /// The first line of a file in `owed`. The sink's destination follows, and then the log's path, which may be any bytes.
 const FORMAT: &str = "tollkeep-owed 1";
@@ -66,7 +71,7 @@ pub(super) struct Batch {
 impl Place {
     pub(super) fn of(log: &Path, sink: &Sink, state: &StateDir) -> Result<Self, Error> {
         let (path, name) = (log.as_os_str().as_bytes(), &sink.terms.name);
-        let id = hex(digest(path).split_at(16).0);
+        let id = hex(sha256(path).split_at(16).0);
         Ok(Self {
             log: log.into(),
             cursor: state.folder(&format!("sinks/{name}/cursors"))?.join(&id),

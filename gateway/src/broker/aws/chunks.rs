@@ -8,12 +8,10 @@ use bytes::{Bytes, BytesMut};
 use memchr::{memchr, memmem};
 use zeroize::Zeroizing;
 
-use super::{
-    payload::{HEX_BYTES, hashed},
-    sign::Scope,
-};
+use super::{payload::HEX_BYTES, sign::Scope};
 use crate::{
     config::Limits,
+    hash::sha256_hex,
     pipeline::{Budget, Share},
     transport::Broken,
 };
@@ -106,7 +104,7 @@ impl Chunks {
         };
         let Some(rest) = rest.get(..size + ending.len()) else { return Ok(None) };
         let data = rest.strip_suffix(ending.as_bytes()).ok_or(Broken::Sender)?;
-        let digests = format!("{}\n{}", hashed(b""), hashed(data));
+        let digests = format!("{}\n{}", sha256_hex(b""), sha256_hex(data));
         self.chain.sign("PAYLOAD", &digests, line.split_at_mut(line.len() - END.len() - HEX_BYTES).1);
         self.next = next;
         Ok(Some(line.len() + rest.len()))
@@ -121,7 +119,7 @@ impl Chunks {
         let length = at + TRAILER_SIGNATURE.len() + HEX_BYTES + 2 * END.len();
         let Some((fields, line)) = bytes.get_mut(..length).map(|all| all.split_at_mut(at)) else { return Ok(None) };
         let checksum = checksum_in(fields).filter(|_| line.ends_with(b"\r\n\r\n")).ok_or(Broken::Sender)?;
-        self.chain.sign("TRAILER", &hashed(checksum.as_bytes()), line.split_at_mut(TRAILER_SIGNATURE.len()).1);
+        self.chain.sign("TRAILER", &sha256_hex(checksum.as_bytes()), line.split_at_mut(TRAILER_SIGNATURE.len()).1);
         self.next = Next::Nothing;
         Ok(Some(length))
     }

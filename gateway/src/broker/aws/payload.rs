@@ -1,10 +1,9 @@
 //! What a signature says about the body.
 
-use std::fmt::Write;
-
-use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use tollkeep_matchers::{Denial, Flaw};
+
+use crate::hash::sha256_hex;
 
 pub(super) const HEADER: &str = "x-amz-content-sha256";
 /// A SHA-256 digest or a signature, in hexadecimal.
@@ -28,7 +27,7 @@ pub(crate) enum Payload {
 
 impl Payload {
     pub(crate) fn of(body: &[u8]) -> Self {
-        Self::Digest(hashed(body))
+        Self::Digest(sha256_hex(body))
     }
 
     pub(super) fn declared(headers: &HeaderMap) -> Result<Option<Self>, Denial> {
@@ -52,11 +51,4 @@ impl Payload {
             Self::SignedChunks { has_trailer: true } => "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER",
         }
     }
-}
-
-pub(super) fn hashed(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().fold(String::with_capacity(HEX_BYTES), |mut hex, byte| {
-        write!(hex, "{byte:02x}").ok();
-        hex
-    })
 }

@@ -10,7 +10,6 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Map, Value};
 use time::OffsetDateTime;
@@ -26,6 +25,7 @@ use super::{
 use crate::{
     broker::{Binding, Plan},
     config::{LoginFile, Part, Role},
+    hash::sha256,
     policy::Policy,
 };
 
@@ -124,7 +124,7 @@ impl<'a> Refresh<'a> {
 async fn lock(file: &Arc<LoginFile>, policy: &Policy) -> io::Result<File> {
     let (file, state) = (file.clone(), policy.settings.state.clone());
     let lock = blocking(move || {
-        let name = URL_SAFE_NO_PAD.encode(digest(&SHA256, file.path.canonicalize()?.as_os_str().as_encoded_bytes()));
+        let name = URL_SAFE_NO_PAD.encode(sha256(file.path.canonicalize()?.as_os_str().as_encoded_bytes()));
         File::create(state.folder("logins").map_err(io::Error::other)?.join(name))
     });
     let (lock, deadline) = (lock.await?, tokio::time::Instant::now() + MAX_WAIT);

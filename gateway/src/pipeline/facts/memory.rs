@@ -2,10 +2,11 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tollkeep_matchers::{Denial, Facts, Question, Request};
+
+use crate::hash::sha256;
 
 /// An issue can be moved, and a repository renamed.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -27,12 +28,12 @@ pub(crate) struct Memory {
 
 /// A question and the URL that it is put to: one endpoint's word does not count at another.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key(Box<[u8]>);
+pub(super) struct Key([u8; 32]);
 
 impl Key {
     pub(super) fn new(request: &Request<'_>, question: &Question) -> Self {
         let text = format!("{:?} {} {} {question:?}", request.scheme(), request.endpoint(), request.path());
-        Self(digest(&SHA256, text.as_bytes()).as_ref().into())
+        Self(sha256(text.as_bytes()))
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tollkeep_audit_log::{Entry, Outcome};
 
 use super::protobuf::Message;
-use crate::sinks::{HOST_NAME, digest};
+use crate::{hash::sha256, sinks::HOST_NAME};
 
 const NETWORK: u32 = 4001;
 const HTTP: u32 = 4002;
@@ -131,7 +131,7 @@ fn timing(entry: &Entry<'_>) -> Timing {
 impl Ids {
     fn of(entry: &Entry<'_>, timing: &Timing) -> Option<Self> {
         // A finding, and the record of a stream that is still open, belong to their request's span.
-        let digest = digest(entry.correlation_uid().or(entry.uid())?.as_bytes());
+        let digest = sha256(entry.correlation_uid().or(entry.uid())?.as_bytes());
         let (own_trace, span) = (*digest.first_chunk()?, *digest.last_chunk()?);
         let Some(caller) = &timing.trace else { return Some(Self { trace: own_trace, span, parent: None }) };
         let (trace, parent) =
