@@ -35,6 +35,7 @@ mod sift;
 mod sinks;
 mod standing;
 mod state;
+mod timestamp;
 mod tls;
 mod transport;
 mod tunnel;

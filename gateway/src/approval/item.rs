@@ -21,7 +21,7 @@ use crate::{
     policy::Policy,
     random,
     redact::Screen,
-    registry::rfc3339,
+    timestamp::rfc3339,
 };
 
 /// Fifty bits: few enough to type, and too many to meet twice.

@@ -26,8 +26,9 @@ use super::{Decider, Desk, Item, Order, View};
 use crate::{
     Error, broker,
     config::WebhookTerms,
-    registry::{Code, Refusal, rfc3339},
+    registry::{Code, Refusal},
     sandbox::Shared,
+    timestamp::rfc3339,
 };
 
 const ID: &str = "webhook-id";

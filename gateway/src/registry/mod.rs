@@ -38,7 +38,7 @@ pub(crate) use self::{
     create::Order,
     extend::Addition,
     refusal::{Code, Refusal},
-    report::{Filter, Page, Report, State, rfc3339},
+    report::{Filter, Page, Report, State},
     row::{Labels, is_id},
     rules::Rules,
     store::{Saved, Store},

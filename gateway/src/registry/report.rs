@@ -1,9 +1,6 @@
 //! Sandboxes as callers see them.
 
-use std::time::SystemTime;
-
 use serde::{Deserialize, Serialize};
-use time::OffsetDateTime;
 use utoipa::ToSchema;
 
 use super::{
@@ -15,6 +12,7 @@ use crate::{
     admin::Attachment,
     audit::{Feed, Interest},
     history::Usage,
+    timestamp::rfc3339,
 };
 
 /// How many ids are taken from the index at a time, so that a listing never holds it for long.
@@ -211,11 +209,4 @@ impl Member {
             Presence::Attached { .. } => State::Active,
         }
     }
-}
-
-pub(crate) fn rfc3339(time: SystemTime) -> String {
-    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let time = OffsetDateTime::UNIX_EPOCH.saturating_add(seconds.try_into().unwrap_or(time::Duration::MAX));
-    let (hour, minute, second, milli) = time.to_hms_milli();
-    format!("{}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z", time.date())
 }

@@ -8,11 +8,11 @@ use tollkeep_audit_log::Entry;
 use super::{
     answer::{Answer, Failure, Fate},
     post::Client,
-    timestamp,
 };
 use crate::{
     config::Service,
     hash::{hex, sha256},
+    timestamp::rfc3339_of_millis,
 };
 
 /// The errors that blame a document. A closed index, a missing pipeline or a full cluster answers 400 too.
@@ -49,7 +49,7 @@ struct Cause {
 /// `create` is the only action that a data stream takes, and `@timestamp` the field that it needs.
 pub(super) fn action(entry: &Entry<'_>, index: &str) -> Option<Vec<u8>> {
     let action = json!({"create": {"_index": index, "_id": hex(sha256(entry.line()).split_at(16).0)}});
-    let head = format!("{action}\n{{\"@timestamp\":\"{}\",", timestamp(entry.time()));
+    let head = format!("{action}\n{{\"@timestamp\":\"{}\",", rfc3339_of_millis(entry.time()));
     Some([head.as_bytes(), entry.line().trim_ascii().strip_prefix(b"{")?, b"\n"].concat())
 }
 

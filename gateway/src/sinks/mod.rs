@@ -20,7 +20,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use time::OffsetDateTime;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::sink::Sink;
@@ -105,12 +104,4 @@ impl Drop for Sinks {
     fn drop(&mut self) {
         self.followers.get_mut().iter().for_each(|follower| follower.retiring.cancel());
     }
-}
-
-/// A record's time in RFC 3339.
-fn timestamp(milliseconds: u64) -> String {
-    let at = OffsetDateTime::from_unix_timestamp_nanos(i128::from(milliseconds) * 1_000_000);
-    let at = at.unwrap_or(OffsetDateTime::UNIX_EPOCH);
-    let (hour, minute, second, millisecond) = at.to_hms_milli();
-    format!("{}T{hour:02}:{minute:02}:{second:02}.{millisecond:03}Z", at.date())
 }

@@ -15,9 +15,8 @@ use tollkeep_audit_log::Entry;
 use super::{
     HOST_NAME, Sink,
     answer::{Answer, Failure},
-    timestamp,
 };
-use crate::{config::Syslog, settings::Settings, transport::Stream};
+use crate::{config::Syslog, settings::Settings, timestamp::rfc3339_of_millis, transport::Stream};
 
 /// For one batch, from connecting to the receiver's close.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -31,7 +30,8 @@ const RESET_POLL: Duration = Duration::from_millis(10);
 pub(super) fn message(entry: &Entry<'_>, terms: &Syslog) -> Vec<u8> {
     // OCSF's Informational to Fatal, as syslog's Informational to Alert.
     let priority = terms.facility * 8 + 7 - entry.severity().clamp(1, 6);
-    let head = format!("<{priority}>1 {} {} tollkeep - {} - ", timestamp(entry.time()), *HOST_NAME, entry.outcome());
+    let head =
+        format!("<{priority}>1 {} {} tollkeep - {} - ", rfc3339_of_millis(entry.time()), *HOST_NAME, entry.outcome());
     [head.as_bytes(), entry.line()].concat()
 }
 
