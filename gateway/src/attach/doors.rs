@@ -11,11 +11,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    Attach, Door, DoorError, Platform,
+    Attach, Door, DoorError, Owner, Platform,
     door::{Capture, Kind},
     port::Port,
     sockets::{listen, own_tcp, own_udp},
-    vsock_uds::{Owner, Site},
+    vsock_uds::Site,
 };
 use crate::{ingress::Password, weak_map::WeakMap};
 

@@ -5,6 +5,7 @@
 mod door;
 mod doors;
 mod lobby;
+mod owner;
 mod platform;
 mod port;
 mod sockets;
@@ -24,8 +25,8 @@ pub(crate) use self::doors::overlap;
 pub use self::{
     door::Door,
     doors::Doors,
+    owner::Owner,
     platform::{Captured, Namespace, Platform},
-    vsock_uds::Owner,
 };
 
 /// A sandbox's way in.

@@ -5,59 +5,31 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fmt,
     fs::File,
     io::{self, ErrorKind},
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
-    str::FromStr,
     task::{Context, Poll},
     time::UNIX_EPOCH,
 };
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, statat, unlinkat};
-use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::{
     net::{UnixListener, UnixStream},
     runtime::Handle,
 };
 
-use super::sockets::{BACKLOG, Owned};
+use super::{
+    Owner,
+    sockets::{BACKLOG, Owned},
+};
 use crate::ingress::Listener;
 
 /// Only the owner can connect.
 const DEFAULT_MODE: u32 = 0o600;
 /// The longest name that fits a socket's address after `/proc/self/fd/N/`, whatever N is.
 const MAX_NAME_BYTES: usize = 80;
-
-/// Who owns a socket's file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
-    /// The user's number.
-    pub uid: u32,
-    /// The group's number. Without one, the group is the gateway's.
-    pub gid: Option<u32>,
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.uid, self.gid.map(|gid| format!(":{gid}")).unwrap_or_default())
-    }
-}
-
-impl FromStr for Owner {
-    type Err = &'static str;
-
-    /// Reads `UID` or `UID:GID`.
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // To `chown`, the highest number means "no change".
-        let number =
-            |text: &str| text.parse().ok().filter(|&id| id != u32::MAX).ok_or("an owner is UID or UID:GID, in numbers");
-        let (uid, gid) = text.split_once(':').map_or((text, None), |(uid, gid)| (uid, Some(gid)));
-        Ok(Self { uid: number(uid)?, gid: gid.map(number).transpose()? })
-    }
-}
 
 /// A name in an open folder.
 pub(super) struct Site {
