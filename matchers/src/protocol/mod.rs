@@ -19,6 +19,7 @@ pub(crate) mod jsonrpc;
 pub(crate) mod mcp;
 mod recognise;
 mod recorded;
+mod segments;
 mod sift;
 mod voice;
 mod witness;

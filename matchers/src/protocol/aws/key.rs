@@ -11,13 +11,12 @@ use crate::{
     glob::Glob,
     grant::Effect,
     path,
+    protocol::segments,
     sequence::{self, Step},
 };
 
 /// S3's own limit.
 const MAX_KEY_BYTES: usize = 1024;
-/// Matching takes a key's segments times the pattern's at worst.
-const MAX_SEGMENTS: usize = 128;
 
 const NOT_A_KEY: Denial =
     Denial::ambiguous("an S3 key is not UTF-8, or has more than 1,024 bytes", "Send a key that S3 would take.");
@@ -147,17 +146,7 @@ impl Pattern {
         if text.ends_with('/') {
             return Err(node.problem("this matches only a folder's marker").help("end it with /** for what is in it"));
         }
-        if text.split('/').count() > MAX_SEGMENTS {
-            return Err(node.problem("the pattern has more than 128 segments").help("end it with /**"));
-        }
-        let step = |segment: &str| match segment {
-            "**" => Ok(Step::Any),
-            _ if segment.contains("**") => {
-                Err(node.problem("`**` must be a whole segment").help("write a/** for all under a"))
-            }
-            _ => Ok(Step::One(Glob::new(segment.split('*').map(str::as_bytes)))),
-        };
-        let mut steps: Vec<_> = text.split('/').map(step).collect::<Result<_, _>>()?;
+        let mut steps = segments::compile(node, text)?;
         // Whoever knows IAM expects `private/*` to deny all that is under it.
         if effect == Effect::Deny && text.ends_with('*') && !text.ends_with("**") {
             steps.push(Step::Any);

@@ -8,14 +8,13 @@ use crate::{
     glob::Glob,
     grant::Effect,
     path,
+    protocol::segments,
     sequence::{self, Step},
     text::{fold_case, is_invisible},
 };
 
 /// The longest path that Linux takes, and a ref is a file.
 const MAX_REF_BYTES: usize = 4096;
-/// Matching takes a name's segments times the pattern's at worst. GitLab nests groups 20 deep.
-const MAX_SEGMENTS: usize = 128;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
@@ -62,17 +61,7 @@ impl Pattern {
     }
 
     fn new(node: &Node, text: &str) -> Result<Self, Problem> {
-        if text.split('/').count() > MAX_SEGMENTS {
-            return Err(node.problem("the pattern has more than 128 segments").help("end it with /**"));
-        }
-        let step = |segment: &str| match segment {
-            "**" => Ok(Step::Any),
-            _ if segment.contains("**") => {
-                Err(node.problem("`**` must be a whole segment").help("write a/** for all under a"))
-            }
-            _ => Ok(Step::One(Glob::new(segment.split('*').map(str::as_bytes)))),
-        };
-        Ok(Self { text: text.into(), steps: text.split('/').map(step).collect::<Result<_, _>>()? })
+        Ok(Self { text: text.into(), steps: segments::compile(node, text)? })
     }
 
     pub(super) fn has_repository(&self, repository: &Repository, effect: Effect) -> bool {
