@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Lists and watches all grants, ceilings, pods and Sandboxes. Through an outage it answers from what it last saw.
-pub struct Directory {
+pub(crate) struct Directory {
     cluster: Cluster,
     poster: Poster,
     /// By the pod's UID and the reason, since a shut pod's denials would crowd out the one notice of why it is shut.
@@ -27,14 +27,14 @@ pub struct Directory {
 
 impl Directory {
     /// Starts to follow the cluster.
-    pub fn follow(client: Client) -> Self {
+    pub(crate) fn follow(client: Client) -> Self {
         let (poster, posting) = Poster::new(client.clone(), None);
         let _posting = AbortOnDropHandle::new(tokio::spawn(posting));
         Self { cluster: Cluster::follow(client, None), poster, allowances: Mutex::default(), _posting }
     }
 
     /// The plan of the pod with this UID, or `None` if it has heard of no such pod. It fails while it cannot tell.
-    pub fn plan(&self, namespace: &str, uid: &str) -> Result<Option<Plan>, Error> {
+    pub(crate) fn plan(&self, namespace: &str, uid: &str) -> Result<Option<Plan>, Error> {
         self.cluster.plan(namespace, uid, &mut None).map_err(|unlisted| Error(unlisted.cause))
     }
 
@@ -44,12 +44,12 @@ impl Directory {
     }
 
     /// Tells of each moment at which some plan may have changed.
-    pub fn changes(&self) -> watch::Receiver<()> {
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.cluster.changes()
     }
 
     /// Posts a sidecar's notice as an Event, unless that pod has had its share.
-    pub fn report(&self, pod: &PodId, notice: Notice) {
+    pub(crate) fn report(&self, pod: &PodId, notice: Notice) {
         let (mut allowances, now) = (self.allowances.lock(), Instant::now());
         if allowances.len() == allowances.capacity() {
             allowances.retain(|_, allowance| !allowance.is_rested(now));
@@ -59,7 +59,7 @@ impl Directory {
     }
 
     /// Patches the `status` of grants and ceilings, for ever. Several processes may do so at once.
-    pub async fn report_status(&self, config: Arc<Config>) {
+    pub(crate) async fn report_status(&self, config: Arc<Config>) {
         status::report_status(&self.cluster, config).await;
     }
 }

@@ -30,7 +30,7 @@ const COMPONENT: &str = "tollkeep";
 
 /// What an Event on a pod is to say.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Notice {
+pub(crate) struct Notice {
     pub(crate) reason: Reason,
     message: String,
 }

@@ -1,9 +1,8 @@
 //! Tollkeep on Kubernetes. The namespace is the tenant, and a pod is a sandbox that is named by its UID.
 //!
 //! A [`Keeper`] holds the pods of one gateway to the [`EgressGrant`]s and [`EgressCeiling`]s of the cluster, on a node or
-//! in a sidecar. The controller has a [`Directory`], which keeps their status and tells each sidecar its [`Plan`].
-//! [`validate_grant`] and [`validate_ceiling`] judge them at admission. [`run_controller`] serves all that, and
-//! injects pods. A [`Sidecar`] follows it.
+//! in a sidecar. [`run_controller`] judges those resources at admission, keeps their status, injects pods and tells each
+//! sidecar its pod's plan. A [`Sidecar`] follows it.
 
 mod client;
 mod cluster;
@@ -23,12 +22,12 @@ mod tests;
 mod webhook;
 
 pub use client::connect;
-pub use directory::Directory;
-pub use events::Notice;
+pub(crate) use directory::Directory;
+pub(crate) use events::Notice;
 pub use inject::{NAMES_FOLDER, TRUST_FOLDER};
 pub use keeper::{Keeper, PodId};
-pub use plan::Plan;
-pub use resource::{EgressCeiling, EgressGrant, crds, validate_ceiling, validate_grant};
+pub(crate) use plan::Plan;
+pub use resource::{EgressCeiling, EgressGrant, crds};
 pub use secrets::enable_secret_source;
 pub use sidecar::{Sidecar, certificates};
 pub use startup::is_uninstalled;

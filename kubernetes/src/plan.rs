@@ -36,7 +36,7 @@ pub(crate) enum Standing {
 
 /// The grants and ceilings of one pod. It holds no secret and no time. A gateway stores it, and a sidecar is sent it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan(pub(crate) Ruling);
+pub(crate) struct Plan(pub(crate) Ruling);
 
 /// An older reader refuses a later release's, since what it would ignore may narrow a grant.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

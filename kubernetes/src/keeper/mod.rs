@@ -82,7 +82,7 @@ impl Keeper {
 
     /// For a gateway that serves one pod, and gets its plans from a [`Directory`](crate::Directory) elsewhere. The notices
     /// are for that too.
-    pub async fn for_sidecar(
+    pub(crate) async fn for_sidecar(
         server: &Server,
         plans: watch::Receiver<Option<Plan>>,
     ) -> Result<(Self, mpsc::Receiver<Notice>), Error> {

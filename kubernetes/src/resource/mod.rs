@@ -9,12 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::{
-    crd::crds,
-    read::{validate_ceiling, validate_grant},
-};
+pub use self::crd::crds;
 pub(crate) use self::{
-    read::{Ceiling, Grant, Resource},
+    read::{Ceiling, Grant, Resource, validate_ceiling, validate_grant},
     selector::{LabelSelector, Labels, Namespaces, SandboxSelector, Target},
 };
 

@@ -44,12 +44,12 @@ pub(crate) struct Rules {
 }
 
 /// Judges a whole `EgressGrant` for the tenant `namespace`. Yields its warnings.
-pub fn validate_grant(object: &Value, namespace: &str, config: &Config) -> Result<Vec<String>, Error> {
+pub(crate) fn validate_grant(object: &Value, namespace: &str, config: &Config) -> Result<Vec<String>, Error> {
     Grant::read(object).check(Some(namespace), config).map_err(Error)
 }
 
 /// Judges a whole `EgressCeiling`. Yields its warnings.
-pub fn validate_ceiling(object: &Value, config: &Config) -> Result<Vec<String>, Error> {
+pub(crate) fn validate_ceiling(object: &Value, config: &Config) -> Result<Vec<String>, Error> {
     Ceiling::read(object).check(None, config).map_err(Error)
 }
 

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 use super::{ceiling, config, grant, object, pod, yaml};
 use crate::{
     cluster::{Owner, Sandbox},
-    crds, validate_ceiling, validate_grant,
+    crds,
+    resource::{validate_ceiling, validate_grant},
 };
 
 #[test]

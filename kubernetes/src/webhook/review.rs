@@ -18,8 +18,7 @@ use super::{
 use crate::{
     abridged,
     inject::{self, Labels, Mode, Plan},
-    resource::Grant,
-    validate_ceiling, validate_grant,
+    resource::{Grant, validate_ceiling, validate_grant},
 };
 
 /// Enough for many errors with their snippets.

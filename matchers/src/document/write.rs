@@ -165,7 +165,7 @@ pub struct YamlFile {
 
 impl YamlFile {
     /// Lines to put into a list that exists, whose dashes stand `indent` columns in.
-    pub fn continuing(indent: usize) -> Self {
+    pub(super) fn continuing(indent: usize) -> Self {
         Self { text: String::new(), indent: " ".repeat(indent) }
     }
 
@@ -185,12 +185,6 @@ impl YamlFile {
             }
             writeln!(self.text, "{}", line.trim_end()).ok();
         }
-        self
-    }
-
-    /// An empty line, which ends nothing.
-    pub fn blank(&mut self) -> &mut Self {
-        self.text.push('\n');
         self
     }
 
@@ -310,7 +304,7 @@ mod tests {
         for _ in 0..1500 {
             let [top, first, second, unused] = [(); 4].map(|()| value(random, 3));
             let mut file = YamlFile::default();
-            file.comment(&text(random).repeat(9)).entry("top", top.clone()).blank().section("allow");
+            file.comment(&text(random).repeat(9)).entry("top", top.clone()).section("allow");
             file.comment(&text(random)).item(&first).disabled_item(&unused).item(&second).end_section();
             let text = file.entry("last", true).to_string();
             let node = Node::parse("file", text.as_bytes()).unwrap_or_else(|problem| panic!("{text}\n{problem:?}"));
