@@ -156,6 +156,11 @@ pub(crate) fn target<'a>(segments: &[&str], query: impl IntoIterator<Item = (&'a
     format!("/v1{path}?{}", query.collect::<Vec<_>>().join("&"))
 }
 
+/// Whether the API knows of no such thing.
+pub(crate) fn is_unknown(failure: &Failure) -> bool {
+    failure.downcast_ref().is_some_and(|it: &Refused| it.status == StatusCode::NOT_FOUND)
+}
+
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,

@@ -1,10 +1,11 @@
-//! What every command that starts a gateway needs: a runtime, the state directory, trust files and a voice.
+//! What the commands share: a runtime, the state directory, trust files and a voice.
 
 use std::{
     fmt::Display,
     io::{self, Write},
     num::NonZeroUsize,
     path::PathBuf,
+    process::ExitCode,
     thread,
 };
 
@@ -39,6 +40,22 @@ impl StateArgs {
 pub(crate) fn runtime(most: usize) -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     Builder::new_multi_thread().worker_threads(cores.min(most)).enable_all().build()
+}
+
+/// Runs a command that asks a gateway something and prints the answer.
+pub(crate) fn ask(command: impl Future<Output = Result<(), Failure>>) -> ExitCode {
+    match runtime(1).map_err(Failure::from).and_then(|runtime| runtime.block_on(command)) {
+        Err(failure) if !is_broken_pipe(&failure) => {
+            say(failure);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether the reader of the output has gone, as with `| head`.
+pub(crate) fn is_broken_pipe(failure: &Failure) -> bool {
+    failure.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
 
 pub(crate) fn trust(gateway: &Gateway) -> Trust {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::Method;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Filter;
 use crate::{
-    admin::{AdminArgs, Client, Refused, Unreachable, target},
+    admin::{AdminArgs, Client, Unreachable, is_unknown, target},
     sandbox::table::text,
     setup::{Failure, StateArgs, say},
 };
@@ -45,8 +45,6 @@ impl Desks<'_> {
     /// The gateway that has the approval, and all that it shows of it.
     pub(super) async fn find(&self, id: &str) -> Result<(Client, Value), Failure> {
         let mut answers = self.ask_each(&target(&["approvals", id], [])).await?;
-        let is_unknown =
-            |failure: &Failure| failure.downcast_ref().is_some_and(|it: &Refused| it.status == StatusCode::NOT_FOUND);
         answers.sort_by_key(|(_, answer)| answer.as_ref().err().map(is_unknown));
         let (client, answer) = answers.into_iter().next().ok_or("no gateway answered.")?;
         Ok((client, answer?))

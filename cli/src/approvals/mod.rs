@@ -5,7 +5,7 @@ mod review;
 mod words;
 
 use std::{
-    io::{self, ErrorKind, IsTerminal, Write},
+    io::{self, IsTerminal, Write},
     process::ExitCode,
 };
 
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::desks::Desks;
 use crate::{
     admin::{AdminArgs, target},
-    setup::{self, Failure, StateArgs, say},
+    setup::{self, Failure, StateArgs},
 };
 
 #[derive(clap::Args)]
@@ -88,14 +88,7 @@ struct Word {
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
-    match setup::runtime(1).map_err(Failure::from).and_then(|runtime| runtime.block_on(run(args, state))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) if failure.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
-        Err(failure) => {
-            say(failure);
-            ExitCode::FAILURE
-        }
-    }
+    setup::ask(run(args, state))
 }
 
 async fn run(args: &Args, state: &StateArgs) -> Result<(), Failure> {

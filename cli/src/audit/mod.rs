@@ -15,7 +15,7 @@ use std::{
 
 pub(crate) use self::args::Args;
 use self::args::Command;
-use crate::setup::{Failure, StateArgs, say};
+use crate::setup::{Failure, StateArgs, is_broken_pipe, say};
 
 const UNREADABLE: u8 = 2;
 const OUTPUT_BYTES: usize = 64 * 1024;
@@ -30,10 +30,7 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
     };
     match outcome.and_then(|code| Ok(out.flush().map(|()| code)?)) {
         Ok(code) => code,
-        // As under `head`.
-        Err(failure) if failure.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
+        Err(failure) if is_broken_pipe(&failure) => ExitCode::SUCCESS,
         Err(failure) => {
             say(failure);
             ExitCode::from(UNREADABLE)

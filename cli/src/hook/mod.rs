@@ -14,12 +14,12 @@ use std::{
     process::ExitCode,
 };
 
-use http::{Method, StatusCode};
+use http::Method;
 use serde_json::{Value, json};
 
 use self::request::Request;
 use crate::{
-    admin::{AdminArgs, Client, Refused, target},
+    admin::{AdminArgs, Client, is_unknown, target},
     setup::{self, Failure, StateArgs, say},
 };
 
@@ -146,7 +146,7 @@ async fn or_revoke<T>(client: &Client, id: &str, outcome: Result<T, Failure>) ->
 
 async fn revoke(client: &Client, id: &str) -> Result<(), Failure> {
     match client.call(Method::DELETE, &target(&["sandboxes", id], []), None).await {
-        Err(failure) if failure.downcast_ref().is_some_and(|it: &Refused| it.status == StatusCode::NOT_FOUND) => Ok(()),
+        Err(failure) if is_unknown(&failure) => Ok(()),
         outcome => outcome.map(drop),
     }
 }

@@ -5,17 +5,17 @@ mod env;
 pub(crate) mod table;
 
 use std::{
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
     process::ExitCode,
 };
 
-use http::{Method, StatusCode};
+use http::Method;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use self::args::{Command, Named, Terms};
 use crate::{
-    admin::{AdminArgs, Client, Refused, target},
+    admin::{AdminArgs, Client, Refused, is_unknown, target},
     setup::{self, Failure, StateArgs, say},
 };
 
@@ -31,15 +31,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
-    match setup::runtime(1).map_err(Failure::from).and_then(|runtime| runtime.block_on(run(args, state))) {
-        Ok(()) => ExitCode::SUCCESS,
-        // As with `| head`.
-        Err(failure) if failure.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
-        Err(failure) => {
-            say(failure);
-            ExitCode::FAILURE
-        }
-    }
+    setup::ask(run(args, state))
 }
 
 async fn run(args: &Args, state: &StateArgs) -> Result<(), Failure> {
@@ -101,8 +93,6 @@ async fn update(client: &Client, sandbox: &Named, terms: &Terms, revision: Optio
     if ["grant", "task", "labels", "tenant"].iter().all(|key| body.get(key).is_none_or(Value::is_null)) {
         return Err("there is nothing to change. Give --grant, --task, --label or --tenant.".into());
     }
-    let is_unknown =
-        |failure: &Failure| failure.downcast_ref().is_some_and(|it: &Refused| it.status == StatusCode::NOT_FOUND);
     match submit(client, Method::PATCH, &sandbox.target(&[]), terms, &body).await {
         Err(failure) if sandbox.tenant.is_some() && is_unknown(&failure) => {
             submit(client, Method::PATCH, &target(&["sandboxes", &sandbox.name], []), terms, &body).await
