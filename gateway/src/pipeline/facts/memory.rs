@@ -28,12 +28,12 @@ pub(crate) struct Memory {
 
 /// A question and the URL that it is put to: one endpoint's word does not count at another.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key([u8; 32]);
+pub(super) struct Key(Box<[u8]>);
 
 impl Key {
     pub(super) fn new(request: &Request<'_>, question: &Question) -> Self {
         let text = format!("{:?} {} {} {question:?}", request.scheme(), request.endpoint(), request.path());
-        Self(sha256(text.as_bytes()))
+        Self(sha256(text.as_bytes()).into())
     }
 }
 
