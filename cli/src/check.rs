@@ -2,16 +2,13 @@
 
 use std::{
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use tollkeep_gateway::config;
-use tollkeep_matchers::inert;
 
-/// Linux's PATH_MAX.
-const MAX_PATH_SHOWN: usize = 4096;
+use crate::setup::shown;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,8 +31,7 @@ fn check(path: &Path) -> u8 {
             }
             let kind = checked.kind;
             let caveat = if checked.warnings.is_empty() { "" } else { ", with warnings" };
-            let _ =
-                writeln!(io::stdout(), "{}: valid {kind}{caveat}", inert(path.as_os_str().as_bytes(), MAX_PATH_SHOWN));
+            let _ = writeln!(io::stdout(), "{}: valid {kind}{caveat}", shown(path));
             0
         }
         Err(error) => {

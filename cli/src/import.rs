@@ -2,18 +2,15 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
-    os::unix::ffi::OsStrExt,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use tollkeep_gateway::config;
-use tollkeep_matchers::{document::MAX_BYTES, inert};
 use tollkeep_starter::import::{self, Change};
 
-/// Linux's PATH_MAX.
-const MAX_PATH_SHOWN: usize = 4096;
+use crate::setup::{read_document, shown};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,7 +41,7 @@ pub(crate) fn main(args: &Args) -> ExitCode {
 }
 
 fn convert(args: &Args) -> Result<ExitCode, String> {
-    let name = inert(args.file.as_os_str().as_bytes(), MAX_PATH_SHOWN);
+    let name = shown(&args.file);
     let bytes = read(&args.file).map_err(|error| format!("error: cannot read {name}: {error}"))?;
     let format = args.from.map(|format| match format {
         Format::Openshell => import::Format::OpenShell,
@@ -65,11 +62,6 @@ fn convert(args: &Args) -> Result<ExitCode, String> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Just enough to tell that it is too large.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    if path == Path::new("-") { read_document(io::stdin()) } else { read_document(File::open(path)?) }
 }

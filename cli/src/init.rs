@@ -3,20 +3,16 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use tollkeep_gateway::config;
-use tollkeep_matchers::inert;
 use tollkeep_starter::init::{self, Surroundings, Wishes};
 
-use crate::setup::{Failure, say};
+use crate::setup::{Failure, say, shown};
 
 const SCHEMA: &str = "grant.schema.json";
-/// Linux's PATH_MAX.
-const MAX_PATH_SHOWN: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -69,7 +65,7 @@ fn write(args: &Args) -> Result<(), Failure> {
         proposal.advice.iter().for_each(say);
         return Ok(io::stdout().write_all(proposal.grant.as_bytes())?);
     }
-    let name = inert(args.output.as_os_str().as_bytes(), MAX_PATH_SHOWN);
+    let name = shown(&args.output);
     create(&args.output, &proposal.grant).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => format!("{name} exists already. Choose another --output, or - to print it."),
         _ => format!("cannot write {name}: {error}"),

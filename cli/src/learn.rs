@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -11,10 +10,11 @@ use std::{
 use tollkeep_audit_log::{Item, Reader};
 use tollkeep_matchers::{Activity, Grant, Lesson, Replay, Trail, document::text_of, inert};
 
-use crate::{diff, explain::load_grant, setup::say};
-
-/// Linux's PATH_MAX.
-const MAX_PATH_SHOWN: usize = 4096;
+use crate::{
+    diff,
+    explain::load_grant,
+    setup::{MAX_PATH_SHOWN, say, shown},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -142,10 +142,6 @@ impl Logs {
         }
         trail.finish().map_err(unusable)
     }
-}
-
-pub(crate) fn shown(path: &Path) -> String {
-    inert(path.as_os_str().as_bytes(), MAX_PATH_SHOWN).into()
 }
 
 /// Half a grant must not pass for a whole one, so only a reader that has gone is no failure.

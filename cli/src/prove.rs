@@ -10,6 +10,8 @@ use serde_json::json;
 use tollkeep_gateway::config::{self, Config};
 use tollkeep_matchers::{Excess, Grant, Proof, Prover, inert};
 
+use crate::setup::shown;
+
 /// Far over any rule's name or reason.
 const MAX_SHOWN: usize = 4096;
 
@@ -68,10 +70,6 @@ fn load(path: &Path) -> Result<(Grant, Config), String> {
     let checked = config::check(path).map_err(|error| error.to_string())?;
     let wrong = || format!("error: {} is a {}, and `prove` compares two grants", shown(path), checked.kind);
     Ok((checked.grant.ok_or_else(wrong)?, checked.config))
-}
-
-fn shown(path: &Path) -> String {
-    inert(path.as_os_str().as_encoded_bytes(), MAX_SHOWN).into_owned()
 }
 
 fn text(args: &Args, proof: &Proof) -> String {

@@ -157,7 +157,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
 
 /// As one word for a shell.
 fn quoted(path: &Path) -> String {
-    let text = crate::learn::shown(path);
+    let text = crate::setup::shown(path);
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -1,20 +1,27 @@
-//! What the commands share: a runtime, the state directory, trust files and a voice.
+//! What the commands share: a runtime, the state directory, trust files, the user's files and a voice.
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Write},
     num::NonZeroUsize,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     thread,
 };
 
 use tokio::runtime::{Builder, Runtime};
 use tollkeep_gateway::{Gateway, StateDir};
+use tollkeep_matchers::{
+    document::{MAX_BYTES, text_of},
+    inert,
+};
 use tollkeep_sidecar::Trust;
 
 /// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
 pub(crate) const FAILED: u8 = 125;
+/// Linux's PATH_MAX.
+pub(crate) const MAX_PATH_SHOWN: usize = 4096;
 
 /// Any failure of a command, worded for its user.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -66,6 +73,25 @@ pub(crate) fn trust(gateway: &Gateway) -> Trust {
 pub(crate) fn write_trust(gateway: &Gateway, state: &StateDir) -> Result<Vec<(String, String)>, Failure> {
     let folder = state.path().join("trust");
     Ok(trust(gateway).write(&folder).map_err(|error| format!("cannot write to {}: {error}", folder.display()))?)
+}
+
+/// The text of a document that the user named.
+pub(crate) fn read_text(path: &Path) -> Result<String, Failure> {
+    let bytes = File::open(path).and_then(read_document);
+    let bytes = bytes.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(text_of(&path.to_string_lossy(), &bytes)?)
+}
+
+/// All of it, or just enough to tell that it is too large.
+pub(crate) fn read_document(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// As text that does nothing in a terminal.
+pub(crate) fn shown(path: &Path) -> String {
+    inert(path.as_os_str().as_encoded_bytes(), MAX_PATH_SHOWN).into()
 }
 
 /// One message on standard error. A gateway carries on even if nobody is listening.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -11,13 +11,13 @@ use std::{
 use tollkeep_gateway::config::Config;
 use tollkeep_matchers::{
     Denial, Grant, Permit,
-    document::{Fields, MAX_BYTES, Node, Problem, Report},
+    document::{Fields, Node, Problem, Report},
     inert,
 };
 
 use crate::{
     explain::{Answer, Question, Ruling, load_grant},
-    learn::shown,
+    setup::{read_document, shown},
 };
 
 const KEYS: [&str; 10] = ["name", "request", "headers", "body", "push", "expect", "rule", "code", "secret", "approval"];
@@ -51,9 +51,9 @@ pub(crate) fn main(args: &Args) -> ExitCode {
 }
 
 fn run(path: &Path, grant: Option<&Path>) -> Result<u8, String> {
-    let (name, mut bytes, mut report) = (shown(path), Vec::new(), Report::default());
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| format!("error: cannot read {name}: {error}"))?;
+    let (name, mut report) = (shown(path), Report::default());
+    let bytes =
+        File::open(path).and_then(read_document).map_err(|error| format!("error: cannot read {name}: {error}"))?;
     let root = report.keep(Node::parse(&name, &bytes)).ok_or_else(|| report.to_string())?;
     let (grant, tests) = report.keep(outline(&root, path, grant)).ok_or_else(|| report.to_string())?;
     let subject = load_grant(&grant)?;

@@ -1,22 +1,20 @@
 //! `audit verify` and `audit key`.
 
 use std::{
-    fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::Path,
     process::ExitCode,
 };
 
 use tollkeep_audit_log::{Anchor, Expectation, PublicKey, Report};
 use tollkeep_gateway::config::Config;
-use tollkeep_matchers::document::{MAX_BYTES, text_of};
 
 use super::{
     args::Verify,
     line::{printable, printable_json},
     log_or_default,
 };
-use crate::setup::{Failure, StateArgs};
+use crate::setup::{Failure, StateArgs, read_text};
 
 pub(super) fn main(args: &Verify, state: &StateArgs) -> Result<ExitCode, Failure> {
     let expectation = Expectation {
@@ -61,20 +59,13 @@ fn worded(report: &Report) -> String {
 fn read_key(key: &Path) -> Result<PublicKey, Failure> {
     match key.to_str().and_then(|digits| digits.parse().ok()) {
         Some(key) => Ok(key),
-        None => Ok(read(key)?.parse().map_err(|cause| format!("cannot use {}: {cause}.", key.display()))?),
+        None => Ok(read_text(key)?.parse().map_err(|cause| format!("cannot use {}: {cause}.", key.display()))?),
     }
 }
 
 fn read_anchors(file: &Path) -> Result<Vec<Anchor>, Failure> {
     let cause = "it must hold records of the log as JSON, each with its `unmapped.attestation`";
-    Ok(Anchor::parse_all(&read(file)?).ok_or_else(|| format!("cannot use {}: {cause}.", file.display()))?)
-}
-
-fn read(path: &Path) -> Result<String, Failure> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(text_of(&path.to_string_lossy(), &bytes)?)
+    Ok(Anchor::parse_all(&read_text(file)?).ok_or_else(|| format!("cannot use {}: {cause}.", file.display()))?)
 }
 
 pub(super) fn print_key(config: Option<&Path>, state: &StateArgs, out: &mut impl Write) -> Result<(), Failure> {

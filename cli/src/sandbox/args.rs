@@ -1,15 +1,13 @@
 //! The commands and their flags, and the JSON that those stand for.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{self, PathBuf},
-};
+use std::path::{self, PathBuf};
 
 use serde_json::{Map, Value, json};
-use tollkeep_matchers::document::{self, MAX_BYTES};
 
-use crate::{admin::target, setup::Failure};
+use crate::{
+    admin::target,
+    setup::{Failure, read_text},
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -155,11 +153,7 @@ impl Terms {
     }
 
     fn grant_text(&self) -> Result<Option<String>, Failure> {
-        let Some(path) = &self.grant else { return Ok(None) };
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        Ok(Some(document::text_of(&path.to_string_lossy(), &bytes)?))
+        self.grant.as_deref().map(read_text).transpose()
     }
 }
 
