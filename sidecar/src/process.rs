@@ -38,10 +38,8 @@ pub fn protect_process() -> io::Result<()> {
 /// for it reacts as it would to the command.
 #[cfg(target_os = "linux")]
 pub fn exit_like(status: std::process::ExitStatus) -> ! {
-    use std::io::Write;
     use std::os::unix::process::ExitStatusExt;
 
-    let _ = io::stdout().flush();
     let Some(signal) = status.signal() else { std::process::exit(status.code().unwrap_or(1)) };
     let _ = prctl::set_dumpable(false);
     // SAFETY: the default action runs no code of ours.

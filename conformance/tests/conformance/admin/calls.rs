@@ -218,8 +218,12 @@ fn an_event_stream_ends_cleanly_only_if_it_has_missed_nothing() {
         assert_eq!(all.through("unmapped.sandbox", "other").len(), 2);
         gateway.stop();
         assert!(!all.rest().1, "the gateway's end is no clean end");
-        let logged = gateway.audit.matching(&[("unmapped.sandbox", "job")]);
+        let mut logged = gateway.audit.matching(&[("unmapped.sandbox", "job")]);
         assert_eq!(logged.len(), 3 + 2 * 8);
+        // Only the log is a chain.
+        for event in &mut logged {
+            event.0["unmapped"].as_object_mut().unwrap().remove("attestation").unwrap();
+        }
         assert_eq!(format!("{seen:?}"), format!("{:?}", &logged[1..]));
     });
 }
