@@ -1,6 +1,7 @@
 """HTTP/2 frames that cost a client nothing, and that no HTTP library will send."""
 
 import contextlib
+import itertools
 import ssl
 import time
 
@@ -78,6 +79,36 @@ def test_l1_a_flood_closes_its_connection_and_a_few_such_frames_do_not(tollkeep,
         for port in PROXY.values():
             assert_answered(send(tollkeep, flood(3), port))
     assert [request.path for request in upstream.requests] == ["/", "/"]
+
+
+def paced_resets(connection, rounds, answered):
+    """In each round, resets ten requests at once and waits for `answered` others. Gives the code of any GOAWAY."""
+    streams, incoming = itertools.count(1, 2), replies(connection)
+    for _ in range(rounds):
+        batch = []
+        for stream in itertools.islice(streams, 10):
+            batch += [head(stream, "/refused", "END_HEADERS", "END_STREAM"), frame.RstStreamFrame(stream, error_code=8)]
+        batch += [
+            head(stream, "/refused", "END_HEADERS", "END_STREAM") for stream in itertools.islice(streams, answered)
+        ]
+        batch += [frame.PingFrame(), frame.WindowUpdateFrame(0, window_increment=1 << 16)]
+        connection.sendall(b"".join(each.serialize() for each in batch))
+        awaited = answered + 1
+        while awaited:
+            reply = next(incoming)
+            if isinstance(reply, frame.GoAwayFrame):
+                return reply.error_code
+            awaited -= isinstance(reply, frame.PingFrame | frame.HeadersFrame)
+    return None
+
+
+def test_l1_resets_that_are_paced_close_a_connection_unless_it_has_as_many_replies(tollkeep, upstream):
+    with tollkeep.serve(CONFIG):
+        for rounds, answered, farewell in [(50, 0, None), (100, 10, None), (200, 0, ENHANCE_YOUR_CALM)]:
+            with send(tollkeep, []) as connection:
+                assert paced_resets(connection, rounds, answered) == farewell
+        assert_answered(send(tollkeep, resets(0)))
+    assert [request.path for request in upstream.requests] == ["/"]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -33,23 +33,34 @@ use crate::{
 const MAX_STREAMS: u32 = 256;
 /// Those of a stream and of its connection, once a sandbox has many connections.
 const NARROW_WINDOWS: (u32, u32) = (64 << 10, 256 << 10);
+/// A request that is reset this soon, before its reply, was work for nothing. A client that times out waits longer.
+const HASTY: Duration = Duration::from_secs(1);
+/// How far such resets may outnumber replies. A client can cancel all its streams twice over.
+const MAX_HASTY_RESETS: u32 = 2 * MAX_STREAMS;
 /// How long a GOAWAY may take to write.
 const FAREWELL: Duration = Duration::from_secs(1);
 /// What RFC 9113 adds to each field's size.
 const FIELD_OVERHEAD: usize = 32;
 const MALFORMED: Flaw =
     Flaw { cause: "it is not valid HTTP/2", remedy: "Check its pseudo-headers, and each field's name and value." };
+const RESET_FLOOD: Flaw = Flaw {
+    cause: "its HTTP/2 connection has reset too many requests as soon as they were sent",
+    remedy: "Open a new connection, and wait for replies.",
+};
 
 struct Session {
     link: Link,
     limits: Limits,
     begun: AtomicU64,
     ended: AtomicU64,
+    /// Each reply takes one off. The library counts only the resets that arrive before it hands their streams over.
+    hasty_resets: AtomicU32,
 }
 
 pub(super) async fn serve(stream: Stream, link: Link) {
     let limits = link.sandbox.policy().settings.limits;
-    let session = Arc::new(Session { link, limits, begun: AtomicU64::new(0), ended: AtomicU64::new(0) });
+    let (begun, ended, hasty_resets) = Default::default();
+    let session = Arc::new(Session { link, limits, begun, ended, hasty_resets });
     let refuse = |denial| session.link.record(&session.link.sandbox.policy(), None).deny(denial);
     let wide = session.link.sandbox.quota.wide_window();
     let windows = if wide.is_some() { (STREAM_WINDOW, CONNECTION_WINDOW) } else { NARROW_WINDOWS };
@@ -72,10 +83,14 @@ pub(super) async fn serve(stream: Stream, link: Link) {
     let sandbox = &session.link.sandbox;
     let mut idle = pin!(unchanged_for(limits.headers.min(limits.idle), || session.activity()));
     let (mut drain, mut is_draining) = (pin!(sandbox.draining.cancelled()), false);
-    loop {
+    let reason = loop {
         tokio::select! {
             biased;
             accepted = connection.accept() => match accepted {
+                Some(Ok(_)) if session.hasty_resets.load(Relaxed) > MAX_HASTY_RESETS => {
+                    refuse(Denial::Ambiguous(RESET_FLOOD));
+                    break Reason::ENHANCE_YOUR_CALM;
+                }
                 Some(Ok((request, respond))) => {
                     session.begun.fetch_add(1, Relaxed);
                     sandbox.spawn_stream(Box::pin(session.clone().serve_stream(request, respond)));
@@ -87,10 +102,10 @@ pub(super) async fn serve(stream: Stream, link: Link) {
                 is_draining = true;
                 connection.graceful_shutdown();
             }
-            _ = &mut idle => break,
+            _ = &mut idle => break Reason::NO_ERROR,
         }
-    }
-    connection.abrupt_shutdown(Reason::NO_ERROR);
+    };
+    connection.abrupt_shutdown(reason);
     timeout(FAREWELL, poll_fn(|cx| connection.poll_closed(cx))).await.ok();
 }
 
@@ -110,8 +125,19 @@ impl Session {
         self.ended.fetch_add(1, Relaxed);
     }
 
+    fn count_reset(&self, began: Instant) {
+        if began.elapsed() < HASTY {
+            self.hasty_resets.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn count_reply(&self) {
+        self.hasty_resets.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).ok();
+    }
+
     /// If this returns early, dropping the stream resets it.
     async fn exchange(&self, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+        let began = Instant::now();
         let fault = (head_bytes(&request) > self.limits.header_bytes).then_some(Denial::HeadersTooLarge);
         let room = self.link.sandbox.quota.stream();
         let fault = fault.or_else(|| room.as_ref().err().cloned());
@@ -120,13 +146,15 @@ impl Session {
         let reply = tokio::select! {
             biased;
             reply = pipeline::handle(&self.link, request.map(Inbound::Http2), fault, &on_interim) => reply,
-            _ = poll_fn(|cx| respond.lock().poll_reset(cx)) => return,
+            _ = poll_fn(|cx| respond.lock().poll_reset(cx)) => return self.count_reset(began),
         };
         let (mut head, body) = reply.into_parts();
         head.headers.remove(header::CONNECTION);
         let is_complete = body.is_end_stream();
         let sent = respond.into_inner().send_response(Response::from_parts(head, ()), is_complete);
-        if let (Ok(stream), false) = (sent, is_complete) {
+        let Ok(stream) = sent else { return self.count_reset(began) };
+        self.count_reply();
+        if !is_complete {
             let (progress, mut watch) = (body.progress().clone(), body.watch());
             let mut pipe = Pipe::new(stream, body);
             tokio::select! {
