@@ -1,25 +1,16 @@
-//! Calls to Vault. vaultrs is given every setting, so that it takes none from the environment, and neither its
-//! clients nor its errors leave this file: the first hold the token and the second Vault's own words.
-//! Some of Vault's replies do not fit its types, and those calls are made without it.
+//! Calls to Vault. Its own words never leave this file. vaultrs' client makes none of them, since it reads a reply of any size.
 
-use std::{collections::HashMap, error::Error, time::Duration};
+use std::{error::Error, time::Duration};
 
 use reqwest::{Method, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use vaultrs::{
-    api::kv1::responses::GetSecretResponse,
-    client::{VaultClient, VaultClientSettingsBuilder},
-    error::ClientError,
-    kv1, token,
-};
-use zeroize::{Zeroize, Zeroizing};
+use vaultrs::api::kv1::responses::GetSecretResponse;
+use zeroize::Zeroizing;
 
 use super::VaultSettings;
 use crate::{Context, FetchError};
 
-/// With a plain HTTP address vaultrs loads no roots for the HTTP client that we discard. It is never dialled.
-const UNUSED_ADDRESS: &str = "http://vault.invalid";
 /// The largest request that Vault takes by default, and so the most that a path can hold.
 const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
 
@@ -44,8 +35,6 @@ pub(super) struct Grant {
     pub(super) renewable: bool,
 }
 
-struct Client(VaultClient);
-
 impl Api {
     pub(super) fn new(settings: &VaultSettings, context: &Context) -> Result<Self, FetchError> {
         let address = settings.essentials()?.0.into();
@@ -65,8 +54,17 @@ impl Api {
     }
 
     pub(super) async fn look_up_token(&self, token: &str) -> Result<Grant, Fault> {
-        let mut found = token::lookup_self(&self.client(token)?.0).await?;
-        found.id.zeroize();
+        #[derive(Deserialize)]
+        struct Reply {
+            data: Found,
+        }
+        #[derive(Deserialize)]
+        struct Found {
+            ttl: u64,
+            expire_time: Option<String>,
+            renewable: Option<bool>,
+        }
+        let Reply { data: found } = self.call::<Reply>(Method::GET, "auth/token/lookup-self", token, None).await?;
         // A token in its last second has a `ttl` of zero too.
         let seconds = found.ttl.max(found.expire_time.is_some().into());
         Ok(Grant::new(seconds, found.renewable.unwrap_or(false)))
@@ -77,7 +75,7 @@ impl Api {
     }
 
     pub(super) async fn revoke_token(&self, token: &str) -> Result<(), Fault> {
-        Ok(token::revoke_self(&self.client(token)?.0).await?)
+        self.exchange(Method::POST, "auth/token/revoke-self", token, None).await.map(drop)
     }
 
     pub(super) async fn renew_lease(&self, token: &str, id: &str) -> Result<Grant, Fault> {
@@ -86,12 +84,12 @@ impl Api {
 
     /// A policy can confine the first form to one role's leases, and most policies grant the second.
     pub(super) async fn revoke_lease(&self, token: &str, id: &str) -> Result<(), Fault> {
-        let (client, body) = (self.client(token)?, HashMap::from([("lease_id", id)]));
-        match kv1::set(&client.0, "sys", &format!("leases/revoke/{id}"), &body).await {
-            Err(ClientError::APIError { code: 403, .. }) => {
-                Ok(kv1::set(&client.0, "sys", "leases/revoke", &body).await?)
+        let (path, body) = (format!("sys/leases/revoke/{id}"), json!({"lease_id": id}));
+        match self.exchange(Method::POST, &path, token, Some(body.clone())).await {
+            Err(Fault::Status(403)) => {
+                self.exchange(Method::POST, "sys/leases/revoke", token, Some(body)).await.map(drop)
             }
-            outcome => Ok(outcome?),
+            outcome => outcome.map(drop),
         }
     }
 
@@ -111,7 +109,6 @@ impl Api {
         Ok((Zeroizing::new(auth.client_token), Grant::new(auth.lease_duration, auth.renewable)))
     }
 
-    /// An empty `token` is not sent.
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -119,6 +116,18 @@ impl Api {
         token: &str,
         body: Option<Value>,
     ) -> Result<T, Fault> {
+        let bytes = self.exchange(method, path, token, body).await?;
+        serde_json::from_slice(&bytes).map_err(|_| Fault::Other(not_vault()))
+    }
+
+    /// The body of a success. An empty `token` is not sent.
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        token: &str,
+        body: Option<Value>,
+    ) -> Result<Zeroizing<Vec<u8>>, Fault> {
         self.check_headers(token)?;
         let mut url = Url::parse(&self.address).map_err(|_| FetchError::Unreachable)?;
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -143,35 +152,17 @@ impl Api {
             bytes.extend_from_slice(&chunk);
         }
         if reply.status().is_success() {
-            return serde_json::from_slice(&bytes).map_err(|_| Fault::Other(not_vault()));
+            return Ok(bytes);
         }
         Err(if is_from_vault(&bytes) { Fault::Status(reply.status().as_u16()) } else { Fault::Other(not_vault()) })
     }
 
-    /// vaultrs panics on a value that does not fit in a header.
     fn check_headers(&self, token: &str) -> Result<(), FetchError> {
         let mut headers = [token].into_iter().chain(self.namespace.as_deref());
         if !headers.all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(FetchError::Refused("Vault's token or namespace is not one word of ASCII".into()));
         }
         Ok(())
-    }
-
-    fn client(&self, token: &str) -> Result<Client, FetchError> {
-        self.check_headers(token)?;
-        let mut settings = VaultClientSettingsBuilder::default();
-        settings.address(UNUSED_ADDRESS).verify(true).ca_certs(Vec::new()).identity(None).token("");
-        let settings = settings.namespace(self.namespace.clone()).build().map_err(|_| FetchError::Unreachable)?;
-        let mut client = VaultClient::new(settings).map_err(|_| FetchError::Unreachable)?;
-        (client.http.http, client.http.base, client.middle.token) =
-            (self.http.clone(), self.address.clone(), token.into());
-        Ok(Client(client))
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.0.middle.token.zeroize();
     }
 }
 
@@ -210,15 +201,6 @@ impl Fault {
 impl From<FetchError> for Fault {
     fn from(error: FetchError) -> Self {
         Self::Other(error)
-    }
-}
-
-impl From<ClientError> for Fault {
-    fn from(error: ClientError) -> Self {
-        match error {
-            ClientError::APIError { code, .. } => Self::Status(code),
-            other => transport(&other),
-        }
     }
 }
 
