@@ -14,6 +14,7 @@ use crate::{
     approval::Desk,
     audit::{self, Audit, LogFile},
     config::Config,
+    dns,
     redact::Screen,
     settings::Settings,
     sinks::Sinks,
@@ -38,6 +39,7 @@ impl Gateway {
     /// Loads or makes the CA, reads the secrets, and opens `audit_file` for appending.
     pub async fn start(state: &StateDir, config: &Config, audit_file: &Path) -> Result<Self, Error> {
         tls::prepare_leaf_key();
+        dns::read_search_domains();
         let system_roots = tls::system_roots();
         let settings = ArcSwap::from_pointee(Settings::load(config, state, &system_roots, None).await?);
         let (audit, stop_audit) = Audit::start(LogFile::open(audit_file, state, config)?)?;

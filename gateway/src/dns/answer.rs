@@ -24,6 +24,11 @@ static SYSTEM_SEARCH_DOMAINS: LazyLock<Vec<String>> = LazyLock::new(|| {
     config.iter().flat_map(|(config, _)| config.search()).map(|domain| text_of(domain).to_lowercase()).collect()
 });
 
+/// For the gateway's start. At the first query it might be short of descriptors, and would then never know them.
+pub(crate) fn read_search_domains() {
+    LazyLock::force(&SYSTEM_SEARCH_DOMAINS);
+}
+
 /// The reply to `message`, unless it is too broken to have one. Either way it is recorded.
 pub(super) async fn answer(sandbox: &Shared, message: &[u8]) -> Option<Vec<u8>> {
     let reply = reply_to(sandbox, message);

@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use self::answer::answer;
-pub(crate) use self::{service::Service, synthetic::Addresses};
+pub(crate) use self::{answer::read_search_domains, service::Service, synthetic::Addresses};
 use crate::{sandbox::Shared, transport::Stream};
 
 pub(crate) const PORT: u16 = 53;

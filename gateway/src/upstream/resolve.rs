@@ -25,7 +25,7 @@ const OTHER_FAMILY_WAIT: Duration = Duration::from_millis(200);
 pub(crate) struct Resolver {
     servers: Vec<SocketAddr>,
     /// Built at the first lookup, as many runs never make one.
-    client: OnceLock<Option<TokioResolver>>,
+    client: OnceLock<TokioResolver>,
 }
 
 impl Resolver {
@@ -35,7 +35,7 @@ impl Resolver {
     }
 
     pub(super) async fn lookup(&self, name: &HostName) -> Result<Vec<IpAddr>, &'static str> {
-        let client = self.client().ok_or("no resolver is configured; set network.resolvers")?;
+        let client = self.client().ok_or("/etc/resolv.conf gave no resolver; set network.resolvers")?;
         let name = absolute(name).ok_or("its name cannot be looked up")?;
         let ask = async |kind| match client.lookup(name.clone(), kind).await {
             Ok(found) => Ok(found.answers().iter().filter_map(|record| record.data.ip_addr()).collect::<Vec<_>>()),
@@ -59,26 +59,28 @@ impl Resolver {
     }
 
     pub(super) fn forget(&self, name: &HostName) {
-        if let Some((client, name)) = self.client.get().and_then(Option::as_ref).zip(absolute(name)) {
+        if let Some((client, name)) = self.client.get().zip(absolute(name)) {
             client.clear_lookup_cache(name.clone(), RecordType::A);
             client.clear_lookup_cache(name, RecordType::AAAA);
         }
     }
 
+    /// A failure is not kept, since the process may only have been short of descriptors.
     fn client(&self) -> Option<&TokioResolver> {
-        let build = || {
-            let mut builder = if self.servers.is_empty() {
-                TokioResolver::builder_tokio().ok()?
-            } else {
-                let config = ResolverConfig::from_name_servers(self.servers.iter().map(name_server).collect());
-                TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            };
-            let options = builder.options_mut();
-            options.positive_max_ttl = Some(MAX_TTL);
-            options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
-            builder.build().ok()
+        if let Some(client) = self.client.get() {
+            return Some(client);
+        }
+        let mut builder = if self.servers.is_empty() {
+            TokioResolver::builder_tokio().ok()?
+        } else {
+            let config = ResolverConfig::from_name_servers(self.servers.iter().map(name_server).collect());
+            TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
         };
-        self.client.get_or_init(build).as_ref()
+        let options = builder.options_mut();
+        options.positive_max_ttl = Some(MAX_TTL);
+        options.negative_max_ttl = Some(MAX_NEGATIVE_TTL);
+        let client = builder.build().ok()?;
+        Some(self.client.get_or_init(|| client))
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use nix::errno::Errno;
 use parking_lot::Mutex;
 use tollkeep_matchers::{Denial, Host};
 
@@ -58,10 +59,11 @@ impl Node {
 
     fn listens_on(&self, address: SocketAddr) -> bool {
         let ip = unwrapped(address.ip());
-        self.listeners.load().iter().filter(|listener| listener.port() == address.port()).any(|listener| {
-            // A wildcard listener has every address that can be bound.
-            unwrapped(listener.ip()) == ip || (listener.ip().is_unspecified() && UdpSocket::bind((ip, 0)).is_ok())
-        })
+        self.listeners
+            .load()
+            .iter()
+            .filter(|listener| listener.port() == address.port())
+            .any(|listener| unwrapped(listener.ip()) == ip || (listener.ip().is_unspecified() && may_be_local(ip)))
     }
 
     /// If the interfaces cannot be listed, any address might be ours.
@@ -74,6 +76,12 @@ impl Node {
         self.interfaces.store(Some(known.clone()));
         known.1.contains(&ip)
     }
+}
+
+/// A wildcard listener has every address that can be bound. A failure for want of descriptors rules nothing out.
+fn may_be_local(ip: IpAddr) -> bool {
+    let failure = UdpSocket::bind((ip, 0)).err().and_then(|error| error.raw_os_error()).map(Errno::from_raw);
+    !matches!(failure, Some(Errno::EADDRNOTAVAIL | Errno::EAFNOSUPPORT | Errno::EINVAL))
 }
 
 /// A host that `is_observed` is opened only by its exact name.
