@@ -38,6 +38,12 @@ impl Since {
         self.wall
     }
 
+    /// The same moment, whose age no later change of the wall clock can lower.
+    pub(crate) fn settled(self) -> Self {
+        let age = self.age();
+        Self { seen: (Instant::now(), age), ..self }
+    }
+
     /// The monotonic clock stops while a laptop sleeps, and the wall clock can be set back. Neither extends a grant.
     pub(crate) fn age(self) -> Duration {
         (self.seen.0.elapsed() + self.seen.1).max(self.wall.elapsed().unwrap_or_default())

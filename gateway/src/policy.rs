@@ -58,6 +58,9 @@ impl Policy {
     /// `before` passes on its secrets and captured tokens.
     pub(crate) fn new(terms: Terms<'_>, before: Option<&Self>) -> Self {
         let Terms { who, generation, grant, revision, since, bounds, history, placeholders, settings, audit } = terms;
+        // A policy that starts out expired has no secrets of its own, so setting the clock back must not revive it.
+        let settle = |bound: Bound| Bound { since: bound.since.settled(), ..bound };
+        let (since, bounds) = (since.settled(), bounds.into_iter().map(settle).collect::<Vec<_>>());
         let is_over = time_left(&grant, since, &bounds).is_some_and(|left| left.is_zero());
         // What is minted or leased for a sandbox goes as soon as no policy of its can use it.
         let is_used = |secret: &Brokered| {
