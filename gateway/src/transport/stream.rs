@@ -4,6 +4,7 @@ use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -27,12 +28,21 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
     fn may_close_bare(&self) -> bool {
         false
     }
+
+    /// Has the connection fail once its peer has taken nothing of what waits for it for this long.
+    fn limit_unsent(&self, _wait: Duration) {}
 }
 
 impl Duplex for TcpStream {
     fn abort(&self) {
         // If this fails, the connection is gone already.
         self.set_zero_linger().ok();
+    }
+
+    #[cfg(target_os = "linux")]
+    fn limit_unsent(&self, wait: Duration) {
+        // The kernel refuses more than 24 days, which is as good as no limit.
+        socket2::SockRef::from(self).set_tcp_user_timeout(Some(wait)).ok();
     }
 }
 
@@ -85,6 +95,10 @@ impl Stream {
 
     pub(crate) fn abort(&self) {
         self.inner.abort();
+    }
+
+    pub(crate) fn limit_unsent(&self, wait: Duration) {
+        self.inner.limit_unsent(wait);
     }
 
     /// Reads into `buf`, or ahead. Says how much.

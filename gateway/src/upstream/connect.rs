@@ -59,6 +59,8 @@ pub(super) async fn connect(
 ) -> Result<(Sender, SocketAddr), Denial> {
     let to = pinned.permit().endpoint();
     let (tcp, address) = pinned.dial(settings).await?;
+    // The libraries flush before they close, however long ago the exchange ended. Its own deadline comes first.
+    tcp.limit_unsent(settings.limits.stall.saturating_mul(2));
     let tcp = tcp.holding(held);
     let (stream, http2) = match scheme {
         Scheme::Http => (tcp, manner == Manner::PlainHttp2),
