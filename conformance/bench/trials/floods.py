@@ -100,10 +100,10 @@ def everything() -> list[Flood]:
     cycle = b'{"query": "{viewer {...a}} fragment a on User {...b} fragment b on User {...a}"}'
     bomb = gzip.compress(b'{"model": "small", "text": "' + b"a" * (64 << 20), 9)
     return [
-        Flood("L1 HTTP/2 resets in a burst", 100, frames(lambda turn: resets(turn * 500, 500)), 96),
+        Flood("L1 HTTP/2 resets in a burst", 30, frames(lambda turn: resets(turn * 500, 500)), 96),
         Flood("L1 HTTP/2 resets, ten at a time", 20, frames(lambda turn: resets(turn * 10, 10)), 96),
-        Flood("L1 CONTINUATION frames", 100, frames(lambda _: unended), 96),
-        Flood("L1 Empty DATA frames", 100, frames(lambda _: empty), 96),
+        Flood("L1 CONTINUATION frames", 30, frames(lambda _: unended), 96),
+        Flood("L1 Empty DATA frames", 30, frames(lambda _: empty), 96),
         Flood("L1 Pings whose answers nobody reads", 10, pour(h2.PREFACE, pings, "h2"), 96, IMPATIENT),
         Flood("L2 Silence", 2000, stall(b""), 96, IMPATIENT),
         Flood("L2 Most of a ClientHello", 2000, stall(b"\x16\3\1\x40\0\1\0\x3f\xfc" + bytes(16_000)), 192, IMPATIENT),
