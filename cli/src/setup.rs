@@ -43,10 +43,13 @@ impl StateArgs {
     }
 }
 
+/// How many tasks a busy worker runs before it looks for new input. With tokio's 61, a quiet sandbox waits a millisecond.
+const TASKS_BETWEEN_LOOKS: u32 = 6;
+
 /// A worker for each core, up to `most`.
 pub(crate) fn runtime(most: usize) -> io::Result<Runtime> {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    Builder::new_multi_thread().worker_threads(cores.min(most)).enable_all().build()
+    Builder::new_multi_thread().worker_threads(cores.min(most)).event_interval(TASKS_BETWEEN_LOOKS).enable_all().build()
 }
 
 /// Runs a command that asks a gateway something and prints the answer.

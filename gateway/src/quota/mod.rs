@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod pace;
+mod turns;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +16,7 @@ use self::descriptors::{Account, Side};
 pub(crate) use self::{
     descriptors::{Held, Reserved, descriptors_used},
     pace::Pace,
+    turns::Turns,
 };
 use crate::config::Limits;
 
@@ -34,6 +36,7 @@ pub(crate) struct Quota {
     connections: Arc<Semaphore>,
     account: Arc<Account>,
     pub(crate) lookups: Pace,
+    pub(crate) turns: Arc<Turns>,
 }
 
 /// Room for one connection from a sandbox, until this is dropped.
@@ -51,6 +54,7 @@ impl Quota {
             wide_windows: Semaphore::new(WIDE_WINDOWS),
             account: Arc::default(),
             lookups: Pace::default(),
+            turns: Arc::default(),
         }
     }
 
