@@ -41,8 +41,10 @@ def test_schemathesis_finds_no_fault(tollkeep, network):
     network.ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tollkeep.work / "admin.pem")
     tollkeep.write("schemathesis.toml", SETTINGS)
     # A stream that succeeds never ends, and the webhook's route needs a signature, so the fuzzer is kept from those.
+    # A list of approvals may wait 25 s for a change.
     fuzz = f"""
 schemathesis run https://127.0.0.1:7443/v1/openapi.json --tls-verify {network.ca_file} --checks {CHECKS} \\
+  --request-timeout 30 \\
   -H 'Authorization: Bearer {token}' --exclude-path-regex '/(events|webhook)$' --seed 1 --max-examples 40 --no-color"""
     with tollkeep.serve(SHARED % hashlib.sha256(token.encode()).hexdigest()):
         tollkeep.shell("tollkeep sandbox create kept --tenant fuzz --proxy 127.0.0.1:3128")

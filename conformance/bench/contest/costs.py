@@ -10,7 +10,7 @@ from .report import Report
 from .upstream import BULK_MIB, SECRET, require
 
 PROGRAMS = ["envoy", "haproxy"]
-REQUESTS = 40_000
+REQUESTS = 30_000
 IDLE_CONNECTIONS = 1000
 BULK = "Bulk, MiB per CPU s"
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import random
+import select
 import socket
 import ssl
 import time
@@ -9,13 +11,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .clients import DIRECT, HTTP1, ask, connect, load, read_through
+from .clients import DIRECT, HTTP1, ask, connect, fetch_small, load, read_through, small
 from .contenders import FRONT, Address, Contender, Tollkeep, haproxy, started
 from .report import Report
-from .upstream import CLIENT_CORE, PORT
+from .upstream import CLIENT_CORE, PORT, require
 
 PROGRAMS = ["haproxy"]
 SECONDS = 3
+CONNECTIONS = 32
 STREAMS = 1000
 EVENTS = 5000
 EVENT = b'event: content_block_delta\ndata: {"index": 0, "delta": {"type": "text_delta", "text": " word"}}\n\n'
@@ -42,15 +45,31 @@ def measure(binary: Path, report: Report) -> None:
 
 def full_rate(contender: Contender) -> float:
     with started(contender):
-        return max(load(HTTP1, 20_000) for _ in range(3))
+        return max(load(HTTP1, 20_000) for _ in range(2))
 
 
-def request_times(rate: float, to: Address, clients: int = 32) -> list[float]:
-    """In microseconds, on connections that are open already."""
-    load("--h1 --clients 32", 3200, to=to)
-    Path("times").unlink(missing_ok=True)
-    load(f"--h1 --clients {clients} --rps {rate / clients} --log-file times", int(rate * SECONDS), to=to)
-    times = [float(line.split()[2]) for line in Path("times").read_text().splitlines()]
+def request_times(rate: float, to: Address) -> list[float]:
+    """In microseconds, on connections that are open already. Requests are sent at random times, as by many clients.
+
+    h2load cannot do this: it sends what is due every 10 ms, all at once.
+    """
+    load(HTTP1, 3200, to=to)
+    times: list[float] = []
+    gaps, expected = random.Random(1), small()
+    with contextlib.ExitStack() as held, pinned():
+        free = [fetch_small(held.enter_context(connect(to)), expected) for _ in range(CONNECTIONS)]
+        sent: dict[ssl.SSLSocket, float] = {}
+        due = time.perf_counter()
+        while len(times) < rate * SECONDS:
+            wait = max(due - time.perf_counter(), 0) if free else 30
+            for connection in select.select(sent, [], [], wait)[0]:
+                require(read_through(connection, expected).startswith(b"HTTP/1.1 200"), "A reply was not a 200.")
+                times.append((time.perf_counter() - sent.pop(connection)) * 1e6)
+                free.append(connection)
+            if free and (now := time.perf_counter()) >= due:
+                connection = free.pop()
+                sent[connection], due = now, due + gaps.expovariate(rate)
+                ask(connection, "/v1/small")
     return times[len(times) // 10 :]
 
 

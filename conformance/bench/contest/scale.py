@@ -40,7 +40,7 @@ def measure(binary: Path, report: Report) -> None:
 
 def costs(tollkeep: Tollkeep) -> dict[str, float]:
     with started(tollkeep) as proxy:
-        return {REQUEST: cpu_each(proxy, HTTP1, 40_000), MEBIBYTE: cpu_each(proxy, "--h1", 10, "bulk") / BULK_MIB}
+        return {REQUEST: cpu_each(proxy, HTTP1, 20_000), MEBIBYTE: cpu_each(proxy, "--h1", 10, "bulk") / BULK_MIB}
 
 
 def beside(binary: Path, flood: str) -> dict[str, float]:
@@ -50,12 +50,12 @@ def beside(binary: Path, flood: str) -> dict[str, float]:
             command = ["chrt", "--idle", "0", *h2load(f"{flood} --duration 60", to=Tollkeep.address(1))]
             flooder = meanwhile.enter_context(running("flood", command))
             meanwhile.callback(lambda: require(flooder.poll() is None, "The flood ended early."))
-        return percentiles("Request", request_times(QUIET_RATE, FRONT, clients=1))
+        return percentiles("Request", request_times(QUIET_RATE, FRONT))
 
 
 def on(binary: Path, cores: list[int]) -> dict[str, float]:
     with started(Tollkeep(binary), cores=cores) as proxy:
-        return {REQUEST: cpu_each(proxy, HTTP2, 40_000), "Requests a second": load(HTTP2, 40_000)}
+        return {REQUEST: cpu_each(proxy, HTTP2, 20_000), "Requests a second": load(HTTP2, 20_000)}
 
 
 def hold_connections(binary: Path) -> None:
