@@ -33,6 +33,8 @@ from_crates vsock vhost-device-vsock@0.3.0
 from_debs faketime libfaketime
 export FAKETIME_ROOT=$TOOLS/debs/faketime
 from_debs guest linux-image-cloud-amd64 busybox-static
+from_debs nginx nginx
+export NGINX_ROOT=$TOOLS/debs/nginx
 from_debs podman podman crun conmon
 from_debs prometheus prometheus
 PATH=$TOOLS/debs/prometheus/usr/bin:$PATH
