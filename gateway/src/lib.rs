@@ -15,6 +15,8 @@ mod checkup;
 pub mod config;
 mod dns;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gateway;
 mod guest;
 mod hash;

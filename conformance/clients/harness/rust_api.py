@@ -135,7 +135,7 @@ def _items(tokens: Tokens) -> Iterator[Item]:
             pending.append(token)
             continue
         attributes, is_public, head = _prefix(pending)
-        if head and "cfg(test)" not in attributes:
+        if head and {"cfg(test)", "cfg(fuzzing)"}.isdisjoint(attributes):
             yield Item(attributes, is_public, head, body or [])
         pending = []
 

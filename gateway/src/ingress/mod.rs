@@ -1,5 +1,7 @@
 //! The ways in. Each yields a byte stream, its sandbox and a [`Target`], and [`route`] takes it from there.
 
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod heads;
 mod hello;
 mod http1;

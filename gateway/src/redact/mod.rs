@@ -5,6 +5,8 @@ mod coding;
 mod crowd;
 mod events;
 mod filter;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod grpc;
 mod needle;
 mod scanner;
@@ -60,28 +62,31 @@ pub(crate) fn redact(
     limits: &Limits,
 ) -> Result<Response<Redacted>, Denial> {
     let (mut head, source) = reply.into_parts();
-    let mut filter = None;
-    if !screen.is_empty() && !source.is_end_stream() {
-        let withheld = |cause: &str| Denial::ReplyWithheld { cause: cause.into() };
-        let coding = Coding::of(&head.headers).map_err(|Unreadable| withheld("its content coding is unknown"))?;
-        let events = Events::of(&head.headers).filter(|_| coding.is_none());
-        let keep_coded = coding.is_some() && has_checksum(&head.headers);
-        if coding.is_some() && head.status == StatusCode::PARTIAL_CONTENT {
-            return Err(withheld("a part of a compressed body cannot be scanned"));
-        }
-        if coding.is_some() && !keep_coded {
-            head.headers.remove(header::CONTENT_ENCODING);
-            head.headers.remove(header::CONTENT_LENGTH);
-        }
-        filter = Some(match (Messages::of(&mut head, budget, limits), coding) {
-            (Ok(None), _) => events.map_or_else(|| Filter::new(coding, keep_coded), Filter::events),
-            (Ok(Some(messages)), None) => Filter::grpc(messages),
-            _ => return Err(withheld("its messages are in an encoding that cannot be scanned")),
-        });
-    }
+    let is_scanned = !screen.is_empty() && !source.is_end_stream();
+    let filter = is_scanned.then(|| filter_for(&mut head, budget, limits)).transpose()?;
     let masked = redact_head(&mut head, &screen);
     let rejection = head.extensions.remove::<Rejection>().map(Box::new);
     Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked, rejection }))
+}
+
+/// Chooses how to scan a body, and makes `head` true of what comes out.
+fn filter_for(head: &mut Parts, budget: &Arc<Budget>, limits: &Limits) -> Result<Filter, Denial> {
+    let withheld = |cause: &str| Denial::ReplyWithheld { cause: cause.into() };
+    let coding = Coding::of(&head.headers).map_err(|Unreadable| withheld("its content coding is unknown"))?;
+    let events = Events::of(&head.headers).filter(|_| coding.is_none());
+    let keep_coded = coding.is_some() && has_checksum(&head.headers);
+    if coding.is_some() && head.status == StatusCode::PARTIAL_CONTENT {
+        return Err(withheld("a part of a compressed body cannot be scanned"));
+    }
+    if coding.is_some() && !keep_coded {
+        head.headers.remove(header::CONTENT_ENCODING);
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
+    match (Messages::of(head, budget, limits), coding) {
+        (Ok(None), _) => Ok(events.map_or_else(|| Filter::new(coding, keep_coded), Filter::events)),
+        (Ok(Some(messages)), None) => Ok(Filter::grpc(messages)),
+        _ => Err(withheld("its messages are in an encoding that cannot be scanned")),
+    }
 }
 
 /// Masks the status line and headers of a final or interim response. Says whether there was a secret.

@@ -4,6 +4,8 @@
 //! secrets are masked. Each direction holds one message at a time, so a slow reader slows the sender.
 
 mod frames;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod handshake;
 mod judge;
 mod relay;

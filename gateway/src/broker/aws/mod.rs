@@ -3,6 +3,8 @@
 
 mod chunks;
 mod claim;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod payload;
 mod rejection;
 mod sign;
