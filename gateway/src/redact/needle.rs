@@ -35,6 +35,8 @@ struct Reading {
     percent: bool,
     json: bool,
     plus_is_space: bool,
+    /// The needle spells what is beyond ASCII in JSON's escapes, so those stay.
+    only_ascii: bool,
 }
 
 impl Needle {
@@ -42,7 +44,7 @@ impl Needle {
         let mut needles = vec![Self { plain_text: true, ..Self::new(secret.to_vec()) }];
         for digits in [b"0123456789abcdef", b"0123456789ABCDEF"] {
             needles.push(Self::new(secret.iter().flat_map(|&byte| hex(byte, digits)).collect()));
-            needles.extend(json_ascii(secret, digits).map(Self::new));
+            needles.extend(json_ascii(secret, digits).map(Self::with_wide_escapes));
         }
         for offset in 0..3 {
             let shifted = Zeroizing::new([&vec![0; offset], secret].concat());
@@ -63,10 +65,17 @@ impl Needle {
         let mut readings = Vec::new();
         for percent in options(b'%') {
             for json in options(b'\\') {
-                readings.extend(options(b' ').map(|literal| Reading { percent, json, plus_is_space: !literal }));
+                let reading = |literal: bool| Reading { percent, json, plus_is_space: !literal, only_ascii: false };
+                readings.extend(options(b' ').map(reading));
             }
         }
         Self { bytes: Zeroizing::new(bytes), plain_text: false, shares: (false, false), readings }
+    }
+
+    fn with_wide_escapes(bytes: Vec<u8>) -> Self {
+        let mut needle = Self::new(bytes);
+        needle.readings.iter_mut().for_each(|reading| reading.only_ascii = true);
+        needle
     }
 
     /// No occurrence is shorter.
@@ -145,7 +154,9 @@ impl Reading {
     fn next(self, text: &[u8]) -> Option<(u8, &[u8])> {
         let escaped = match text {
             [b'%', high, low, rest @ ..] if self.percent => unhex(*high, *low).zip(Some(rest)),
-            [b'\\', b'u', b'0', b'0', high, low, rest @ ..] if self.json => unhex(*high, *low).zip(Some(rest)),
+            [b'\\', b'u', b'0', b'0', high, low, rest @ ..] if self.json => {
+                unhex(*high, *low).filter(|byte| byte.is_ascii() || !self.only_ascii).zip(Some(rest))
+            }
             [b'\\', byte @ (b'/' | b'"' | b'\\'), rest @ ..] if self.json => Some((*byte, rest)),
             [b'+', rest @ ..] if self.plus_is_space => Some((b' ', rest)),
             _ => None,
@@ -154,13 +165,12 @@ impl Reading {
     }
 }
 
-/// A secret with characters outside ASCII, as a JSON encoder that writes only ASCII spells it.
+/// A secret with its characters outside ASCII as JSON's escapes, if it has any. Encoders differ in which others they escape.
 fn json_ascii(secret: &[u8], digits: &[u8; 16]) -> Option<Vec<u8>> {
     let text = str::from_utf8(secret).ok().filter(|text| !text.is_ascii())?;
     let mut spelled = Vec::with_capacity(text.len() * 6);
     for [high, low] in text.encode_utf16().map(u16::to_be_bytes) {
         match (high, low) {
-            (0, b'"' | b'\\') => spelled.extend([b'\\', low]),
             (0, ..0x80) => spelled.push(low),
             _ => spelled.extend([*b"\\u", hex(high, digits), hex(low, digits)].concat()),
         }

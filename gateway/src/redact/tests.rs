@@ -115,7 +115,7 @@ fn an_event_is_released_whole_unless_it_is_corrupt() {
 
 #[test]
 fn every_spelling_is_masked_at_every_split() {
-    for secret in [SECRET, "pass word \"%25\\n\\\\", "pässwörd-\u{1F511}"] {
+    for secret in [SECRET, "pass word \"%25\\n\\\\", "pässwörd-\u{1F511}", "a/ä+\"\\-\u{161}"] {
         let screen = screen_for(secret);
         let each_byte = |spell: fn(u8) -> String| secret.bytes().map(spell).collect::<String>();
         let json = serde_json::to_string(secret).unwrap();
@@ -125,13 +125,15 @@ fn every_spelling_is_masked_at_every_split() {
             Ok(byte @ ..0x80) => char::from(byte).to_string(),
             _ => format!("\\u{unit:04x}"),
         });
+        let ascii_json: String = ascii_json.collect();
         for spelling in [
             secret.into(),
             percent.replace("%20", "+"),
             percent,
             json.into(),
             json.replace('/', "\\/").replace('+', "\\u002B"),
-            ascii_json.collect(),
+            ascii_json.replace('/', "\\/").replace('+', "\\u002B"),
+            ascii_json,
             each_byte(|byte| format!("%{byte:02x}")),
             each_byte(|byte| format!("{byte:02x}")),
             each_byte(|byte| format!("{byte:02X}")),
