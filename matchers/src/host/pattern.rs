@@ -222,7 +222,8 @@ fn wildcard(text: &str) -> Result<HostPattern, BadHostPattern> {
         let help = "end it in a domain that has one owner, as in \"*.example.com\"";
         return Err(BadHostPattern::new("the wildcard is too broad: anyone can register a name that matches", help));
     }
-    match Host::read(&text.replace("**", "*").replace('*', "x"))? {
+    // With its final dot, since a host may have one: a second is an empty label, which would match nothing.
+    match Host::read(&(text.replace("**", "*").replace('*', "x") + "."))? {
         Host::Name(sample) => Ok(HostPattern(Kind::Wildcard(Arc::new(Wildcard { text: text.into(), steps, sample })))),
         Host::Address(_) => Err(BadHostPattern::new("an address cannot have a wildcard", "write a range")),
     }

@@ -64,6 +64,8 @@ fn bad_patterns_name_their_cause() {
         ("*.com", "too broad"),
         ("**.co.uk", "too broad"),
         ("example.*", "too broad"),
+        ("*.com..", "empty label"),
+        ("**.example.com..", "empty label"),
         ("*example.com", "whole labels"),
         ("10.0.*.*", "10.0.0.0/8"),
         ("10.0.0.1/8", "write 10.0.0.0/8"),
