@@ -72,7 +72,7 @@ def aws() -> tuple[Texts, Texts]:
     return [
         f"GET https://s3.eu-west-1.amazonaws.com/reports/out/a?versionId=1\n{signed}",
         f"PUT https://reports.s3.eu-west-1.amazonaws.com/out/a\nx-amz-copy-source: /reports/out/b\n{signed}\n\ntext",
-        f"POST https://reports.s3.amazonaws.com/out/a?uploadId=1&partNumber=1\n{signed}",
+        f"PUT https://reports.s3.amazonaws.com/out/a?uploadId=1&partNumber=1\n{signed}",
         f"POST https://sts.amazonaws.com/\n{FORM}\n\nAction=GetCallerIdentity&Version=2011-06-15",
         "GET https://sts.eu-west-1.amazonaws.com/?Action=GetCallerIdentity",
         "POST https://dynamodb.eu-west-1.amazonaws.com/\ncontent-type: application/x-amz-json-1.0\n"

@@ -1,6 +1,6 @@
 //! An input as a request, and what must hold of every decision, whatever its protocol.
 
-use std::time::Duration;
+use std::{env, sync::LazyLock, time::Duration};
 
 use http::{Version, header::CONTENT_TYPE, request::Parts};
 use serde_json::Value;
@@ -9,6 +9,9 @@ use tollkeep_matchers::{Arrival, Body, Decision, Facts, Grant, KeptRequest, Perm
 use crate::{assert_inert, split_at_mark, stream::random_for};
 
 pub const ARRIVAL: Arrival<'static> = Arrival { scheme: Scheme::Https, host: None, port: None };
+
+/// Shows whether a seed gets as far as being allowed, without which it tests little.
+static SHOWS_VERDICTS: LazyLock<bool> = LazyLock::new(|| env::var_os("SHOW_VERDICTS").is_some());
 
 /// A request that may leave.
 pub struct Allowed<'a> {
@@ -65,6 +68,9 @@ pub fn allows_message(grant: &Grant, url: &str, message: &[u8]) -> bool {
 fn permit_in(decision: Decision) -> Option<Permit> {
     decision.actions.iter().for_each(|action| assert_inert(&action.to_string()));
     serde_json::to_vec(&decision.actions).unwrap();
+    if *SHOWS_VERDICTS {
+        eprintln!("{:?}", decision.verdict);
+    }
     match decision.verdict {
         Verdict::Allowed(permit) => return Some(permit),
         Verdict::Denied(denial) => {
