@@ -53,7 +53,7 @@ def request_times(rate: float, to: Address) -> list[float]:
 
     h2load cannot do this: it sends what is due every 10 ms, all at once.
     """
-    load(HTTP1, 3200, to=to)
+    load(HTTP1, 320, to=to)
     times: list[float] = []
     gaps, expected = random.Random(1), small()
     with contextlib.ExitStack() as held, pinned():

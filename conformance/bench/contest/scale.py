@@ -1,6 +1,7 @@
 """Tollkeep against itself: with many rules, sandboxes, secrets and connections, beside a flood, and on two cores."""
 
 import contextlib
+import time
 from pathlib import Path
 
 from .clients import HTTP1, HTTP2, connect, cpu_each, fetch_small, h2load, load, small
@@ -12,7 +13,16 @@ from .upstream import BULK_MIB, CLIENT_CORE, PROXY_CORE, require, running
 PROGRAMS: list[str] = []
 REQUEST, MEBIBYTE = "Request, CPU µs", "MiB, CPU µs"
 SANDBOXES, CONNECTIONS = 2400, 10_000
-QUIET_RATE = 400
+QUIET_RATE, P99 = 400, "Request, p99 µs"
+FLOODS = {
+    "No flood": "",
+    "HTTP/1.1, 100 at once": "--h1 --clients 100",
+    "HTTP/2, 100 at once": "-c 4 -m 25",
+    "HTTP/1.1, 256 at once": "--h1 --clients 256",
+    "HTTP/2, 1,024 at once": "-c 8 -m 128",
+}
+# By then a flood has opened its connections.
+SETTLE_SECONDS = 1.5
 
 
 def measure(binary: Path, report: Report) -> None:
@@ -28,14 +38,17 @@ def measure(binary: Path, report: Report) -> None:
     for column in [REQUEST, MEBIBYTE]:
         report.at_most(f"the cost of 100 secrets over one ({column})", secrets[column] / least[column], 2)
 
-    floods = {"No flood": "", "A flood on HTTP/1.1": "--h1 --clients 256", "A flood on HTTP/2": "-c 8 -m 128"}
-    quiet, *flooded = report.compare("A quiet sandbox", floods, lambda flags: beside(binary, flags)).values()
-    worst = max(row["Request, p99 µs"] for row in flooded)
-    report.at_most("a neighbour's p99 in a flood over its p99 without", worst / quiet["Request, p99 µs"], 2)
-
+    measure_floods(binary, report)
     cores = {"One core": [PROXY_CORE], "Two cores": [CLIENT_CORE, PROXY_CORE]}
     report.compare("Workers", cores, lambda allowed: on(binary, allowed))
     hold_connections(binary)
+
+
+def measure_floods(binary: Path, report: Report) -> None:
+    table = report.compare("A quiet sandbox", FLOODS, lambda flags: beside(binary, flags))
+    quiet = table.pop("No flood")
+    for name, row in table.items():
+        report.at_most(f"a neighbour's p99 over its p99 alone ({name})", row[P99] / quiet[P99], 2)
 
 
 def costs(tollkeep: Tollkeep) -> dict[str, float]:
@@ -50,6 +63,7 @@ def beside(binary: Path, flood: str) -> dict[str, float]:
             command = ["chrt", "--idle", "0", *h2load(f"{flood} --duration 60", to=Tollkeep.address(1))]
             flooder = meanwhile.enter_context(running("flood", command))
             meanwhile.callback(lambda: require(flooder.poll() is None, "The flood ended early."))
+            time.sleep(SETTLE_SECONDS)
         return percentiles("Request", request_times(QUIET_RATE, FRONT))
 
 
