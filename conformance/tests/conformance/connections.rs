@@ -95,6 +95,25 @@ fn upstream_connections_are_reused_but_never_across_hosts() {
 }
 
 #[test]
+fn a_wide_burst_finds_the_connections_of_the_last_one() {
+    const WIDTH: usize = 160;
+    isolated(|world| {
+        let all_there = std::sync::Barrier::new(WIDTH);
+        world.upstream.on("/together", move |exchange| {
+            all_there.wait();
+            exchange.reply(200, &[], "ok");
+        });
+        let gateway = world.serve(OPEN);
+        let connection = gateway.sandbox().speaking(Version::Http2).open("api.example.com");
+        for _ in 0..2 {
+            let calls = [(); WIDTH].map(|()| connection.start("GET api.example.com/together"));
+            calls.into_iter().for_each(|call| drop(call.reply().ok()));
+        }
+        assert_eq!(world.upstream.dials().len(), WIDTH);
+    });
+}
+
+#[test]
 fn a_pooled_connection_that_has_closed_is_replaced_and_a_post_is_never_repeated() {
     isolated(|world| {
         let closed = Gate::default();

@@ -24,7 +24,6 @@ use crate::{
 
 /// Under the minute after which load balancers tend to drop a connection.
 const IDLE_FOR: Duration = Duration::from_secs(30);
-const MAX_IDLE_PER_ORIGIN: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<HashMap<Key, Arc<Origin>>>);
@@ -161,12 +160,9 @@ impl Origin {
         self.open.lock().retain(|open| !matches!(&open.sender, Sender::Http2(_, own) if Arc::ptr_eq(own, streams)));
     }
 
+    /// The sandbox's quota bounds how many. With a lower bound, each wide burst would pay for its handshakes again.
     pub(super) fn keep(&self, sender: Sender, address: SocketAddr) {
-        let mut open = self.open.lock();
-        if open.len() >= MAX_IDLE_PER_ORIGIN {
-            open.remove(0);
-        }
-        open.push(Open { sender, address, used: SystemTime::now() });
+        self.open.lock().push(Open { sender, address, used: SystemTime::now() });
     }
 }
 
