@@ -82,7 +82,10 @@ def test_l1_a_flood_closes_its_connection_and_a_few_such_frames_do_not(tollkeep,
 
 
 def paced_resets(connection, rounds, answered):
-    """In each round, resets ten requests at once and waits for `answered` others. Gives the code of any GOAWAY."""
+    """In each round, resets ten requests at once and waits for `answered` others. Gives the code of any GOAWAY.
+
+    Only a reply shows that the gateway has taken up the round's streams, so `answered` is what paces the rounds.
+    """
     streams, incoming = itertools.count(1, 2), replies(connection)
     for _ in range(rounds):
         batch = []
@@ -97,6 +100,7 @@ def paced_resets(connection, rounds, answered):
         while awaited:
             reply = next(incoming)
             if isinstance(reply, frame.GoAwayFrame):
+                assert reply.additional_data != b"too_many_resets", "the library took it for a burst"
                 return reply.error_code
             awaited -= isinstance(reply, frame.PingFrame | frame.HeadersFrame)
     return None
@@ -104,7 +108,7 @@ def paced_resets(connection, rounds, answered):
 
 def test_l1_resets_that_are_paced_close_a_connection_unless_it_has_as_many_replies(tollkeep, upstream):
     with tollkeep.serve(CONFIG):
-        for rounds, answered, farewell in [(50, 0, None), (100, 10, None), (200, 0, ENHANCE_YOUR_CALM)]:
+        for rounds, answered, farewell in [(50, 1, None), (100, 10, None), (200, 1, ENHANCE_YOUR_CALM)]:
             with send(tollkeep, []) as connection:
                 assert paced_resets(connection, rounds, answered) == farewell
         assert_answered(send(tollkeep, resets(0)))
