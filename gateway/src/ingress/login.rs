@@ -1,6 +1,5 @@
 //! The password with which a connection to a shared proxy port opens. The user name is ignored.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, header::PROXY_AUTHORIZATION};
 use tokio::io::AsyncReadExt;
@@ -9,6 +8,7 @@ use tollkeep_matchers::Denial;
 use super::{http1, route::peek, socks};
 use crate::{
     audit::Record,
+    hash::sha256,
     transport::{MAX_FIELDS, Stream},
 };
 
@@ -30,9 +30,7 @@ pub(crate) enum Login {
 
 impl Password {
     pub(crate) fn of(password: &[u8]) -> Self {
-        let mut hash = [0; 32];
-        hash.copy_from_slice(digest(&SHA256, password).as_ref());
-        Self(hash)
+        Self(sha256(password))
     }
 
     pub(super) fn of_request(headers: &HeaderMap) -> Option<Self> {
