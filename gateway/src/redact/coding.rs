@@ -103,6 +103,13 @@ struct Step {
     complete: bool,
 }
 
+impl Step {
+    /// An engine that neither takes the input that is left nor gives anything would be asked for ever.
+    fn is_stuck(&self, left: &[u8]) -> bool {
+        matches!(self, Self { read: 0, written: 0, complete: false }) && !left.is_empty()
+    }
+}
+
 impl Decoder {
     pub(crate) fn new(coding: Coding) -> Self {
         let place = Place::BeforeStream;
@@ -141,7 +148,7 @@ impl Decoder {
             if step.written > 0 {
                 return Ok(Some(Bytes::copy_from_slice(self.output.split_at(step.written).0)));
             }
-            if step.read == 0 && !step.complete && !self.input.is_empty() {
+            if step.is_stuck(&self.input) {
                 return Err(Broken::BadCoding);
             }
         }
@@ -214,6 +221,24 @@ impl Engine {
                 let status = decoder.run_on_buffers(input, output).ok()?;
                 Some(Step { read: status.bytes_read, written: status.bytes_written, complete: status.remaining == 0 })
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Step;
+
+    #[test]
+    fn only_an_engine_that_does_nothing_with_input_left_is_stuck() {
+        for (read, written, complete, left, is_stuck) in [
+            (0, 0, false, "x", true),
+            (0, 0, false, "", false),
+            (1, 0, false, "x", false),
+            (0, 1, false, "x", false),
+            (0, 0, true, "x", false),
+        ] {
+            assert_eq!(Step { read, written, complete }.is_stuck(left.as_bytes()), is_stuck);
         }
     }
 }

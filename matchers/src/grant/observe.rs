@@ -15,7 +15,7 @@ impl Grant {
     /// The same grant, except that it lets through the requests that it has no rule for, and tells what is in each.
     #[must_use]
     pub fn observing(self) -> Self {
-        let stand_in = Rule { websocket: true, ..Rule::new(RuleName("[observed]".into()), Effect::Allow) };
+        let stand_in = Rule::new(RuleName("[observed]".into()), Effect::Allow);
         Self { stand_in: Some(stand_in.into()), ..self }
     }
 

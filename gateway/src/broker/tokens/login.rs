@@ -127,17 +127,20 @@ async fn lock(file: &Arc<LoginFile>, policy: &Policy) -> io::Result<File> {
         let name = URL_SAFE_NO_PAD.encode(sha256(file.path.canonicalize()?.as_os_str().as_encoded_bytes()));
         File::create(state.folder("logins").map_err(io::Error::other)?.join(name))
     });
-    let (lock, deadline) = (lock.await?, tokio::time::Instant::now() + MAX_WAIT);
-    loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(lock),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if tokio::time::Instant::now() > deadline => {
-                return Err(io::ErrorKind::TimedOut.into());
+    take_turn(lock.await?, MAX_WAIT).await
+}
+
+async fn take_turn(lock: File, patience: Duration) -> io::Result<File> {
+    let turn = async {
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(lock),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL).await,
             }
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL).await,
         }
-    }
+    };
+    tokio::time::timeout(patience, turn).await?
 }
 
 /// Reads each token now. Returns the access token's binding.

@@ -85,3 +85,13 @@ async fn a_refresh_is_answered_from_the_file_only_with_a_new_token_that_has_life
         assert!(tokio::time::timeout(3 * LOCK_POLL, lock(file, &policy)).await.is_err(), "the next one must wait");
     }
 }
+
+#[tokio::test]
+async fn a_turn_is_given_up_after_its_wait_and_taken_once_it_is_free() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let turn = || take_turn(file.reopen().unwrap(), Duration::from_millis(50));
+    let held = turn().await.unwrap();
+    assert_eq!(turn().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    held.unlock().unwrap();
+    turn().await.unwrap();
+}
