@@ -71,7 +71,7 @@ class Hunt:
         for other in self.mutants:
             if other.file == mutant.file and (kill := self.state.kills.get(other.name)):
                 promise[kill["test"]] += 10 if other.function == mutant.function else 1
-        for function, tests in self.reaching.items():
+        for function, tests in list(self.reaching.items()):
             for test in tests if function.startswith(mutant.file) else []:
                 promise[test] += 5 / len(tests)
         tests = self.untried(mutant)
@@ -89,7 +89,7 @@ class Hunt:
             module = test.rpartition("::")[0]
             taken[module] += 1
             price[test] *= taken[module]
-        return sorted(tests, key=price.__getitem__)
+        return sorted(tests, key=lambda test: (test != self.state.hints.get(mutant.name), price[test]))
 
 
 def words(text: str) -> set[str]:

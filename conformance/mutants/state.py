@@ -23,13 +23,15 @@ class Kill(TypedDict):
 
 
 class State:
-    """Starts afresh when the mutated code has changed."""
+    """Starts afresh when the mutated code has changed, but for a hint of which test to try first."""
 
     def __init__(self, folder: Path, mutants: list[Mutant]) -> None:
         self.folder = folder
         self.digest = hashlib.sha256(repr([(mutant.name, mutant.body) for mutant in mutants]).encode()).hexdigest()
         path = folder / "state.json"
         stored = json.loads(path.read_text()) if path.exists() else {}
+        earlier = {name: kill["test"] for name, kill in stored.get("kills", {}).items()}
+        self.hints: dict[str, str] = stored.get("hints", {}) | earlier
         stored = stored if stored.get("digest") == self.digest else {}
         self.tests: dict[str, Baseline] = stored.get("tests", {})
         # By a mutant's name: rustc's error, the test that failed, and the tests that did not.

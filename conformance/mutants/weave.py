@@ -14,6 +14,8 @@ from state import State
 
 # The folders whose tests are run. Each has one test program.
 SUITES = (*MUTATED, "conformance")
+# Where in the run's folder a test finds which mutant is active, and keeps its files.
+SHOWN = "tmp"
 
 # A mutant's name, and the bytes that its body takes in a woven file.
 Place = tuple[str, range]
@@ -43,7 +45,7 @@ def build(root: Path, mutants: list[Mutant], state: State) -> dict[str, Path]:
         "--keep-going",
         "--message-format=json",
     ]
-    env = os.environ | {"MUTANTS_FOLDER": str(state.folder), "CARGO_TARGET_DIR": str(state.folder / "target")}
+    env = os.environ | {"MUTANTS_FOLDER": str(state.folder / SHOWN), "CARGO_TARGET_DIR": str(state.folder / "target")}
     env |= {"CARGO_PROFILE_DEV_DEBUG": "0", "CARGO_PROFILE_TEST_DEBUG": "0"}
     while True:
         places = write_tree(root, mutants, state)
