@@ -132,6 +132,31 @@ fn l5_requests_beyond_the_rate_are_slowed_or_refused_and_all_recorded() {
 }
 
 #[test]
+fn l5_bodies_that_wait_behind_costly_ones_each_get_their_own_verdict() {
+    let doubling: Vec<_> = (0..40).map(|n| format!("fragment f{n} on T {{...f{0} ...f{0}}}", n + 1)).collect();
+    let costly = format!("{{repo {{...f0}}}} {} fragment f40 on T {{id}}", doubling.concat());
+    let post = |query: &str| {
+        request("POST api.example.com/graphql")
+            .header("content-type: application/json")
+            .body(&format!(r#"{{"query": "{query}"}}"#))
+    };
+    let rules = "allow: [{host: api.example.com, path: /graphql, graphql: {operation: query, field: repo}}]";
+    isolated(|world| {
+        let gateway = world.serve(rules);
+        let connection = gateway.sandbox().speaking(Version::Http2).open("api.example.com");
+        let queries = [costly.as_str(), "{repo {id}}", "{other {id}}"];
+        let rounds: Vec<_> = (0..10).map(|_| queries.map(|query| connection.start(post(query)))).collect();
+        gateway.via(Way::Transparent).send(post("{repo {id}}")).ok();
+        for [costly, allowed, forbidden] in rounds {
+            assert_eq!(costly.reply().denial(), Some("request_too_large"));
+            allowed.reply().ok();
+            assert_eq!(forbidden.reply().denial(), Some("no_rule"));
+        }
+        assert_eq!(world.upstream.requests().len(), 11);
+    });
+}
+
+#[test]
 fn l5_certificates_are_minted_at_a_rate() {
     isolated(|world| {
         let gateway = world.serve(grant(OPEN).limits("certificates: 1, handshake: 2s"));

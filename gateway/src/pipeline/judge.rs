@@ -1,6 +1,6 @@
 //! Asks the policy, and gives it whatever it needs until it decides: the body, or a fact from outside.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use http::{HeaderMap, Response, StatusCode};
 use tollkeep_matchers::{Body, Denial, Extent, Facts, Permit, Question, Request, Voice};
@@ -10,6 +10,7 @@ use crate::{
     audit::Record,
     layers::{Hearing, Permits, Ruling},
     policy::Policy,
+    quota::Leave,
     standing::watch,
     upstream::OnInterim,
 };
@@ -22,8 +23,12 @@ impl Exchange<'_> {
     ) -> Result<(Permits, Facts), Denial> {
         let (policy, sandbox) = (self.policy, &self.link.sandbox);
         let mut facts = policy.bindings.facts_about(&request.endpoint().host);
+        let (judging, mut leave) = (&sandbox.quota.judging, Leave::default());
         loop {
-            let Hearing { ruling, actions, voice, suggestion } = policy.decide(request, body.so_far(), &facts);
+            let Hearing { ruling, actions, voice, suggestion } = {
+                let decide = || policy.decide(request, body.so_far(), &facts);
+                if body.was_read() { judging.spend(take(&mut leave), decide) } else { decide() }
+            };
             (self.record.actions, self.voice) = (actions, voice);
             match ruling {
                 Ruling::Allowed(permits) => {
@@ -39,11 +44,18 @@ impl Exchange<'_> {
                     self.record.suggestion = suggestion.filter(|_| self.record.finding.is_none());
                     return Err(denial);
                 }
-                Ruling::NeedsBody(extent) => tokio::select! {
-                    biased;
-                    read = self.read_body(extent, request.headers(), body) => read?,
-                    denial = async { Box::pin(self.refused_by_head(request, &facts)).await } => return Err(denial),
-                },
+                Ruling::NeedsBody(extent) => {
+                    // If the policy changes in either wait, `Standing::open` judges by the new one.
+                    let ready = async {
+                        self.read_body(extent, request.headers(), body).await?;
+                        Ok::<_, Denial>(judging.leave().await)
+                    };
+                    leave = tokio::select! {
+                        biased;
+                        ready = ready => ready?,
+                        denial = async { Box::pin(self.refused_by_head(request, &facts)).await } => return Err(denial),
+                    };
+                }
                 Ruling::NeedsFacts(questions, permit) => {
                     Box::pin(self.find_out(request, questions, &permit, &mut facts)).await?;
                 }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod descriptors;
+mod judging;
 mod pace;
 mod turns;
 
@@ -17,6 +18,7 @@ use self::descriptors::{Account, Side};
 pub(crate) use self::{
     budget::{Budget, NO_ROOM, Share},
     descriptors::{Held, Reserved, descriptors_used},
+    judging::{Judging, Leave},
     pace::Pace,
     turns::Turns,
 };
@@ -37,6 +39,7 @@ pub(crate) struct Quota {
     wide_windows: Semaphore,
     connections: Arc<Semaphore>,
     account: Arc<Account>,
+    pub(crate) judging: Judging,
     pub(crate) lookups: Pace,
     pub(crate) turns: Arc<Turns>,
 }
@@ -55,6 +58,7 @@ impl Quota {
             resolutions: Semaphore::new(RESOLUTIONS),
             wide_windows: Semaphore::new(WIDE_WINDOWS),
             account: Arc::default(),
+            judging: Judging::new(),
             lookups: Pace::default(),
             turns: Arc::default(),
         }

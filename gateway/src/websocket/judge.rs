@@ -1,6 +1,6 @@
 //! Holds an open WebSocket, and each message that the sandbox sends on it, to the policy of the moment.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use parking_lot::Mutex;
 use tollkeep_matchers::{Body, Denial, Facts, Flaw, Permit, Request, Voice};
@@ -14,6 +14,7 @@ use crate::{
     layers::{self, Hearing, Permits},
     pipeline::{self, Link},
     policy::Policy,
+    quota::Leave,
     redact::Screen,
     standing::watch,
     upstream::Channel,
@@ -46,9 +47,11 @@ pub(super) enum Ruling {
 impl Judge<'_> {
     /// `gone` ends if the client hangs up.
     pub(super) async fn rule_on(&self, message: &[u8], gone: impl Future<Output = ()>) -> Ruling {
+        // First, so that the message meets the policy that holds after the wait.
+        let leave = self.link.sandbox.quota.judging.leave().await;
         let policy = self.link.sandbox.policy();
         let (mut record, mut voice) = (self.record(&policy), Voice::default());
-        match self.hear((message, gone), &policy, &mut record, &mut voice).await {
+        match self.hear((message, leave, gone), &policy, &mut record, &mut voice).await {
             Ok((ruling, was_read)) => {
                 if was_read || record.approval.is_some() {
                     record.pinned = Some(self.channel.address().ip());
@@ -75,7 +78,7 @@ impl Judge<'_> {
     /// Also says whether the message's content mattered. Other messages are only counted, in the connection's record.
     async fn hear(
         &self,
-        (message, gone): (&[u8], impl Future<Output = ()>),
+        (message, leave, gone): (&[u8], Leave<'_>, impl Future<Output = ()>),
         policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
@@ -84,7 +87,7 @@ impl Judge<'_> {
         let survey = MessageSurvey::of(message, &policy.bindings, &self.upgrade.endpoint().host);
         record.finding = survey.misplaced();
         let mut facts = Facts::default();
-        let (permits, was_read) = self.decide((message, &mut facts), policy, record, voice).await?;
+        let (permits, was_read) = self.decide((message, leave, &mut facts), policy, record, voice).await?;
         self.check_given(&permits, policy)?;
         let plan = survey.authorise(&permits.joint, self.channel).map_err(|denial| {
             record.finding = Some(denial.clone()).filter(|it| is_finding(it) && record.wanted_secret(it).is_none());
@@ -127,16 +130,19 @@ impl Judge<'_> {
 
     async fn decide(
         &self,
-        (message, facts): (&[u8], &mut Facts),
+        (message, mut leave, facts): (&[u8], Leave<'_>, &mut Facts),
         policy: &Arc<Policy>,
         record: &mut Record,
         voice: &mut Voice,
     ) -> Result<(Permits, bool), Denial> {
         let mut body = Body::Partial(&[]);
         loop {
-            let Hearing { ruling, actions, voice: spoken, .. } = policy.decide_message(&self.upgrade, body, facts);
-            (record.actions, *voice) = (actions, spoken);
             let was_read = matches!(body, Body::Whole(_));
+            let Hearing { ruling, actions, voice: spoken, .. } = {
+                let decide = || policy.decide_message(&self.upgrade, body, facts);
+                if was_read { self.link.sandbox.quota.judging.spend(take(&mut leave), decide) } else { decide() }
+            };
+            (record.actions, *voice) = (actions, spoken);
             match ruling {
                 layers::Ruling::Allowed(permits) => {
                     record.rule = Some(permits.joint.rule().clone());
