@@ -11,6 +11,7 @@ mod pace;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod uptime;
 
 use std::sync::Arc;
 

@@ -229,6 +229,42 @@ async fn a_total_and_an_until_are_durable_before_a_request_may_leave() {
     assert_eq!(send(&policy, "/public").await, "ok");
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn h3_a_start_with_the_clock_set_back_lengthens_no_within() {
+    use serde_json::{Value, json};
+
+    let grant = "allow: [{id: tests, host: api.test, path: /tests},
+                         {host: api.test, path: /ever, after: {rule: tests}},
+                         {host: api.test, path: /hour, after: {rule: tests, within: 1h}},
+                         {host: api.test, path: /second, after: {rule: tests, within: 1s}}]";
+    let (bench, (disk, history)) = (Bench::new().await, Disk::new(true));
+    assert_eq!(send(&bench.policy(grant, &[], &history), "/tests").await, "ok");
+    let mut stored: Value = serde_json::from_str(&disk.durable.lock()["tests"]).unwrap();
+    // By the wall clock, the success has yet to happen.
+    stored["succeeded"] = json!(stored["succeeded"].as_u64().unwrap() + 86_400_000);
+    let (boot, millis) = (stored["uptime"]["boot"].clone(), stored["uptime"]["millis"].as_u64().unwrap());
+
+    let lapsed = "not_yet_allowed";
+    for (uptime, within_the_hour) in [
+        (json!({"boot": boot, "millis": millis - 2000}), "ok"),
+        (json!({"boot": boot, "millis": millis + 86_400_000}), lapsed),
+        (json!({"boot": "another", "millis": millis}), lapsed),
+        (Value::Null, lapsed),
+    ] {
+        stored["uptime"] = uptime;
+        let rewritten = entry::Entry::read(&stored.to_string()).write();
+        for text in [stored.to_string(), rewritten] {
+            let history = Arc::new(History::new(None, vec![("tests".into(), text.clone())]));
+            let policy = bench.policy(grant, &[], &history);
+            for (path, expected) in [("/ever", "ok"), ("/hour", within_the_hour), ("/second", lapsed)] {
+                assert_eq!(send(&policy, path).await, expected, "{path} after {text}");
+            }
+            assert_eq!([send(&policy, "/tests").await, send(&policy, "/hour").await], ["ok", "ok"]);
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_crash_never_gives_bytes_back_and_an_orderly_end_costs_none() {
     let (bench, (disk, history)) = (Bench::new().await, Disk::new(true));
