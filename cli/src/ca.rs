@@ -7,7 +7,10 @@ use std::{
 
 use tollkeep_gateway::CaStep;
 
-use crate::setup::{Failure, StateArgs, say};
+use crate::{
+    keeper::Purpose,
+    setup::{Failure, StateArgs, say},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +36,6 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
 
 fn act(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     tollkeep_sidecar::protect_process()?;
-    let state = state.open()?;
     let step = match args.action {
         Action::Status => None,
         Action::Prepare => {
@@ -42,6 +44,7 @@ fn act(args: &Args, state: &StateArgs) -> Result<(), Failure> {
         Action::Activate => Some((CaStep::Activate, " Then run `tollkeep ca retire`.")),
         Action::Retire => Some((CaStep::Retire, "")),
     };
+    let state = state.open(if step.is_some() { Purpose::Change } else { Purpose::Show("ca/ca.pem") })?;
     if let Some((step, then)) = step {
         state.rotate_ca(step)?;
         say(format!("done. Reload any `tollkeep serve` that uses this state directory.{then}"));

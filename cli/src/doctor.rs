@@ -9,7 +9,10 @@ use tollkeep_gateway::{
 };
 use tollkeep_sidecar::{Error, Need};
 
-use crate::setup::{self, Failure, StateArgs, say};
+use crate::{
+    keeper::Purpose,
+    setup::{self, Failure, StateArgs, say},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,7 +38,7 @@ fn sources(args: &Args, state: &StateArgs) -> Result<ExitCode, Failure> {
         (config, grant) => Config::for_run(&RunOptions { config, grant, ..RunOptions::default() })?.0,
     };
     config.warnings().iter().for_each(say);
-    let checks = setup::runtime(1)?.block_on(check_sources(&state.open()?, &config))?;
+    let checks = setup::runtime(1)?.block_on(check_sources(&state.open(Purpose::Visit)?, &config))?;
     for check in &checks {
         let source = check.source.replace(char::is_control, "\u{fffd}");
         match &check.failure {

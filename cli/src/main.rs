@@ -20,6 +20,7 @@ mod guest;
 mod hook;
 mod import;
 mod init;
+mod keeper;
 #[cfg(all(feature = "kubernetes", target_os = "linux"))]
 mod kubernetes;
 mod learn;

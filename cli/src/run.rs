@@ -20,6 +20,7 @@ use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
 
 use crate::{
     console,
+    keeper::Purpose,
     setup::{self, FAILED, Failure, StateArgs, say},
     withheld::Withheld,
 };
@@ -91,7 +92,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let (config, grant) = Config::for_run(&RunOptions { grant, config, allow: &args.allow, secrets: &args.secret })?;
     config.warnings().iter().for_each(say);
     let grant = if args.observe { grant.observing() } else { grant };
-    let state = state.open()?;
+    let state = state.open(Purpose::Visit)?;
     let id = RunId::generate()?;
     let log =
         args.audit.as_deref().or(config.audit_file()).map_or_else(|| state.run_log(&id), |file| Ok(file.into()))?;

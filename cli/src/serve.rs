@@ -9,6 +9,7 @@ use tollkeep_logging as log;
 use crate::{
     attend::{self, OnSignal, Stop, attend},
     console,
+    keeper::Purpose,
     platform::Native,
     setup::{self, Failure, StateArgs},
 };
@@ -29,7 +30,7 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
 async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let (hang_up, stop) = (signal(SignalKind::hangup())?, Stop::new()?);
     let config = Config::load(&args.config)?;
-    let state = state.open()?;
+    let state = state.open(Purpose::Serve)?;
     let monitor = attend::monitor(config.monitoring(), Peers::Any).await?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
     monitor.hide_from(&gateway);

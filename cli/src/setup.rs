@@ -22,6 +22,8 @@ use tollkeep_matchers::{
 };
 use tollkeep_sidecar::Trust;
 
+use crate::keeper::Purpose;
+
 /// The status for a failure of Tollkeep's own, as `env` and `docker run` have it.
 pub(crate) const FAILED: u8 = 125;
 /// Linux's PATH_MAX.
@@ -38,8 +40,10 @@ pub(crate) struct StateArgs {
 }
 
 impl StateArgs {
-    pub(crate) fn open(&self) -> Result<StateDir, tollkeep_gateway::Error> {
-        StateDir::open(&self.path()?)
+    pub(crate) fn open(&self, purpose: Purpose) -> Result<StateDir, Failure> {
+        let path = self.path()?;
+        purpose.check(&path)?;
+        Ok(StateDir::open(&path)?)
     }
 
     pub(crate) fn path(&self) -> Result<PathBuf, tollkeep_gateway::Error> {

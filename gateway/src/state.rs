@@ -4,7 +4,7 @@ use std::{
     env, fmt,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -140,16 +140,6 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-/// For a command that writes in a gateway's folder. What root wrote there, the gateway's own user could not read.
-pub(crate) fn check_owner(folder: &Path) -> Result<(), Error> {
-    let owner = folder.metadata().map_err(Error::file("read", folder))?.uid();
-    if owner == nix::unistd::geteuid().as_raw() {
-        return Ok(());
-    }
-    let cause = format!("it belongs to the user {owner}");
-    Err(Error::State { path: folder.into(), cause, remedy: "Run this as that user, with `sudo -u`" })
-}
-
 fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -157,16 +147,6 @@ fn create_private(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn another_users_folder_is_not_written_in() {
-        let folder = tempfile::tempdir().unwrap();
-        check_owner(folder.path()).unwrap();
-        // Only root can give a folder away, and to anyone else `/` is another's.
-        let is_given = std::os::unix::fs::chown(folder.path(), Some(54_321), None).is_ok();
-        let theirs = if is_given { folder.path() } else { Path::new("/") };
-        assert!(check_owner(theirs).unwrap_err().to_string().contains("sudo -u"));
-    }
 
     #[test]
     fn a_later_format_is_refused_and_left_alone() {

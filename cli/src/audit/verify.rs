@@ -14,7 +14,10 @@ use super::{
     line::{printable, printable_json},
     log_or_default,
 };
-use crate::setup::{Failure, StateArgs, read_text};
+use crate::{
+    keeper::{MARKER, Purpose},
+    setup::{Failure, StateArgs, read_text},
+};
 
 pub(super) fn main(args: &Verify, state: &StateArgs) -> Result<ExitCode, Failure> {
     let expectation = Expectation {
@@ -70,5 +73,6 @@ fn read_anchors(file: &Path) -> Result<Vec<Anchor>, Failure> {
 
 pub(super) fn print_key(config: Option<&Path>, state: &StateArgs, out: &mut impl Write) -> Result<(), Failure> {
     let config = config.map(Config::load).transpose()?.unwrap_or_default();
-    Ok(out.write_all(tollkeep_gateway::audit_public_key(&state.open()?, &config)?.as_bytes())?)
+    let needed = if config.audit_key_file().is_some() { MARKER } else { "audit/key.pem" };
+    Ok(out.write_all(tollkeep_gateway::audit_public_key(&state.open(Purpose::Show(needed))?, &config)?.as_bytes())?)
 }

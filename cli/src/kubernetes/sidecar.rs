@@ -20,6 +20,7 @@ use tollkeep_sidecar::pod::SIDECAR_PORT;
 use super::Metrics;
 use crate::{
     attend::{self, Reloads, Stop, attend},
+    keeper::Purpose,
     setup::{self, Failure, StateArgs},
 };
 
@@ -54,7 +55,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn check(state: &StateArgs) -> Result<(), Failure> {
-    let is_ready = state.open()?.path().join(READY_FILE).exists();
+    let is_ready = state.path()?.join(READY_FILE).exists();
     if is_ready { Ok(()) } else { Err("the sidecar has no grants from the controller yet. Its log says why.".into()) }
 }
 
@@ -62,7 +63,7 @@ pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure>
     let mut stop = Stop::new()?;
     // The workload has the same addresses.
     let monitor = attend::monitor(args.metrics.address(), Peers::Remote).await?;
-    let state = state.open()?;
+    let state = state.open(Purpose::Serve)?;
     let ready = state.path().join(READY_FILE);
     fs::remove_file(&ready).ok();
     let pod = PodId { namespace: args.namespace.clone(), name: args.name.clone(), uid: args.uid.clone() };

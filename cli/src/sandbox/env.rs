@@ -10,6 +10,7 @@ use tollkeep_gateway::{Gateway, Server, config::Config};
 use super::args::Named;
 use crate::{
     admin::{Client, Unreachable},
+    keeper::Purpose,
     serve,
     setup::{self, Failure, StateArgs},
 };
@@ -55,7 +56,7 @@ pub(super) fn lines(answer: &Value) -> String {
 /// `None` if a gateway has the state directory after all.
 async fn provision(config: &Path, name: &str, state: &StateArgs) -> Result<Option<Value>, Failure> {
     tollkeep_sidecar::protect_process()?;
-    let (config, state) = (Config::load(config)?, state.open()?);
+    let (config, state) = (Config::load(config)?, state.open(Purpose::Visit)?);
     let gateway = Gateway::start(&state, &config, &serve::log_of(&config, &state)).await?;
     let trust = setup::write_trust(&gateway, &state)?;
     Ok(Server::provision(gateway, &config, name, trust).await?.map(|environment| json!(environment)))

@@ -9,11 +9,7 @@ use tollkeep_audit_log::{Log, Options, SigningKey, is_stream};
 use tollkeep_matchers::document::text_of;
 use zeroize::Zeroizing;
 
-use crate::{
-    Error, StateDir,
-    config::Config,
-    state::{check_owner, write_atomically},
-};
+use crate::{Error, StateDir, config::Config, state::write_atomically};
 
 /// In the state directory, which no sandbox can see.
 const FOLDER: &str = "audit";
@@ -56,9 +52,6 @@ impl LogFile {
 
 /// The key that checks the checkpoints of a gateway with this state and configuration, in PEM.
 pub fn audit_public_key(state: &StateDir, config: &Config) -> Result<String, Error> {
-    if config.audit_key_file().is_none() && !state.path().join(FOLDER).join(KEY).exists() {
-        check_owner(state.path())?;
-    }
     Ok(signing_key(state, config)?.public().to_pem())
 }
 

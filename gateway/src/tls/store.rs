@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Error, StateDir,
     hash::{hex, sha256},
-    state::{UPGRADE, check_owner, write_atomically},
+    state::{UPGRADE, write_atomically},
     x509::Chain,
 };
 
@@ -122,7 +122,6 @@ impl StateDir {
     /// Takes one step. A gateway that is running learns of it at its next reload.
     pub fn rotate_ca(&self, step: CaStep) -> Result<(), Error> {
         let mut store = Store::open(self)?;
-        check_owner(&store.folder)?;
         let refuse = |why: &str| Err(Error::Refused(why.into()));
         match (step, store.rotation.next.is_some(), store.rotation.previous.is_some()) {
             (CaStep::Prepare, true, _) | (CaStep::Activate, false, true) => Ok(()),
