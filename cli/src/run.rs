@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fmt::Write,
     io::{self, ErrorKind},
-    net::{Ipv4Addr, Ipv6Addr, TcpListener},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
     time::Duration,
@@ -14,6 +14,7 @@ use std::{
 use clap::value_parser;
 use tollkeep_gateway::{
     Gateway, Location, Remedy, RunId, Sandbox, Server, Summary,
+    attach::DoorError,
     config::{Config, RunOptions},
 };
 use tollkeep_sidecar::{Fence, Plan, Sockets, original_destination};
@@ -192,15 +193,14 @@ fn attach(sandbox: &Sandbox, sockets: Sockets) -> Result<(), tollkeep_gateway::E
 }
 
 fn publish(sandbox: &Sandbox, fence: &Fence, port: u16) -> Result<(), Failure> {
-    let taken = |error: io::Error| {
-        let is_privileged = error.kind() == ErrorKind::PermissionDenied;
-        let remedy = if is_privileged { "Choose one from 1024 up" } else { "Free it on the host, or choose another" };
-        format!("cannot publish port {port}: {error}. {remedy}.")
+    let taken = |host: IpAddr, source: io::Error| {
+        format!("cannot publish port {port}: {}", DoorError::Listen { address: SocketAddr::new(host, port), source })
     };
-    let ipv4 = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(taken)?;
+    let (host4, host6) = (IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST));
+    let ipv4 = TcpListener::bind((host4, port)).map_err(|error| taken(host4, error))?;
     // Browsers try ::1 first for localhost, so it must not be another program's. A machine may have no IPv6 at all.
-    let ipv6 = match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(taken(error).into()),
+    let ipv6 = match TcpListener::bind((host6, port)) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(taken(host6, error).into()),
         bound => bound.ok(),
     };
     for listener in [ipv4].into_iter().chain(ipv6) {
