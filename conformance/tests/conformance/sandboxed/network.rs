@@ -222,6 +222,17 @@ fn host_port_opens_one_port_of_the_host_as_an_audited_tunnel() {
 }
 
 #[test]
+fn publish_names_the_address_that_is_taken_and_the_remedy() {
+    isolated(|world| {
+        for address in ["127.0.0.1:7001", "[::1]:7001"] {
+            let _taken = TcpListener::bind(address).unwrap();
+            let run = world.run(GRANT).flags(&["--publish", "7001"]);
+            run.shell("true").exits(125).says(address).says("Free the address");
+        }
+    });
+}
+
+#[test]
 fn publish_opens_single_ports_of_the_sandbox_to_the_hosts_loopback() {
     sandboxed(
         |world| {
