@@ -17,6 +17,7 @@ WITH_TOKEN = '-H "Authorization: Bearer $API_TOKEN"'
 READ = {"host": HOST, "methods": ["GET"], "path": "/issues/**", "secret": "api"}
 CALL = ["sh", "-ec", f"curl -fsS -m 30 {WITH_TOKEN} {URL}/issues/1"]
 WITHOUT_PLUGIN = {"node": {"enabled": False}}
+UNVERIFIED = "60"  # curl's exit status
 EACH_MODE = pytest.mark.parametrize("mode", MODES)
 
 
@@ -300,34 +301,60 @@ def test_the_webhooks_certificate_is_renewed_with_no_gap(team):
     assert bundles() == {webhook_secret(team.cluster)["ca.pem"]} != {old}
 
 
-def test_a_new_pod_trusts_the_nodes_next_ca_before_the_manual_swaps_it_in(team, upstream):
+def test_a_running_pod_is_served_at_each_step_of_replacing_the_nodes_ca(team, upstream):
+    """The patches are the manual's own. The cluster keeps the new CA."""
+
+    def operate(*arguments):
+        return team.cluster.kubectl(f"--namespace={NAMESPACE}", *arguments)
+
     def patch(*arguments):
-        return team.cluster.kubectl(f"--namespace={NAMESPACE}", "patch", "secret/tollkeep-root", *arguments)
+        return operate("patch", "secret/tollkeep-root", *arguments)
+
+    def roots_given(pod):
+        variables = pod["spec"]["initContainers"][0]["env"]
+        return [it["value"] for it in variables if it["name"] in ("TOLLKEEP_ROOTS", "TOLLKEEP_OVERLAP")]
+
+    def roots_on_offer():
+        return roots_given(team.admit(team.manifest("later", "node")))
 
     def overlapping_pod():
-        assert "TOLLKEEP_OVERLAP" in json.dumps(team.admit(team.manifest("agent", "node")))
+        assert len(roots_on_offer()) == 2
         pod = team.create("agent", "node")
         # The other replica may have answered, and not have read the Secret yet.
-        return pod if "TOLLKEEP_OVERLAP" in json.dumps(pod.get()) else pod.delete()
+        return pod if len(roots_given(pod.get())) == 2 else pod.delete()
 
-    add, swap, _ = re.findall(r"--patch '([^']+)'", (images.REPOSITORY / "docs/kubernetes.md").read_text())
-    dry_swap = ["--type=json", f"--patch={swap}", "--dry-run=server", "--output=json"]
+    def assert_served_under(signer):
+        """The pod's own files verify the reply, and of the two CAs alone only `signer` does."""
+        assert_brokered(pod, upstream)
+        call = f"curl -s -m 20 -o /dev/null --cacert /tmp/$ca {URL}/issues/1 && echo 0 || echo $?"
+        exits = pod.shell(f"for ca in old new; do {call}; done").split()
+        assert exits == {"old": ["0", UNVERIFIED], "new": [UNVERIFIED, "0"]}[signer]
+
+    add, swap, remove = re.findall(r"--patch '([^']+)'", (images.REPOSITORY / "docs/kubernetes.md").read_text())
     upstream.serve(HOST)
     team.grant("agent", [READ])
-    assert refusal(patch, *dry_swap)
-    patch(f"--patch={add}")
-    try:
-        pod = eventually(overlapping_pod).ready()
-        root = webhook_secret(team.cluster, "tollkeep-root")
-        both = root["ca.pem"] + root["next.pem"]
-        assert pod.shell("cat /etc/tollkeep-trust/ca.pem") == both
-        assert pod.shell("cat /etc/tollkeep-trust/bundle.pem").startswith(both)
-        assert_brokered(pod, upstream)
+    assert refusal(patch, "--type=json", f"--patch={swap}")
 
-        swapped = {key: base64.b64decode(pem).decode() for key, pem in json.loads(patch(*dry_swap))["data"].items()}
-        assert swapped == {"ca.pem": root["next.pem"], "key.pem": root["next-key.pem"], "previous.pem": root["ca.pem"]}
-    finally:
-        patch("--patch=" + json.dumps({"data": dict.fromkeys(["prepare", "next.pem", "next-key.pem"])}))
+    patch(f"--patch={add}")
+    pod = eventually(overlapping_pod).ready()
+    containers, root = pod.get()["status"]["containerStatuses"], webhook_secret(team.cluster, "tollkeep-root")
+    old, new = root["ca.pem"], root["next.pem"]
+    assert pod.shell("cat /etc/tollkeep-trust/ca.pem") == old + new
+    assert pod.shell("cat /etc/tollkeep-trust/bundle.pem").startswith(old + new)
+    pod.shell(f"echo '{old}' >/tmp/old; echo '{new}' >/tmp/new")
+    assert_served_under("old")
+
+    patch("--type=json", f"--patch={swap}")
+    assert_brokered(pod, upstream)
+    operate("rollout", "restart", "daemonset/tollkeep-node")
+    operate("rollout", "status", "daemonset/tollkeep-node", f"--timeout={PATIENCE}s")
+    assert_served_under("new")
+
+    patch(f"--patch={remove}")
+    assert webhook_secret(team.cluster, "tollkeep-root") == {"ca.pem": new, "key.pem": root["next-key.pem"]}
+    eventually(lambda: roots_on_offer() == [new])
+    assert_served_under("new")
+    assert pod.get()["status"]["containerStatuses"] == containers
 
 
 def test_the_charts_accounts_may_do_little(team):
