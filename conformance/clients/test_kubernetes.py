@@ -439,3 +439,12 @@ def test_a_sidecar_needs_no_plugin_and_follows_an_upgrade_that_keeps_the_keys(te
     chart.install(WITHOUT_PLUGIN | {"config": {"secrets": {"api": {"tenants": ["team-b"]}}}})
     assert keys() == before
     eventually(lambda: not sends_the_secret())
+
+    def in_force():
+        (found,) = [it for it in team.get("egressgrant/agent")["status"]["conditions"] if it["type"] == "InForce"]
+        return f"{found['status']} {found['reason']}: {found['message']}"
+
+    assert in_force() == "True InForce: "
+    chart.install(WITHOUT_PLUGIN | {"config": {"tenants": {"team-b": {}}}})
+    eventually(lambda: re.match("False PodShut: .*team-a is not among .* add it", in_force()))
+    eventually(lambda: pod.curl(f"{URL}/issues/1").denial == "no_rule")

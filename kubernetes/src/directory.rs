@@ -14,6 +14,7 @@ use crate::{
     events::{Allowance, Poster, Reason},
     resource::Ceiling,
     status,
+    webhook::Operator,
 };
 
 /// Lists and watches all grants, ceilings, pods and Sandboxes. Through an outage it answers from what it last saw.
@@ -59,7 +60,7 @@ impl Directory {
     }
 
     /// Patches the `status` of grants and ceilings, for ever. Several processes may do so at once.
-    pub(crate) async fn report_status(&self, config: Arc<Config>) {
-        status::report_status(&self.cluster, config).await;
+    pub(crate) async fn report_status(&self, config: Arc<Config>, operator: Arc<Operator>) {
+        status::report_status(&self.cluster, config, operator).await;
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use crate::MODE_ANNOTATION;
+use crate::{MODE_ANNOTATION, inject::Mode};
 
 pub(crate) const SANDBOX_GROUP: &str = "agents.x-k8s.io";
 const EXTENSIONS_GROUP: &str = "extensions.agents.x-k8s.io";
@@ -30,6 +30,7 @@ pub(crate) struct Pod {
     pub(crate) uid: String,
     pub(crate) labels: Labels,
     pub(crate) is_enrolled: bool,
+    pub(crate) has_sidecar: bool,
     pub(crate) owner: Owner,
 }
 
@@ -58,9 +59,10 @@ impl Pod {
             None if is_pooled(&meta) => Owner::WarmPool,
             None => Owner::Other,
         };
-        let is_enrolled = meta.annotations.is_some_and(|annotations| annotations.contains_key(MODE_ANNOTATION));
+        let mode = meta.annotations.as_ref().and_then(|annotations| annotations.get(MODE_ANNOTATION));
+        let (is_enrolled, has_sidecar) = (mode.is_some(), mode.is_some_and(|mode| mode == Mode::Sidecar.as_str()));
         let (namespace, uid) = (meta.namespace.unwrap_or_default(), meta.uid.unwrap_or_default());
-        Self { namespace, uid, labels: meta.labels.unwrap_or_default(), is_enrolled, owner }
+        Self { namespace, uid, labels: meta.labels.unwrap_or_default(), is_enrolled, has_sidecar, owner }
     }
 }
 

@@ -22,6 +22,7 @@ use self::survey::{Surveyor, Update};
 use crate::{
     EgressCeiling, EgressGrant,
     cluster::{Cluster, api},
+    webhook::Operator,
 };
 
 /// Changes are gathered for this long, and for as long again as the last survey took.
@@ -31,9 +32,9 @@ const RETRY: Duration = Duration::from_secs(2);
 const MAX_PATCHING: usize = 8;
 const PATCH_DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn report_status(cluster: &Cluster, config: Arc<Config>) {
+pub(crate) async fn report_status(cluster: &Cluster, config: Arc<Config>, operator: Arc<Operator>) {
     let (client, running) = (&cluster.client, cluster.follow_running());
-    let (mut changes, mut surveyor, mut was_failing) = (cluster.changes(), Surveyor::new(config), false);
+    let (mut changes, mut surveyor, mut was_failing) = (cluster.changes(), Surveyor::new(config, operator), false);
     loop {
         let now = SystemTime::now();
         let (updates, due) = surveyor.survey(cluster, &running, now).await.unwrap_or_default();

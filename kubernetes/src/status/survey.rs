@@ -11,6 +11,7 @@ use crate::{
     compiler::{Compiler, Outcome},
     plan::{Plan, Ruling, Standing, Starts, Term},
     resource::{Ceiling, Grant, Resource, Status},
+    webhook::Operator,
 };
 
 pub(super) struct Update {
@@ -23,6 +24,7 @@ pub(super) struct Update {
 
 pub(super) struct Surveyor {
     config: Arc<Config>,
+    operator: Arc<Operator>,
     compiler: Compiler,
     /// By UID. `None` before the first survey.
     pods: Option<HashMap<String, Followed>>,
@@ -39,8 +41,8 @@ struct Followed {
 }
 
 impl Surveyor {
-    pub(super) fn new(config: Arc<Config>) -> Self {
-        Self { config, compiler: Compiler::default(), pods: None, verdicts: HashMap::new() }
+    pub(super) fn new(config: Arc<Config>, operator: Arc<Operator>) -> Self {
+        Self { config, operator, compiler: Compiler::default(), pods: None, verdicts: HashMap::new() }
     }
 
     /// The statuses that are out of date, and when the next grant runs out.
@@ -79,6 +81,7 @@ impl Surveyor {
         let is_inherited = self.pods.is_none();
         let mut before = self.pods.take().unwrap_or_default();
         let after = self.pods.insert(HashMap::new());
+        let (operator, mut objections) = (&self.operator, HashMap::new());
         for pod in
             pods.iter().filter(|pod| pod.is_enrolled && matches!(running.get(&pod.namespace, &pod.uid), Ok(Some(_))))
         {
@@ -90,7 +93,13 @@ impl Surveyor {
             let Ok(standing) = cluster.standing(pod, &mut None) else { continue };
             let (grants, is_inherited) = (cluster.grants.within(&pod.namespace)?, followed.is_inherited);
             let recorded = |term: &Term| recorded_start(grants.iter().find(|grant| grant.uid == term.uid)?);
-            let mut plan = Plan::new(pod, &standing, &grants, ceilings);
+            let objection = objections
+                .entry((pod.namespace.as_str(), pod.has_sidecar))
+                .or_insert_with(|| operator.objection(&pod.namespace, pod.has_sidecar));
+            let mut plan = match objection.clone() {
+                Some(why) => Plan(Ruling::Shut(why)),
+                None => Plan::new(pod, &standing, &grants, ceilings),
+            };
             followed.starts.note(&plan, |term| recorded(term).filter(|_| is_inherited).unwrap_or(now));
             let stage = plan.at(&followed.starts, now);
             followed.outcome = stage.as_ref().map(|stage| self.compiler.outcome(&pod.namespace, &stage.recipe));

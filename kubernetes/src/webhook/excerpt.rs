@@ -33,7 +33,7 @@ const USUAL_SINK_PATHS: [&str; 7] = [
 pub(crate) type Files = BTreeMap<String, String>;
 
 /// A configuration that is known to be valid, as it was written.
-pub(super) struct Operator {
+pub(crate) struct Operator {
     config: Value,
     /// The certificates of `network.ca_files`, in PEM.
     roots: String,
@@ -77,6 +77,13 @@ impl Operator {
         Ok(keys_in(namespace, self.secrets_of(namespace).flat_map(|(_, secret)| locations(secret))))
     }
 
+    /// Why this configuration shuts such a pod whatever its grants, if it does.
+    pub(crate) fn objection(&self, namespace: &str, has_sidecar: bool) -> Option<String> {
+        let sidecars = if has_sidecar { self.check_sidecars(namespace) } else { Ok(()) };
+        let why = sidecars.and(self.tenant(namespace)).err()?;
+        Some(format!("the operator's configuration has no place for it. {why}"))
+    }
+
     pub(super) fn excerpt(&self, namespace: &str) -> Result<Files, String> {
         self.check_sidecars(namespace)?;
         let mut files = BTreeMap::new();
@@ -96,10 +103,7 @@ impl Operator {
         config.extend(self.config.get("limits").map(|limits| ("limits".into(), limits.clone())));
         config.extend(self.audit().map(|audit| ("audit".into(), audit)));
         config.extend(ceiling_of(&self.config, "ceiling.yaml").map(|name| ("ceiling".into(), name)));
-        if let Some(tenants) = self.config.get("tenants") {
-            let unlisted =
-                || format!("The namespace {namespace} is not among the `tenants` of Tollkeep's configuration.");
-            let tenant = tenants.get(namespace).or_else(|| tenants.get("*")).ok_or_else(unlisted)?;
+        if let Some(tenant) = self.tenant(namespace)? {
             let tenant = Map::from_iter(ceiling_of(tenant, "tenant.yaml").map(|name| ("ceiling".into(), name)));
             config.insert("tenants".into(), json!({namespace: tenant}));
         }
@@ -116,6 +120,14 @@ impl Operator {
         config.insert("network".into(), network.into());
         copy(CONFIG_FILE, &format!("{:#}", Value::Object(config)));
         Ok(files)
+    }
+
+    /// The namespace's section of `tenants`, if the configuration has that list.
+    fn tenant(&self, namespace: &str) -> Result<Option<&Value>, String> {
+        let Some(tenants) = self.config.get("tenants") else { return Ok(None) };
+        let unlisted =
+            || format!("The namespace {namespace} is not among Tollkeep's `tenants`. Have the operator add it.");
+        tenants.get(namespace).or_else(|| tenants.get("*")).map(Some).ok_or_else(unlisted)
     }
 
     /// With sinks, a sidecar needs a log that they can read back. It is small, as it is in the pod's memory.
@@ -283,6 +295,27 @@ network:
             let operator = operator(&format!("{CONFIG}audit: {{durable: {durable}}}"));
             let outcomes = [operator.excerpt(namespace).is_ok(), operator.mounted_in(namespace).is_ok()];
             assert_eq!(outcomes, [is_given; 2], "{durable} in {namespace}");
+        }
+    }
+
+    #[test]
+    fn the_status_is_told_of_each_pod_that_the_configuration_shuts() {
+        let durable = format!("{CONFIG}audit: {{durable: true}}");
+        let proxied = "version: 1\nnetwork: {parent_proxy: 'http://user:word@proxy.example.com:3128'}";
+        for (config, namespace, remedies) in [
+            (CONFIG, "a", [None, None]),
+            (CONFIG, "c", [Some("Have the operator add it."); 2]),
+            ("version: 1\ntenants: {'*': {}}", "c", [None, None]),
+            (durable.as_str(), "a", [None, Some("Use node mode.")]),
+            (proxied, "a", [None, Some("Use node mode.")]),
+        ] {
+            let operator = operator(config);
+            for (has_sidecar, remedy) in [false, true].into_iter().zip(remedies) {
+                let why = operator.objection(namespace, has_sidecar);
+                assert_eq!(why.is_some(), remedy.is_some(), "{namespace} under {config}");
+                assert!(why.unwrap_or_default().ends_with(remedy.unwrap_or_default()));
+            }
+            assert_eq!(operator.objection(namespace, true).is_some(), operator.excerpt(namespace).is_err());
         }
     }
 

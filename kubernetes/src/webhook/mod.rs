@@ -22,12 +22,9 @@ use tokio::time::{sleep, timeout};
 use tollkeep_gateway::config::Config;
 use tollkeep_logging as log;
 
-use self::{
-    excerpt::Operator,
-    identity::{Current, Identity},
-};
+use self::identity::{Current, Identity};
 pub(crate) use self::{
-    excerpt::{CONFIG_FILE, Files},
+    excerpt::{CONFIG_FILE, Files, Operator},
     feed::{NEWS_PATH, NOTICES_PATH, News, WAIT},
     identity::CONTROLLER_NAME,
 };
@@ -50,7 +47,7 @@ struct Controller {
     client: Client,
     config: Arc<Config>,
     directory: Directory,
-    operator: Operator,
+    operator: Arc<Operator>,
     settings: Settings,
     trust_variables: BTreeMap<String, String>,
     identity: Arc<Current>,
@@ -74,7 +71,7 @@ async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, St
     for warning in config.warnings() {
         log::warn("config_warning", warning);
     }
-    let operator = Operator::read(path)?;
+    let operator = Arc::new(Operator::read(path)?);
     let settings = fs::read(injection).map_err(Failure::from).and_then(|json| Ok(serde_json::from_slice(&json)?));
     let settings = settings.map_err(|error| format!("cannot read {}: {error}", injection.display()))?;
 
@@ -101,7 +98,7 @@ async fn run(path: &Path, injection: &Path, trust_variables: BTreeMap<String, St
         never = https::serve(sidecars, tls, move |request| feed::answer(feeding.clone(), request)) => Ok(never),
         never = startup::see_to_new_nodes(&controller.client) => Ok(never),
         never = keep_identity(&controller) => Ok(never),
-        () = controller.directory.report_status(controller.config.clone()) => {
+        () = controller.directory.report_status(controller.config.clone(), controller.operator.clone()) => {
             Err("the status of grants is no longer being kept".into())
         }
     }
