@@ -23,7 +23,7 @@ use crate::{
     Error, Keeper, Plan, PodId,
     inject::SECRETS_FOLDER,
     plan::Ruling,
-    webhook::{CONFIG_FILE, Files},
+    webhook::{CONFIG_FILE, Files, News},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -102,17 +102,12 @@ async fn follow(
 ) -> Infallible {
     let (mut tag, mut backoff, mut failure) = (String::new(), FIRST_BACKOFF, None);
     loop {
-        let taken = link.news(&tag).await.and_then(|news| {
+        let stale = |why| format!("cannot follow the controller, so the last grants stay in force: {why}");
+        let taken = link.news(&tag).await.map_err(stale).and_then(|news| {
             let Some(news) = news else { return Ok(()) };
-            // A sidecar that has never had a configuration has no keeper to say so.
-            if let (true, Ruling::Shut(why)) = (news.files.is_empty(), &news.plan.0) {
-                log::warn("pod_shut", format!("the pod gets nothing out, as {why}"));
-            }
-            plans.send_replace(Some(news.plan));
-            if store(&folder, &news.files).map_err(|error| format!("cannot store the configuration: {error}"))? {
-                configs.send_replace(());
-            }
-            tag = news.tag;
+            // After a failure, any news is new.
+            tag.clear();
+            tag = take(news, &folder, &configs, &plans)?;
             Ok(())
         });
         match taken {
@@ -124,8 +119,7 @@ async fn follow(
             }
             Err(why) => {
                 if failure.as_ref() != Some(&why) {
-                    let message = format!("cannot follow the controller, so the last grants stay in force: {why}");
-                    log::warn("watch_failing", message);
+                    log::warn("watch_failing", why.clone());
                 }
                 failure = Some(why);
                 sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -133,6 +127,38 @@ async fn follow(
             }
         }
     }
+}
+
+/// Passes the news on, and yields its tag. A configuration that cannot be taken shuts the pod, since the last one may allow
+/// more.
+fn take(
+    news: News,
+    folder: &Path,
+    configs: &watch::Sender<()>,
+    plans: &watch::Sender<Option<Plan>>,
+) -> Result<String, String> {
+    let path = folder.join(CONFIG_FILE);
+    let stored = match store(folder, &news.files) {
+        Ok(true) => Config::load(&path).map(|_| true).map_err(|error| error.to_string()),
+        other => other.map_err(|error| format!("cannot store it: {error}")),
+    };
+    match stored {
+        Ok(true) => configs.send_replace(()),
+        Ok(false) => {}
+        Err(cause) => {
+            // So a sidecar that starts again waits for the next.
+            fs::remove_file(&path).ok();
+            let why = format!("its sidecar cannot take the configuration. Replace the pod, or use node mode.\n{cause}");
+            plans.send_replace(Some(Plan(Ruling::Shut(why.clone()))));
+            return Err(format!("the pod gets nothing out, as {why}"));
+        }
+    }
+    // A sidecar that has never had a configuration has no keeper to say so.
+    if let (true, Ruling::Shut(why)) = (news.files.is_empty(), &news.plan.0) {
+        log::warn("pod_shut", format!("the pod gets nothing out, as {why}"));
+    }
+    plans.send_replace(Some(news.plan));
+    Ok(news.tag)
 }
 
 /// Says whether anything changed. The configuration goes last, as it names the other files.
@@ -160,5 +186,34 @@ impl SecretsApi for Mounted {
         let value = (at.namespace == self.0).then(|| fs::read(path).ok()).flatten();
         let missing = "its Secret does not exist, or the pod is older than its place in the configuration";
         Box::pin(std::future::ready(value.ok_or_else(|| FetchError::Refused(missing.into()))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn i4_a_configuration_that_cannot_be_taken_shuts_the_pod_until_one_can() {
+        let folder = tempfile::tempdir().unwrap();
+        let ((config_changed, mut configs), (plan_changed, plans)) = (watch::channel(()), watch::channel(None));
+        let open = Plan(Ruling::Open { grants: Vec::new(), ceilings: Vec::new() });
+        let (valid, later) = ("version: 1", "version: 1\nkey_of_a_later_release: 1");
+        for (text, is_taken, is_reloaded) in [
+            (valid, true, true),
+            (valid, true, false),
+            (later, false, false),
+            (later, false, false),
+            (valid, true, true),
+        ] {
+            let files = Files::from([(CONFIG_FILE.into(), text.into())]);
+            let news = News { tag: "tag".into(), files, plan: open.clone() };
+            assert_eq!(take(news, folder.path(), &config_changed, &plan_changed).is_ok(), is_taken, "{text}");
+            let plan: Plan = plans.borrow().clone().unwrap();
+            assert_eq!((plan == open, matches!(plan.0, Ruling::Shut(_))), (is_taken, !is_taken), "{text}");
+            assert_eq!(folder.path().join(CONFIG_FILE).exists(), is_taken, "{text}");
+            assert_eq!(configs.has_changed().unwrap(), is_reloaded, "{text}");
+            configs.mark_unchanged();
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
+use tollkeep_matchers::Grant;
 use tollkeep_vault_adapters::Location;
 
 use super::Failure;
@@ -37,8 +38,22 @@ pub(crate) struct Operator {
     config: Value,
     /// The certificates of `network.ca_files`, in PEM.
     roots: String,
-    /// The text of each ceiling's file, by the path that names it.
-    ceilings: BTreeMap<String, String>,
+    /// By the path that names it.
+    ceilings: BTreeMap<String, CeilingFile>,
+}
+
+struct CeilingFile {
+    text: String,
+    /// Those that it names. `None` if it cannot be read without a preset's file.
+    secrets: Option<Vec<String>>,
+}
+
+impl CeilingFile {
+    fn new(text: String) -> Self {
+        let grant = Grant::parse("ceiling", text.as_bytes()).ok();
+        let secrets = grant.as_ref().map(|grant| grant.secrets().map(str::to_owned).collect());
+        Self { text, secrets }
+    }
 }
 
 impl Operator {
@@ -58,7 +73,7 @@ impl Operator {
         }
         let sections = entries(config.get("tenants")).map(|(_, tenant)| tenant).chain([&config]);
         let names = sections.filter_map(|section| section.get("ceiling")?.as_str());
-        let ceilings = names.map(|name| Ok((name.into(), String::from_utf8(read(name)?)?)));
+        let ceilings = names.map(|name| Ok((name.into(), CeilingFile::new(String::from_utf8(read(name)?)?))));
         Ok(Self { ceilings: ceilings.collect::<Result<_, Failure>>()?, config, roots })
     }
 
@@ -91,8 +106,7 @@ impl Operator {
             files.insert(name.to_owned(), text.to_owned());
             json!(name)
         };
-        let mut ceiling_of =
-            |section: &Value, name| Some(copy(name, self.ceilings.get(section.get("ceiling")?.as_str()?)?));
+        let mut ceiling_of = |section: &Value, name| Some(copy(name, &self.ceiling_in(section)?.text));
         let own = |section: &Value| {
             let mut section = section.clone();
             section.get_mut("tenants").into_iter().for_each(|tenants| *tenants = json!([namespace]));
@@ -130,6 +144,10 @@ impl Operator {
         tenants.get(namespace).or_else(|| tenants.get("*")).map(Some).ok_or_else(unlisted)
     }
 
+    fn ceiling_in(&self, section: &Value) -> Option<&CeilingFile> {
+        self.ceilings.get(section.get("ceiling")?.as_str()?)
+    }
+
     /// With sinks, a sidecar needs a log that they can read back. It is small, as it is in the pod's memory.
     fn audit(&self) -> Option<Value> {
         let is_shared = |sink: &Value| {
@@ -154,6 +172,7 @@ impl Operator {
 
     /// Fails if the configuration asks for something that a sidecar of `namespace` cannot do.
     fn check_sidecars(&self, namespace: &str) -> Result<(), String> {
+        self.check_ceilings(namespace)?;
         let is_durable = match self.config.pointer("/audit/durable") {
             Some(Value::Bool(switch)) => *switch,
             Some(Value::String(word)) => word.trim().eq_ignore_ascii_case("true"),
@@ -168,6 +187,26 @@ impl Operator {
         let url = parent.get("url").unwrap_or(parent).as_str().unwrap_or_default();
         if url.contains('@') || parent.get("credentials").is_some() {
             return Err("The parent proxy needs a login, which a sidecar cannot be given. Use node mode.".into());
+        }
+        Ok(())
+    }
+
+    /// Fails if a sidecar could not load a ceiling of the configuration from its excerpt.
+    fn check_ceilings(&self, namespace: &str) -> Result<(), String> {
+        let remedy = "Use node mode, or have the operator make it an EgressCeiling.";
+        let sections = [Some(&self.config), self.tenant(namespace).ok().flatten()];
+        for ceiling in sections.into_iter().flatten().filter_map(|section| self.ceiling_in(section)) {
+            let Some(named) = &ceiling.secrets else {
+                return Err("A ceiling in the configuration uses a preset's file, which a sidecar lacks. \
+                            Use node mode, or have the operator spell its rules out."
+                    .into());
+            };
+            let given: Vec<&String> = self.secrets_of(namespace).map(|(name, _)| name).collect();
+            if let Some(name) = named.iter().find(|name| !given.contains(name)) {
+                return Err(format!(
+                    "A ceiling in the configuration names the secret `{name}`, which this namespace's sidecars lack. {remedy}"
+                ));
+            }
         }
         Ok(())
     }
@@ -241,9 +280,14 @@ network:
 "#;
 
     fn operator(config: &str) -> Operator {
+        with_ceilings(config, ["{host: api.example.com}"; 2])
+    }
+
+    /// Each has one rule: that for all, and that of the tenant `a`.
+    fn with_ceilings(config: &str, rules: [&str; 2]) -> Operator {
         let folder = tempfile::tempdir().unwrap();
-        let ceiling = "version: 1\nallow: [{host: api.example.com}]";
-        for (name, text) in [(CONFIG_FILE, config), ("all.yaml", ceiling), ("a.yaml", ceiling)] {
+        let [all, own] = rules.map(|rule| format!("version: 1\nallow: [{rule}]"));
+        for (name, text) in [(CONFIG_FILE, config), ("all.yaml", all.as_str()), ("a.yaml", own.as_str())] {
             fs::write(folder.path().join(name), text).unwrap();
         }
         Operator::read(&folder.path().join(CONFIG_FILE)).unwrap()
@@ -316,6 +360,25 @@ network:
                 assert!(why.unwrap_or_default().ends_with(remedy.unwrap_or_default()));
             }
             assert_eq!(operator.objection(namespace, true).is_some(), operator.excerpt(namespace).is_err());
+        }
+    }
+
+    #[test]
+    fn a_sidecar_is_shut_by_a_ceiling_that_it_could_not_load() {
+        let plain = "{host: api.example.com}";
+        for (rule, cause) in [
+            ("{host: api.example.com, secret: own}", None),
+            ("{host: api.example.com, secret: [own, closed]}", Some("`closed`")),
+            ("{host: api.example.com, secret: operators}", Some("`operators`")),
+            ("{preset: ./own.yaml}", Some("preset's file")),
+        ] {
+            for operator in [with_ceilings(CONFIG, [rule, plain]), with_ceilings(CONFIG, [plain, rule])] {
+                let why = operator.excerpt("a").err();
+                assert_eq!([why.is_some(), operator.mounted_in("a").is_err()], [cause.is_some(); 2], "{rule}");
+                assert!(why.unwrap_or_default().contains(cause.unwrap_or_default()), "{rule}");
+                assert_eq!(operator.objection("a", false), None);
+            }
+            assert!(with_ceilings(CONFIG, [plain, rule]).excerpt("b").is_ok(), "{rule}");
         }
     }
 
