@@ -162,7 +162,8 @@ impl<T: PartialEq> Shared<T> {
         let (cause, is_refused) = match code_of(error) {
             Some(403) => ("it may not list and watch them. Give its service account that right".into(), true),
             Some(404) => ("the API server does not know them. Install their definition".into(), true),
-            code => (error.to_string(), matches!(code, Some(400 | 422))),
+            // One kind can fail while the others are served, as when its conversion webhook is down.
+            code => (error.to_string(), code.is_some()),
         };
         let cause = format!("Tollkeep cannot follow the {}: {cause}", self.what);
         if is_news {
@@ -208,6 +209,19 @@ mod tests {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
 
     use super::*;
+
+    /// A pod is shut while its Sandbox is refused. Otherwise it keeps its last plan, which no revocation then reaches.
+    #[test]
+    fn i4_a_first_list_that_is_answered_with_any_error_is_refused() {
+        let answer = |code| kube::Error::Api(Box::new(Status { code, ..Status::default() }));
+        let silence = kube::Error::Service("connection refused".into());
+        for (error, expected) in [(answer(403), true), (answer(429), true), (answer(500), true), (silence, false)] {
+            let objects = Mutex::new(Err(Unlisted { cause: String::new(), is_refused: !expected }));
+            let shared = Shared::<()> { what: "Sandboxes", objects, changed: watch::Sender::new(()) };
+            shared.note(&InitialListFailed(error), false);
+            assert_eq!(shared.objects.into_inner().unwrap_err().is_refused, expected);
+        }
+    }
 
     #[tokio::test]
     async fn a_watch_that_has_lost_its_place_starts_from_a_new_list() {
