@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import interface
-from harness.rust_api import public_api
+from harness.rust_api import exposed, public_api
 
 RECORD = "conformance/clients/record-interface"
 
@@ -27,6 +27,36 @@ def test_nothing_was_removed_or_changed(current):
 
 def test_every_addition_is_recorded(current):
     demand_none(current - interface.recorded(), f"These are new. Run `{RECORD}`, and commit what it writes:")
+
+
+def test_every_library_is_offered_or_internal():
+    libraries = [name for name in interface.WORKSPACE["members"] if (interface.ROOT / name / "src/lib.rs").exists()]
+    assert sorted(libraries) == sorted(interface.OFFERED + interface.INTERNAL)
+    manual = (interface.ROOT / "docs/compatibility.md").read_text()
+    assert [name for name in libraries if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("library", interface.OFFERED)
+def test_an_offered_library_exposes_nothing_of_an_internal_one(library):
+    internal = ["tollkeep_" + name.replace("-", "_") for name in interface.INTERNAL]
+    remedy = "The snapshot does not cover what these name. Wrap it, or list its crate as offered in Cargo.toml:"
+    demand_none(exposed(interface.ROOT / library / "src", internal), remedy)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_exposed"),
+    [
+        ("pub use hidden::Key;", True),
+        ("pub fn open(key: hidden::Key) {}", True),
+        ("use hidden::{Key, Lock}; pub struct Door { pub key: Key }", True),
+        ("use hidden as inner; pub fn open() -> inner::Key {}", True),
+        ("use hidden::Key; pub struct Door { key: Key }", False),
+        ("pub use other::Key;", False),
+    ],
+)
+def test_an_internal_crates_type_is_noticed_in_a_public_item(tmp_path, text, is_exposed):
+    (tmp_path / "lib.rs").write_text(text)
+    assert bool(exposed(tmp_path, ["hidden"])) == is_exposed
 
 
 CRATE = """

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from .rust_api import public_api
 
 ROOT = Path(__file__).parents[3]
 SNAPSHOT = ROOT / "conformance/compatibility/interface.txt"
-# What a program that embeds the gateway sees. The other crates serve only the binaries.
-LIBRARIES = ["gateway", "matchers", "vault-adapters"]
+WORKSPACE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]
+OFFERED, INTERNAL = (WORKSPACE["metadata"]["libraries"][kind] for kind in ("offered", "internal"))
 Schema = dict[str, Any]
 
 
@@ -47,7 +48,7 @@ def current(binary: Path) -> set[str]:
     lines.update(f"denial {code}" for code in re.findall(r'"(\w+)"', codes))
     promises = re.findall(r"^\| ([A-Z]\d+) \|", (ROOT / "docs/guarantees.md").read_text(), re.MULTILINE)
     lines.update(f"guarantee {promise}" for promise in promises)
-    for library in LIBRARIES:
+    for library in OFFERED:
         lines.update(f"rust {library}: {line}" for line in public_api(ROOT / library / "src"))
     return lines
 

@@ -47,11 +47,32 @@ class Item:
 
 def public_api(source: Path) -> set[str]:
     """One line for each name that the crate exports, and each signature, field, variant and implemented trait."""
+    return {line for _, lines in _public_lines(source) for line in lines}
+
+
+def exposed(source: Path, crates: list[str]) -> set[str]:
+    """The re-exports from `crates`, and the public lines that name what their module imports from one."""
+    found: set[str] = set()
+    for items, lines in _public_lines(source):
+        uses = [item for item in items if item.kind == "use" and not set(crates).isdisjoint(_words(_text(item.head)))]
+        names = {*crates, *(name for item in uses for name in _names(item))}
+        found.update(_text(item.head) for item in uses if item.is_public)
+        found.update(line for line in lines if not names.isdisjoint(_words(line)))
+    return found
+
+
+def _words(text: str) -> list[str]:
+    """Without those that follow `::`, which no import stands for."""
+    return re.findall(r"(?<!::)\b\w+", text)
+
+
+def _public_lines(source: Path) -> Iterator[tuple[list[Item], set[str]]]:
+    """Each module's items, and the lines that it adds."""
     modules = list(_modules(source, _parse((source / "lib.rs").read_text()), []))
     public = {item.name for _, items in modules for item in items if item.is_public and item.kind in TYPES}
-    lines: set[str] = set()
     for path, items in modules:
         private = {item.name for item in items if not item.is_public and item.kind in TYPES}
+        lines: set[str] = set()
         for item in items:
             if item.kind == "impl":
                 lines.update(_implementation(item, public - private))
@@ -59,7 +80,7 @@ def public_api(source: Path) -> set[str]:
                 lines.update(_definition(item))
                 if path is not None:
                     lines.update("exports " + "::".join([*path, name]) for name in _names(item))
-    return lines
+        yield items, lines
 
 
 def _modules(folder: Path, tokens: Tokens, path: list[str] | None) -> Iterator[tuple[list[str] | None, list[Item]]]:
