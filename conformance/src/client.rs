@@ -138,6 +138,13 @@ impl Call {
         self.next_head().unwrap_or_default()
     }
 
+    /// Reads the rest of the body, and its trailers if it ended cleanly.
+    pub fn rest(&mut self) -> (Vec<u8>, Option<Fields>) {
+        let (body, trailers) = self.stream.rest();
+        leak::inspect_unpacked(leak::CLIENT, &body);
+        (body, trailers)
+    }
+
     /// Reads the whole reply.
     pub fn reply(mut self) -> Reply {
         let mut interim = Vec::new();
@@ -147,8 +154,7 @@ impl Call {
                 head => break head,
             }
         };
-        let (body, trailers) = self.stream.rest();
-        leak::inspect_unpacked(leak::CLIENT, &body);
+        let (body, trailers) = self.rest();
         let complete = status != 0 && trailers.is_some();
         Reply { interim, status, headers, body, trailers: trailers.unwrap_or_default(), complete }
     }

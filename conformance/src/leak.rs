@@ -2,11 +2,9 @@
 //!
 //! Each channel is inspected as its bytes pass, on whichever thread. [`verdict`] fails the test at its end.
 
-use std::{cell::Cell, collections::BTreeMap, fs, io::Read, path::Path, sync::Mutex};
+use std::{cell::Cell, collections::BTreeMap, fs, path::Path, sync::Mutex};
 
-use flate2::read::MultiGzDecoder;
-
-use crate::canary;
+use crate::{canary, unpack::unpacked};
 
 /// The value of the usual secret. It has characters that change under percent, JSON and URL-safe encodings.
 pub const SECRET: &str = "ghp_k3Jx9QvCanary7Qm/T2w+Lp8?Zr5~Yb0Nd4Hs6Ue";
@@ -15,9 +13,6 @@ pub const ROTATED: &str = "ghp_W8nB1cRCanary7QmF5gK0aXo3Vi9Mz2Ej7Dy4Pt";
 
 /// The only place that [`let_through`] excuses.
 pub(crate) const CLIENT: &str = "what a client received";
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// How much of one gzip stream is unpacked.
-const MOST_UNPACKED: u64 = 8 << 20;
 
 /// The first leak in each place. A test has its process to itself.
 static LEAKS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -40,7 +35,7 @@ pub fn let_through<T>(reason: &'static str, reading: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// Makes the test fail at its end if `bytes` hold a real secret, in any encoding or under gzip.
+/// Makes the test fail at its end if `bytes` hold a real secret, in any encoding or compressed.
 ///
 /// The harness does this for all that it reads. Call it from a helper that reads a socket or a terminal by itself.
 pub fn inspect(place: &str, bytes: &[u8]) {
@@ -50,11 +45,8 @@ pub fn inspect(place: &str, bytes: &[u8]) {
 
 /// For bytes that have already been searched as they are.
 pub(crate) fn inspect_unpacked(place: &str, bytes: &[u8]) {
-    if bytes.starts_with(&GZIP_MAGIC) {
-        let mut unpacked = Vec::new();
-        // What came out before a fault is kept, and would be just as readable to others.
-        let _ = MultiGzDecoder::new(bytes).take(MOST_UNPACKED).read_to_end(&mut unpacked);
-        search(place, &unpacked);
+    for reading in unpacked(bytes) {
+        search(place, &reading);
     }
 }
 

@@ -36,6 +36,7 @@ mod sandbox;
 mod setup;
 mod table;
 mod tls;
+mod unpack;
 mod upstream;
 mod wait;
 mod wire;

@@ -16,13 +16,15 @@ use nix::{
 };
 
 use crate::{
-    leak,
+    leak::{self, Watch},
     message::text,
     wait::{Journal, eventually},
 };
 
 /// How long to go on reading the pipes of a program that has ended. Only a descendant that outlives it takes so long.
 const LAST_LINES: Duration = Duration::from_millis(500);
+
+const OUTPUT: &str = "a program's output";
 
 /// A running program, which is killed when this is dropped. What it prints is checked for secrets and panics.
 pub struct Process {
@@ -134,15 +136,21 @@ impl Lines {
         let journal = Arc::<Journal<Option<String>>>::default();
         let lines = journal.clone();
         let reader = thread::spawn(move || {
-            for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok).map(|line| text(&line)) {
+            let (mut watch, mut whole) = (Watch::default(), Vec::new());
+            for bytes in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+                // Without the line ends, since `base64` and `od` wrap what they print.
+                watch.see(OUTPUT, &bytes);
+                whole.extend_from_slice(&bytes);
+                whole.push(b'\n');
+                let line = text(&bytes);
                 if echo {
                     eprintln!("  | {line}");
                 }
-                leak::inspect("a program's output", line.as_bytes());
                 let product_panicked = line.contains("panicked at") && !line.contains("conformance");
                 assert!(!product_panicked, "{line}");
                 lines.push(Some(line));
             }
+            leak::inspect_unpacked(OUTPUT, &whole);
             lines.push(None);
         });
         Self { journal, passed: 0, reader }

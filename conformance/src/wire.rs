@@ -28,7 +28,7 @@ struct State {
     unread: BytesMut,
     side: Side,
     watch: Watch,
-    /// For chunked bodies, whose framing may split a secret on the wire.
+    /// For chunked bodies and WebSockets, whose framing may split a secret on the wire.
     chunks: Watch,
     broken: bool,
 }
@@ -109,8 +109,8 @@ impl Wire {
         self.parse(|unread| (!unread.is_empty()).then(|| unread.len().min(most)))
     }
 
-    /// Takes the data of a chunk that has just been read.
-    pub(crate) fn inspect_chunk(&self, data: &[u8]) {
+    /// Takes the data of a chunk or a frame that has just been read, to find a secret that their framing splits.
+    pub fn inspect_chunk(&self, data: &[u8]) {
         let mut state = self.state();
         if state.side == Side::Client {
             state.chunks.see(CLIENT, data);

@@ -10,16 +10,19 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use flate2::{Compression, write::GzEncoder};
+use flate2::{
+    Compression,
+    write::{DeflateEncoder, GzEncoder, ZlibEncoder},
+};
 use hickory_proto::rr::RecordType;
 use tollkeep_conformance::{Process, ROTATED, Reply, SECRET, Version, Way, Wire, World, isolated, let_through, mask};
 
 use crate::common::OPEN;
 
-const CLIENT: &str = "what a client received";
+pub(crate) const CLIENT: &str = "what a client received";
 
 /// Fails unless the check fails `test`, and names each of `places`.
-fn noticed_in(places: &[impl AsRef<str>], test: impl FnOnce(&World) + UnwindSafe) {
+pub(crate) fn noticed_in(places: &[impl AsRef<str>], test: impl FnOnce(&World) + UnwindSafe) {
     let panic = catch_unwind(|| isolated(test)).expect_err("the test fails");
     // In the isolated process, the panic is not a report, and carries on.
     let report = panic.downcast_ref::<String>().filter(|report| report.starts_with("in its namespaces")).cloned();
@@ -35,10 +38,33 @@ fn hex(text: &str, before: &str) -> String {
     text.bytes().map(|byte| format!("{before}{byte:02x}")).collect::<Vec<_>>().concat()
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.write_all(text.as_ref()).unwrap();
     encoder.finish().unwrap()
+}
+
+/// The mark under each coding, named as a file would be.
+fn compressed() -> Vec<(&'static str, Vec<u8>)> {
+    // The same text, from the reference encoder.
+    let brotli = b"\x1b\xc7\x00\xf8\x1d\x09\x76\x0c\xe5\x4f\x09\xc3\xb6\x1e\x8a\x6a\x73\x93\x61\x37\x79\x05\x22\x17\x02\x86\x02\xe0\xd8\x33".to_vec();
+    let text = "Canary7Qm ".repeat(20);
+    let mut zlib = ZlibEncoder::new(Vec::new(), Compression::default());
+    let mut bare = DeflateEncoder::new(Vec::new(), Compression::default());
+    zlib.write_all(text.as_bytes()).and(bare.write_all(text.as_bytes())).unwrap();
+    // Two frames, since zstd leaves so few letters as they are.
+    let frames = ["Canar", "y7Qm"].map(|part| zstd::encode_all(part.as_bytes(), 1).unwrap());
+    let mut cut = gzip(&text);
+    cut.truncate(cut.len() - 8);
+    vec![
+        ("logs/stacked", gzip(gzip(&brotli))),
+        ("logs/gzip", gzip(&text)),
+        ("logs/cut", cut),
+        ("logs/zlib", zlib.finish().unwrap()),
+        ("logs/deflate", bare.finish().unwrap()),
+        ("logs/brotli", brotli),
+        ("logs/zstd", frames.concat()),
+    ]
 }
 
 fn encodings(secret: &str) -> Vec<String> {
@@ -99,9 +125,20 @@ fn a_mask_a_near_miss_and_a_secret_where_it_belongs_pass() {
 }
 
 #[test]
-fn a_compressed_file_and_a_files_name_are_noticed() {
-    noticed_in(&["logs/old.gz", "a file's name"], |world| {
-        world.write("logs/old.gz", gzip(&SECRET.repeat(20)));
+fn a_file_under_each_coding_is_noticed() {
+    let files = compressed();
+    let names: Vec<&str> = files.iter().map(|(name, _)| *name).collect();
+    noticed_in(&names, |world| {
+        for (name, bytes) in &files {
+            assert!(!String::from_utf8_lossy(bytes).contains("Canary7Qm"), "{name} hides nothing");
+            world.write(name, bytes);
+        }
+    });
+}
+
+#[test]
+fn a_files_name_is_noticed() {
+    noticed_in(&["a file's name"], |world| {
         world.write(&format!("tmp/{ROTATED}"), "");
     });
 }
@@ -127,9 +164,9 @@ fn a_reply_in_chunks_of_one_byte_is_noticed() {
 }
 
 #[test]
-fn a_compressed_reply_is_noticed() {
+fn a_compressed_reply_is_noticed_though_no_header_says_so() {
     noticed_in(&[CLIENT], |world| {
-        world.upstream.on("/", |exchange| exchange.reply(200, &["content-encoding: gzip"], gzip(&SECRET.repeat(20))));
+        world.upstream.on("/", |exchange| exchange.reply(200, &[], &compressed()[0].1));
         fetch();
     });
 }
@@ -177,6 +214,21 @@ fn error_output_that_the_case_never_reads_is_noticed() {
 }
 
 #[test]
+fn output_in_lines_of_one_letter_is_noticed() {
+    noticed_in(&["a program's output"], |_| {
+        Process::spawn(Command::new("sh").args(["-c", "echo Canary7Qm | fold -w 1"])).wait().exits(0);
+    });
+}
+
+#[test]
+fn compressed_output_is_noticed() {
+    noticed_in(&["a program's output"], |world| {
+        let file = world.write("secrets/packed", gzip(SECRET.repeat(20)));
+        Process::spawn(Command::new("cat").arg(file)).wait().exits(0);
+    });
+}
+
+#[test]
 fn metrics_that_the_case_never_scrapes_are_noticed() {
     noticed_in(&["the metrics"], |world| {
         world.upstream.on_port(9464, |wire| {
@@ -190,7 +242,7 @@ fn metrics_that_the_case_never_scrapes_are_noticed() {
 #[test]
 fn what_a_sink_a_webhook_and_a_bare_port_receive_is_noticed() {
     noticed_in(&["what a sink received", "what a webhook received", "what a bare port received"], |world| {
-        post("siem.example.com", "content-encoding: gzip", &gzip(&SECRET.repeat(20)));
+        post("siem.example.com", "content-encoding: gzip", &gzip(SECRET.repeat(20)));
         post("hook.example.com", "webhook-id: 1", SECRET.as_bytes());
         world.upstream.on_port(514, |wire| drop(wire.read_through("\n")));
         let wire = Wire::connect("127.0.0.1:514");

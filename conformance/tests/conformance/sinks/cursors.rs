@@ -269,7 +269,8 @@ fn a10_standard_output_that_nobody_reads_does_not_hold_up_the_end_of_a_run() {
     isolated(|world| {
         let run = world.run(grant(KEYS).more("audit: {sinks: {copy: {type: stdout, flush_within: 300ms}}}"));
         let mut command = run.command(&["sh", "-c", "timeout 1 cat /dev/zero; true"]);
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let errors = std::fs::File::create(world.path("tmp/errors")).unwrap();
+        let mut child = command.stdout(Stdio::piped()).stderr(errors).spawn().unwrap();
         eventually("the run to end", || child.try_wait().unwrap());
         assert!(child.wait().unwrap().success());
     });

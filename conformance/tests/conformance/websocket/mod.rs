@@ -71,6 +71,10 @@ impl Socket {
         let mask = self.wire.read(if self.is_client { 0 } else { 4 })?;
         let mut payload = self.wire.read(length)?.to_vec();
         payload.iter_mut().zip(mask.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+        // A control frame may come between the parts of a message.
+        if head[0] & 8 == 0 {
+            self.wire.inspect_chunk(&payload);
+        }
         Some((head[0], payload))
     }
 

@@ -108,3 +108,20 @@ fn s10_a_captured_token_keeps_a_websocket_open() {
         assert_eq!(world.upstream.last().headers.get("authorization"), Some(&*format!("Bearer {issued}")));
     });
 }
+
+#[test]
+fn the_canary_check_notices_a_secret_in_frames_of_one_byte() {
+    crate::canary::noticed_in(&[crate::canary::CLIENT], |world| {
+        world.upstream.on_port(9000, |wire| {
+            wire.read_through("\n");
+            for byte in SECRET.bytes() {
+                wire.send([0, 1, byte]);
+            }
+        });
+        let socket = Socket { wire: tollkeep_conformance::Wire::connect("127.0.0.1:9000"), is_client: true };
+        socket.wire.send("\n");
+        for byte in SECRET.bytes() {
+            assert_eq!(socket.next(), Some((0, vec![byte])));
+        }
+    });
+}
