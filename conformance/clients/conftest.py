@@ -58,7 +58,9 @@ def upstream(running_upstream: Upstream) -> Upstream:
 @pytest.fixture
 def tollkeep(scratch: Path, public_bin: Path) -> Iterator[Tollkeep]:
     with tempfile.TemporaryDirectory(dir=scratch) as name:
-        yield Tollkeep(public_bin, Path(name))
+        user = Tollkeep(public_bin, Path(name))
+        yield user
+        user.search_files()
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +70,7 @@ def cluster(scratch: Path, network: Network) -> Iterator[Cluster]:
     try:
         cluster.start()
         yield cluster
+        cluster.search_last()
     finally:
         cluster.stop()
 

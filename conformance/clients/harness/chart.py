@@ -6,8 +6,9 @@ import shlex
 from dataclasses import dataclass
 
 from . import images
+from .canary import forms_of, readings
 from .cluster import Cluster, Object, RefusedError, eventually
-from .tollkeep import PATIENCE, TOKEN, forms_of
+from .tollkeep import PATIENCE, TOKEN
 
 CHART = images.REPOSITORY / "deploy/chart"
 NAMESPACE = "tollkeep"
@@ -35,6 +36,7 @@ class Chart:
         self.cluster = cluster
         self._values: Object | None = None
         self._failed: list[Object] = []
+        cluster.canary.watched.add(SHARED_TOKEN)
         cluster.apply(
             *({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in [NAMESPACE, *TEAMS]),
             _secret("team-a", "api", TOKEN),
@@ -123,8 +125,12 @@ class Team:
         return self.create(name, mode, container, **spec).ready()
 
     def clear(self) -> None:
-        self.kubectl("delete", "jobs,pods", "--all", f"--timeout={PATIENCE}s")
-        self.kubectl("delete", "egressgrants", "--all")
+        """Searches the node first, while the pods' volumes are there."""
+        try:
+            self.cluster.canary.search()
+        finally:
+            self.kubectl("delete", "jobs,pods", "--all", f"--timeout={PATIENCE}s")
+            self.kubectl("delete", "egressgrants", "--all")
 
 
 API_VERSION = "tollkeep.io/v1alpha1"
@@ -151,6 +157,7 @@ class Pod:
         return self.team.get("pod", self.name)
 
     def delete(self) -> None:
+        self.team.cluster.canary.search()
         self.team.kubectl("delete", "pod", self.name, f"--timeout={PATIENCE}s")
 
     def shell(self, script: str, container: str = "app") -> str:
@@ -174,5 +181,6 @@ class Pod:
 
 def _check_no_secret(text: str) -> None:
     # Not an assertion, which `eventually` would forgive.
-    if any(form.decode() in text for form in forms_of(TOKEN) | forms_of(SHARED_TOKEN)):
+    forms = forms_of(TOKEN) | forms_of(SHARED_TOKEN)
+    if any(form in reading for reading in readings(text.encode()) for form in forms):
         raise RuntimeError("a real secret is visible in the pod")

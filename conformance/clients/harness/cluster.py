@@ -3,6 +3,7 @@
 A pod that is not fenced can reach `Upstream` and the resolver, which is also the cluster's DNS.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -13,7 +14,8 @@ from typing import Any, TypeVar
 
 from . import images
 from .network import RESOLVER, host
-from .tollkeep import PATIENCE
+from .node_canary import NodeCanary
+from .tollkeep import PATIENCE, assert_no_secret
 
 NODE_ADDRESS = "10.244.0.1"
 API_SERVICE = "10.96.0.1"
@@ -72,6 +74,14 @@ class Cluster:
         assert self._process.stdout.readline() == "ready\n"
         for archive in archives:
             self.on_node(f"ctr --namespace k8s.io images import {archive}")
+        self.canary = NodeCanary(Path(f"/proc/{self._init}/root"))
+
+    def search_last(self) -> None:
+        """Searches the node for real secrets once more, and the cluster's Events, which outlast their pods."""
+        with contextlib.closing(self.canary):
+            self.canary.search()
+        events = self.kubectl("get", "events", "--all-namespaces", "--output=json")
+        assert_no_secret(events.encode(), "an Event", self.canary.watched)
 
     def stop(self) -> None:
         self._process.terminate()

@@ -3,7 +3,7 @@
 import socket
 import ssl
 
-from .tollkeep import PATIENCE, Tollkeep
+from .tollkeep import PATIENCE, Tollkeep, assert_no_secret
 
 HOST = "api.example.com"
 PROXY = {"a": 3128, "b": 3129}
@@ -36,4 +36,5 @@ def read_through(connection: socket.socket, end: bytes) -> bytes:
         byte = connection.recv(1)
         assert byte, f"closed after {seen!r}"
         seen += byte
+    assert_no_secret(seen, "what a raw client received")
     return seen

@@ -4,9 +4,7 @@ Whatever a test runs, two things are checked on the way: no real secret is in th
 behind, and every audit event is valid OCSF.
 """
 
-import base64
 import contextlib
-import functools
 import json
 import os
 import pwd
@@ -19,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import ocsf
+from .canary import forms_of, readings
 
 TOKEN = secrets.token_hex(20)
 GITHUB_TOKEN = "ghp_" + secrets.token_hex(18)
@@ -54,6 +53,7 @@ class Tollkeep:
         self._user: pwd.struct_passwd | None = None
         self._events: dict[str, ocsf.Event] = {}
         self._watched: set[str] = set()
+        self._clean: set[int] = set()
         self.work.mkdir()
         self.home.mkdir()
 
@@ -66,6 +66,7 @@ class Tollkeep:
     def watch(self, *values: str) -> None:
         """From now on these count as real secrets too: what a test mints or rotates."""
         self._watched.update(values)
+        self._clean.clear()
 
     def write(self, name: str, text: str) -> None:
         path = self.work / name
@@ -93,7 +94,8 @@ class Tollkeep:
         output = Output(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
         print(f"$ {script}\n{output.stdout[-4000:]}\n{output.stderr[-4000:]}")
         assert done.returncode == status
-        assert_no_secret(done.stdout + done.stderr, "the output", self._watched)
+        for stream in (done.stdout, done.stderr):
+            assert_no_secret(stream, "the output", self._watched)
         self._check_files()
         return output
 
@@ -103,8 +105,9 @@ class Tollkeep:
         self.write("tollkeep.yaml", config)
         log = self._folder / "serve.log"
         command = ["tollkeep", "serve", "--config", "tollkeep.yaml", *flags]
-        with log.open("w") as stderr:
-            gateway = subprocess.Popen(command, cwd=self.work, env=self.env | _secrets_in(config), stderr=stderr)
+        env = self.env | _secrets_in(config)
+        with log.open("w") as stderr, (self._folder / "serve.out").open("a") as stdout:
+            gateway = subprocess.Popen(command, cwd=self.work, env=env, stdout=stdout, stderr=stderr)
         try:
             deadline = time.monotonic() + PATIENCE
             while "tollkeep: ready" not in log.read_text():
@@ -135,15 +138,23 @@ class Tollkeep:
         """The audit events so far of what was still open."""
         return [event for event in self._events.values() if "open" in event["unmapped"]]
 
+    def search_files(self) -> None:
+        """Fails if a real secret is in the name or the contents of any file of this user's."""
+        paths = sorted(self._folder.rglob("*"))
+        assert_no_secret(b"\0".join(map(bytes, paths)), "a file's name", self._watched)
+        for path in paths:
+            if path.is_file() and not path.is_symlink():
+                content = path.read_bytes()
+                if hash(content) not in self._clean:
+                    assert_no_secret(content, str(path), self._watched)
+                    self._clean.add(hash(content))
+
     def _check_files(self) -> None:
-        for path in sorted(self._folder.rglob("*")):
-            if not path.is_file() or path.is_symlink():
-                continue
-            content = path.read_bytes()
-            assert_no_secret(content, str(path), self._watched)
-            if path.name == "audit.jsonl":
+        self.search_files()
+        for path in sorted(self._folder.rglob("audit.jsonl")):
+            if path.is_file() and not path.is_symlink():
                 # A gateway that is still running may be in the middle of the last line.
-                for line in content.decode().split("\n")[:-1]:
+                for line in path.read_bytes().decode().split("\n")[:-1]:
                     self._record(line)
 
     def _record(self, line: str) -> None:
@@ -157,17 +168,8 @@ def _secrets_in(text: str) -> dict[str, str]:
 
 
 def assert_no_secret(content: bytes, where: str, watched: Iterable[str] = ()) -> None:
-    for name, value in [*SECRETS.items(), *(("value of a watched secret", value) for value in watched)]:
-        leaked = any(form in content for form in forms_of(value))
-        assert not leaked, f"{where} holds the real {name}"
-
-
-@functools.cache
-def forms_of(value: str) -> frozenset[bytes]:
-    """A secret in each encoding. Those here have no character that a URL or JSON escapes."""
-    secret = value.encode()
-    in_hex = secret.hex().encode()
-    # Three starting points cover each way in which a secret can fall inside base64, as in Basic credentials.
-    parts = [secret[start : start + 30] for start in range(3)]
-    in_base64 = [base64.b64encode(part, alphabet) for part in parts for alphabet in (b"+/", b"-_")]
-    return frozenset([secret, secret.lower(), in_hex, in_hex.upper(), *in_base64])
+    named = [*SECRETS.items(), *(("value of a watched secret", value) for value in watched)]
+    for reading in readings(content):
+        for name, value in named:
+            leaked = any(form in reading for form in forms_of(value))
+            assert not leaked, f"{where} holds the real {name}"
