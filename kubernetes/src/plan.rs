@@ -118,6 +118,16 @@ impl Plan {
         if let Ruling::Open { grants, .. } = &self.0 { grants } else { &[] }
     }
 
+    /// The stage at `now`, but none before the one that began at `reached`, which it moves on. So a clock that is set back
+    /// revives no grant.
+    pub(crate) fn reach(&self, starts: &Starts, reached: &mut Option<SystemTime>, now: SystemTime) -> Option<Stage> {
+        loop {
+            let stage = self.at(starts, reached.unwrap_or(SystemTime::UNIX_EPOCH))?;
+            let Some(next) = stage.until.filter(|until| *until <= now) else { return Some(stage) };
+            *reached = Some(next);
+        }
+    }
+
     /// A grant that has run out loses its allow rules and keeps its deny rules. The last to run out stays whole, and the
     /// gateway then says `expired`.
     pub(crate) fn at(&self, starts: &Starts, now: SystemTime) -> Option<Stage> {

@@ -45,6 +45,9 @@ struct Memo {
     container: Option<String>,
     starts: Starts,
     plan: Plan,
+    /// When a grant last ran out ahead of the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reached: Option<SystemTime>,
 }
 
 struct State {
@@ -62,8 +65,14 @@ struct State {
 impl Ward {
     pub(super) fn new(pod: PodId) -> Self {
         let name = pod.name.clone();
-        let memo =
-            Memo { format: MEMO_FORMAT, name, container: None, starts: Starts::default(), plan: Plan::default() };
+        let memo = Memo {
+            format: MEMO_FORMAT,
+            name,
+            container: None,
+            starts: Starts::default(),
+            plan: Plan::default(),
+            reached: None,
+        };
         Self::with(pod, memo, None)
     }
 
@@ -159,7 +168,8 @@ impl Ward {
 
     async fn apply(&self, shared: &Shared, state: &mut State) -> Result<(), Error> {
         // A pod with no attachment has no grant, so that what was minted for it is revoked.
-        let stage = state.memo.plan.at(&state.memo.starts, SystemTime::now()).filter(|_| state.attach.is_some());
+        let Memo { plan, starts, reached, .. } = &mut state.memo;
+        let stage = plan.reach(starts, reached, SystemTime::now()).filter(|_| state.attach.is_some());
         if matches!(&state.applied, Ok(Some((memo, applied))) if *memo == state.memo && *applied == stage) {
             return Ok(());
         }

@@ -82,6 +82,16 @@ fn each_grant_runs_out_by_itself_and_leaves_its_deny_rules() {
 }
 
 #[test]
+fn i4_a_clock_that_is_set_back_revives_no_grant_that_others_outlive() {
+    let plan = plan(&[tunnel("a", "ttl: 10s"), tunnel("b", "ttl: 20s"), tunnel("c", "")], &[]);
+    let (starts, mut reached) = (started(&plan), None);
+    for (now, stage_of) in [(5, 5), (15, 15), (5, 15), (25, 25), (0, 25)] {
+        assert_eq!(plan.reach(&starts, &mut reached, second(now)), plan.at(&starts, second(stage_of)), "at {now}");
+    }
+    assert_ne!(plan.at(&starts, second(5)), plan.at(&starts, second(15)));
+}
+
+#[test]
 fn only_an_edit_of_its_own_rules_restarts_a_ttl() {
     let (timed, mut starts) = (tunnel("a", "ttl: 10s"), Starts::default());
     let mut step = |now, grants: &[Arc<Grant>]| {
