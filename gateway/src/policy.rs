@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use tollkeep_matchers::{Grant, Host};
+use tollkeep_matchers::{Denial, Grant, Host};
 
 use crate::{
     audit::{Audit, Subject, Who},
@@ -112,6 +112,11 @@ impl Policy {
             Terms { who, generation, grant, revision, since, bounds, history, placeholders, settings, audit },
             None,
         )
+    }
+
+    /// Makes [`Self::screen_for`] know the stored secrets of `host`. Only for a request that is about to leave.
+    pub(crate) async fn read_secrets_of(&self, host: &Host) -> Result<(), Denial> {
+        self.bindings.read_unread(&self.secrets, host).await
     }
 
     /// Any secret bound to `host` may be echoed by it, whichever sandbox sent it there.

@@ -65,5 +65,6 @@ mod slots;
 mod stores;
 mod sts;
 mod tunnels;
+mod unread;
 mod websocket;
 mod withdrawal;

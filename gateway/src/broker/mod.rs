@@ -21,6 +21,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod unread;
 
 use std::{ops::Range, sync::Arc};
 

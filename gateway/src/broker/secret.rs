@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use tollkeep_matchers::{Denial, Host};
 use tollkeep_vault_adapters::{ClientCertificate, Context, FetchError, Location, Origin, Secret, Value, Versions};
 
-use super::{Releases, aws, echoes, placeholder, tokens};
+use super::{Releases, aws, echoes, placeholder, tokens, unread::FirstRead};
 use crate::{
     Error,
     audit::{Reporter, Subject},
@@ -47,6 +47,7 @@ struct Store {
     reporter: Arc<Reporter>,
     /// Each sandbox has a value of its own, and this is none of theirs.
     is_unowned: bool,
+    first_read: FirstRead,
 }
 
 impl Brokered {
@@ -77,7 +78,9 @@ impl Brokered {
         let reporter = Arc::new(Reporter::new(&config.name, &config.origin, releases.log()));
         let (listener, releases) = (reporter.clone(), releases.clone());
         secret.on_news(move |news| listener.report(news));
-        let store = Arc::new(Store { secret, scanner, scanned, rebuilding, releases, reporter, is_unowned });
+        let first_read = FirstRead::of(&config.origin);
+        let store =
+            Arc::new(Store { secret, scanner, scanned, rebuilding, releases, reporter, is_unowned, first_read });
         store.update_scanner();
         let watcher = Arc::downgrade(&store);
         store.secret.on_rotation(move || {
@@ -156,12 +159,20 @@ impl Brokered {
             return Err(Denial::TokenExpired { secret: self.config.name.clone() });
         }
         let unavailable = |cause| Denial::SecretUnavailable { secret: self.config.name.clone(), cause };
-        let versions = self.store.secret.get().await.map_err(|error| match error {
+        let outcome = self.store.secret.get().await.map_err(|error| match error {
             FetchError::TimedOut => Denial::SecretTimeout { secret: self.config.name.clone() },
             error => unavailable(error.to_string()),
-        })?;
-        self.store.update_scanner().ok_or_else(|| unavailable("replies cannot be scanned for it".into()))?;
-        Ok(versions)
+        });
+        let outcome = outcome.and_then(|versions| {
+            self.store.update_scanner().ok_or_else(|| unavailable("replies cannot be scanned for it".into()))?;
+            Ok(versions)
+        });
+        self.store.first_read.note(outcome.is_ok());
+        outcome
+    }
+
+    pub(super) fn first_read(&self) -> &FirstRead {
+        &self.store.first_read
     }
 
     /// Whether `versions` still go with the other keys of their document or lease.

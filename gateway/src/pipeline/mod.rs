@@ -309,6 +309,7 @@ impl Exchange<'_> {
         };
         let mut connection = connect().await?;
 
+        self.policy.read_secrets_of(&to.host).await?;
         plan.attach(&connection, &mut head).await?;
         plan.attach_to_body(&mut head.headers, &mut body).await?;
         if let Some(chunks) = plan.sign(&connection, &mut head).await? {
