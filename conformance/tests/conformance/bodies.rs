@@ -262,3 +262,33 @@ fn r8_a_form_cannot_override_the_method_that_was_judged() {
         gateway.sandbox().send(form("other.example.com").body("_method=DELETE")).ok();
     });
 }
+
+#[test]
+fn r8_a_content_coding_does_not_hide_a_forms_override() {
+    let keys = "
+        allow:
+          - {host: '*.example.com', methods: [POST], path: /read, body: {$.to: ops}}
+          - {host: '*.example.com', methods: [POST], path: /unread}";
+    let coded =
+        |url: &str, coding: &str| request(&format!("POST {url}")).header(&format!("content-encoding: {coding}"));
+    let form = |url: &str, coding: &str| coded(url, coding).header("content-type: application/x-www-form-urlencoded");
+    // Long enough to be compressed, and not just stored.
+    let good = format!("to=ops&text={}", "a".repeat(100_000));
+    let bad = gzip(format!("{good}&_method=DELETE").as_bytes());
+    isolated(|world| {
+        let gateway = world.serve(keys);
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            for url in [format!("{host}/read"), format!("{host}/unread")] {
+                let before = world.upstream.requests().len();
+                send(sandbox, form(&url, "gzip"), &bad).denied("ambiguous_request");
+                send(sandbox, form(&url, "lz4"), b"to=ops").denied("ambiguous_request");
+                assert_eq!(world.upstream.requests().len(), before);
+                send(sandbox, form(&url, "gzip"), &gzip(good.as_bytes())).ok();
+                assert_eq!(world.upstream.last().body, good.as_bytes());
+            }
+            let upload = gzip(good.as_bytes());
+            send(sandbox, coded(&format!("{host}/unread"), "gzip"), &upload).ok();
+            assert_eq!(world.upstream.last().body, upload);
+        });
+    });
+}

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, header};
 use tokio::time::timeout;
-use tollkeep_matchers::{Body, Denial, Extent, Flaw};
+use tollkeep_matchers::{Body, Denial, Extent, Flaw, FormWatch};
 
 use super::{BAD_BODY, bad_body};
 use crate::{
@@ -37,6 +37,8 @@ struct Read {
     /// In place of `bytes`, once an approval shares them.
     frozen: Option<Bytes>,
     decoder: Option<Decoder>,
+    /// The upload's, if there is a decoder.
+    form_watch: Option<FormWatch>,
     coded_bytes: usize,
     is_whole: bool,
     share: Share,
@@ -68,6 +70,15 @@ impl Inspected {
         self.read.is_some()
     }
 
+    /// Whether it is an unread form whose content coding could hide a method override from the watch.
+    pub(super) fn is_coded_form(&self, headers: &HeaderMap) -> bool {
+        self.upload.is_watched()
+            && !self.was_read()
+            && !http_body::Body::is_end_stream(&self.upload)
+            && headers.get_all(header::CONTENT_TYPE).iter().any(|value| !value.is_empty())
+            && !matches!(Coding::of(headers), Ok(None))
+    }
+
     /// Whether what is forwarded has lost the client's content coding.
     pub(super) fn was_decoded(&self) -> bool {
         self.read.as_ref().is_some_and(|read| read.decoder.is_some())
@@ -85,6 +96,9 @@ impl Inspected {
             Some(read) => read,
             unread => unread.insert(Box::new(Read::new(headers, budget)?)),
         };
+        if read.decoder.is_some() && self.upload.is_watched() {
+            read.form_watch = self.upload.take_watch();
+        }
         // A coded body is forwarded decoded, so it cannot be passed on half read.
         let to_the_end = extent == Extent::Whole || read.decoder.is_some();
         let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
@@ -166,6 +180,7 @@ impl Read {
             bytes: BytesMut::new(),
             frozen: None,
             decoder,
+            form_watch: None,
             coded_bytes: 0,
             is_whole: false,
             share: Share::new(budget),
@@ -177,7 +192,7 @@ impl Read {
     }
 
     async fn add(&mut self, chunk: Bytes, limits: &Limits) -> Result<(), Denial> {
-        let Self { bytes, decoder, share, coded_bytes, .. } = self;
+        let Self { bytes, decoder, form_watch, share, coded_bytes, .. } = self;
         *coded_bytes += chunk.len();
         share.grow_to(*coded_bytes, limits).await?;
         let Some(decoder) = decoder else {
@@ -186,6 +201,9 @@ impl Read {
         };
         decoder.give(chunk);
         while let Some(piece) = decoder.next().map_err(|_| BAD_CODING)? {
+            if form_watch.as_mut().is_some_and(|watch| watch.finds_override(&piece)) {
+                return Err(FormWatch::DENIAL);
+            }
             share.grow_to(bytes.len() + piece.len(), limits).await?;
             bytes.extend_from_slice(&piece);
             tokio::task::coop::consume_budget().await;

@@ -80,6 +80,15 @@ impl Upload {
         Self { form_watch, ..self }
     }
 
+    pub(crate) fn is_watched(&self) -> bool {
+        self.form_watch.is_some()
+    }
+
+    /// For whoever decodes the body, since the watch must see what the upstream will.
+    pub(crate) fn take_watch(&mut self) -> Option<FormWatch> {
+        self.form_watch.take()
+    }
+
     pub(crate) fn through(self, gate: Gate) -> Self {
         Self { gate: Some(gate), ..self }
     }
