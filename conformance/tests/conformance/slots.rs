@@ -95,3 +95,38 @@ fn s2_a_trailer_is_no_slot_and_no_way_round_the_header_checks() {
         assert!([SECRET, "mine", "DELETE"].iter().all(|text| !trailers.contains(text)), "{trailers}");
     });
 }
+
+#[test]
+fn r7_a_trailer_cannot_say_what_the_headers_could_not() {
+    let keys = "
+        allow: [{host: '*.example.com', headers: {x-team: red}}]
+        deny: [{headers: {x-mode: raw}}]";
+    let barred = [
+        "x-team: blue",
+        "x_team: blue",
+        "x-mode: raw",
+        "x-original-uri: /admin",
+        "x-forwarded-method: DELETE",
+        "x-host: other.example.com",
+        "forwarded: host=other.example.com",
+        "proxy-authorization: Basic bWluZQ==",
+        "mcp-name: delete",
+        "x-amz-target: Other.Action",
+    ];
+    let kept = ["x-sum: 7", "x-amz-checksum-crc32: AAAAAA=="];
+    isolated(|world| {
+        let gateway = world.serve(keys);
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            let trailers = [&barred[..], &kept[..]].concat();
+            let names: Vec<_> = trailers.iter().map(|line| line.split(':').next().unwrap()).collect();
+            let head = request(&format!("POST {host}/")).header("x-team: red");
+            let mut call = sandbox.start(head.header(&format!("trailer: {}", names.join(", "))).streamed());
+            call.write("body");
+            call.finish(&trailers);
+            call.reply().ok();
+            let seen = world.upstream.last().trailers.unwrap();
+            let arrived: Vec<_> = names.into_iter().filter(|&name| seen.get(name).is_some()).collect();
+            assert_eq!(arrived, ["x-sum", "x-amz-checksum-crc32"]);
+        });
+    });
+}

@@ -1,8 +1,12 @@
 //! Where credentials usually travel, so that one which is not ours can be recognised.
 
-use http::{HeaderMap, HeaderName};
+use std::sync::Arc;
 
-use crate::{config::Network, settings::Settings};
+use http::{HeaderMap, HeaderName};
+use tollkeep_matchers::Grant;
+
+use super::RANGES;
+use crate::{config::Network, policy::Policy, settings::Settings};
 
 const HEADERS: [&str; 20] = [
     "api-key",
@@ -52,26 +56,31 @@ const QUERY_KEYS: [&str; 21] = [
 ];
 
 /// Trailers arrive after the decision, and some servers merge them into the headers. So those that could choose an
-/// account, a host or a method are dropped.
-pub(crate) fn strip_trailers(trailers: &mut HeaderMap, settings: &Settings) {
-    const ROUTING: [&str; 9] = [
-        "cookie",
-        "host",
-        "range",
-        "x-forwarded-host",
-        "x-http-method",
-        "x-http-method-override",
-        "x-method-override",
-        "x-original-url",
-        "x-rewrite-url",
-    ];
-    let is_barred = |name: &&HeaderName| {
-        let slots = settings.secrets.iter().flat_map(|secret| secret.slot_headers()).map(HeaderName::as_str);
-        is_credential_header(name, &settings.network)
-            || slots.chain(ROUTING).any(|known| same_name(known, name.as_ref()))
-    };
-    for name in trailers.keys().filter(is_barred).cloned().collect::<Vec<_>>() {
-        trailers.remove(name);
+/// account, or change the decision, are dropped. This holds no policy, which would keep its leases alive.
+pub(crate) struct TrailerRules {
+    settings: Arc<Settings>,
+    grant: Arc<Grant>,
+    bounds: Vec<Arc<Grant>>,
+}
+
+impl TrailerRules {
+    pub(crate) fn of(policy: &Policy) -> Self {
+        let bounds = policy.bounds.iter().map(|bound| bound.grant.clone()).collect();
+        Self { settings: policy.settings.clone(), grant: policy.grant.clone(), bounds }
+    }
+
+    pub(crate) fn strip(&self, trailers: &mut HeaderMap) {
+        let Self { settings, grant, bounds } = self;
+        let is_barred = |name: &&HeaderName| {
+            let slots = settings.secrets.iter().flat_map(|secret| secret.slot_headers());
+            let mut known = slots.chain(&RANGES).map(HeaderName::as_str).chain(["cookie"]);
+            is_credential_header(name, &settings.network)
+                || known.any(|known| same_name(known, name.as_str().as_bytes()))
+                || bounds.iter().chain([grant]).any(|grant| grant.bars_trailer(name))
+        };
+        for name in trailers.keys().filter(is_barred).cloned().collect::<Vec<_>>() {
+            trailers.remove(name);
+        }
     }
 }
 

@@ -35,7 +35,7 @@ pub use self::tokens::LoginCopy;
 pub(crate) use self::{
     aws::{Chunks, Payload, Rejection},
     binding::{Bindings, Placeholders},
-    foreign::{is_credential_header, is_credential_parameter, strip_trailers},
+    foreign::{TrailerRules, is_credential_header, is_credential_parameter},
     given::{check_bindings, check_names},
     header::{basic, basic_of, signing_key},
     message::MessageSurvey,

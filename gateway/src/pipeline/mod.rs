@@ -145,7 +145,7 @@ impl Exchange<'_> {
         let Self { link, policy, .. } = *self;
         let progress = self.record.progress().clone();
         let is_from_client = !matches!(body, Inbound::Own(_));
-        let body = Upload::new(body, progress.clone(), expects_continue(&head)).with_trailers(&policy.settings);
+        let body = Upload::new(body, progress.clone(), expects_continue(&head)).with_trailers(policy);
         let request = match Request::canonicalise(&mut head, link.arrival()) {
             Ok(request) => request,
             Err(denial) => {

@@ -19,8 +19,8 @@ use tokio::{
 use tollkeep_matchers::{Denial, FormWatch};
 
 use crate::{
-    broker::{self, Chunks},
-    settings::Settings,
+    broker::{Chunks, TrailerRules},
+    policy::Policy,
     standing::Gate,
     transport::{Broken, Inbound, Progress, Sending},
 };
@@ -40,7 +40,7 @@ pub(crate) struct Upload {
     /// `body` has said that it has no more.
     has_ended: bool,
     /// Without these, no trailer is sent.
-    trailer_rules: Option<Arc<Settings>>,
+    trailer_rules: Option<TrailerRules>,
     form_watch: Option<FormWatch>,
     signer: Option<Box<Chunks>>,
     /// The gateway's own lookups have none.
@@ -71,9 +71,9 @@ impl Upload {
         }
     }
 
-    /// Lets through the trailers that `settings` give no reason to drop.
-    pub(crate) fn with_trailers(self, settings: &Arc<Settings>) -> Self {
-        Self { trailer_rules: (!self.is_end_stream()).then(|| settings.clone()), ..self }
+    /// Lets through the trailers that `policy` gives no reason to drop.
+    pub(crate) fn with_trailers(self, policy: &Policy) -> Self {
+        Self { trailer_rules: (!self.is_end_stream()).then(|| TrailerRules::of(policy)), ..self }
     }
 
     pub(crate) fn watched_by(self, form_watch: Option<FormWatch>) -> Self {
@@ -185,9 +185,9 @@ impl Upload {
     /// Those that will be sent, if the body has been read to its end.
     pub(crate) fn trailers(&self) -> HeaderMap {
         let found = self.queued.iter().find_map(Frame::trailers_ref);
-        let (Some(trailers), Some(settings)) = (found, &self.trailer_rules) else { return HeaderMap::new() };
+        let (Some(trailers), Some(rules)) = (found, &self.trailer_rules) else { return HeaderMap::new() };
         let mut trailers = trailers.clone();
-        broker::strip_trailers(&mut trailers, settings);
+        rules.strip(&mut trailers);
         trailers
     }
 
@@ -275,7 +275,7 @@ impl Upload {
 
     fn note(&mut self, frame: &mut Frame<Bytes>) {
         match (frame.trailers_mut(), &self.trailer_rules) {
-            (Some(trailers), Some(settings)) => broker::strip_trailers(trailers, settings),
+            (Some(trailers), Some(rules)) => rules.strip(trailers),
             (Some(trailers), None) => trailers.clear(),
             (None, _) => {}
         }

@@ -6,10 +6,11 @@
 use http::{HeaderName, request::Parts};
 
 use super::{
+    is_connection_header,
     query::{self, Kinship, Parameter},
     same_name,
 };
-use crate::Denial;
+use crate::{Denial, Grant};
 
 const METHOD_HEADERS: [&str; 5] =
     ["x-http-method-override", "x-http-method", "x-method-override", "x-original-method", "x-forwarded-method"];
@@ -28,6 +29,8 @@ const PATH_HEADERS: [&str; 8] = [
 ];
 const HOST_HEADERS: [&str; 5] =
     ["x-forwarded-host", "x-forwarded-server", "x-host", "x-original-host", "x-http-host-override"];
+/// Those that say where a request came from, or how its body is to be read.
+const HEAD_ONLY: [&str; 4] = ["content-encoding", "content-type", "forwarded", "grpc-encoding"];
 
 const METHOD_OVERRIDE: Denial = Denial::ambiguous(
     "a header or parameter overrides the method",
@@ -62,6 +65,22 @@ pub(super) fn neutralise(head: &mut Parts) -> Result<(), Denial> {
         head.headers.remove(name);
     }
     Ok(())
+}
+
+impl Grant {
+    /// Whether a field of this name could have changed the decision, had it been a header and not a trailer.
+    #[doc(hidden)]
+    pub fn bars_trailer(&self, name: &HeaderName) -> bool {
+        let folded = name.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let name = folded.as_str();
+        let lists: [&[&str]; 4] = [&METHOD_HEADERS, &PATH_HEADERS, &HOST_HEADERS, &HEAD_ONLY];
+        let is_checksum = name.starts_with("x-amz-checksum-") || name == "x-amz-trailer-signature";
+        lists.iter().any(|list| list.contains(&name))
+            || name.starts_with("mcp-")
+            || (name.starts_with("x-amz-") && !is_checksum)
+            || HeaderName::from_bytes(name.as_bytes()).is_ok_and(|name| is_connection_header(&name))
+            || self.rules().flat_map(|rule| &rule.headers).any(|tested| same_name(tested.name.as_str(), name))
+    }
 }
 
 /// `key` is still encoded.
