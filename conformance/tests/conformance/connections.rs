@@ -217,3 +217,20 @@ fn a_resolver_that_never_answers_for_ipv6_is_no_obstacle() {
         world.serve(grant(OPEN).limits("connect: 4s")).sandbox().send("GET https://api.example.com/").ok();
     });
 }
+
+#[test]
+fn r11_any_plain_method_may_open_a_connection() {
+    isolated(|world| {
+        let gateway = world.serve(crate::common::OPEN);
+        let sandbox = gateway.sandbox();
+        let wire = sandbox.dial("api.example.com", 80);
+        wire.send("0020git-upload-pack /project.git");
+        wire.read_to_end();
+        gateway.audit.find(&[("status_code", "unknown_protocol")]);
+        world.upstream.assert_untouched();
+        for method in ["RPC_IN_DATA", "M-SEARCH", "V2"] {
+            sandbox.over(sandbox.dial("api.example.com", 80)).send(format!("{method} http://api.example.com/any")).ok();
+            assert_eq!(world.upstream.last().method, method);
+        }
+    });
+}

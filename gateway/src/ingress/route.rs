@@ -93,10 +93,13 @@ pub(super) async fn peek(stream: &mut Stream) -> &[u8] {
     stream.pending()
 }
 
-/// Whether `start` could begin an HTTP/1 request: a method, then a space.
+/// Whether `start` could begin an HTTP/1 request: a method, then a space. That is any method that a later request may
+/// have, or a word in the wrong case, whose sender is told so.
 pub(super) fn looks_like_http(start: &[u8]) -> bool {
-    let mut rest = start.trim_ascii_start().iter().skip_while(|&&byte| byte.is_ascii_alphabetic() || byte == b'-');
-    matches!(rest.next(), None | Some(b' '))
+    let word = start.trim_ascii_start().split(|&byte| byte == b' ').next().unwrap_or_default();
+    let is_plain = |&byte: &u8| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_');
+    word.iter().all(|&byte| byte.is_ascii_alphabetic() || byte == b'-')
+        || (word.first().is_some_and(u8::is_ascii_uppercase) && word.iter().all(is_plain))
 }
 
 impl Newcomer {
