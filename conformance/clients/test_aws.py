@@ -236,6 +236,7 @@ def test_the_default_chain_reads_a_profile_that_the_sandbox_cannot(tollkeep, tmp
 
 def test_secrets_manager_gives_a_value_and_names_a_missing_one(tollkeep, upstream):
     upstream.serve("api.example.com")
+    upstream.serve("gone.example.com")
     tollkeep.env["AWS_ENDPOINT_URL"] = MOTO
     create = 'import os; boto3.client("secretsmanager").create_secret(Name="app", SecretString=os.environ["VALUE"])'
     tollkeep.shell(boto3(create), env={"VALUE": json.dumps({"token": TOKEN})})
@@ -245,17 +246,17 @@ def test_secrets_manager_gives_a_value_and_names_a_missing_one(tollkeep, upstrea
         version: 1
         allow:
           - {host: api.example.com, path: /app, secret: app}
-          - {host: api.example.com, path: /gone, secret: gone}
+          - {host: gone.example.com, path: /gone, secret: gone}
         secrets:
           app: {from: "aws-sm:app#token", env: APP, hosts: [api.example.com]}
-          gone: {from: "aws-sm:gone#token", env: GONE, hosts: [api.example.com]}
+          gone: {from: "aws-sm:gone#token", env: GONE, hosts: [gone.example.com]}
         """,
     )
     output = tollkeep.run(
         GRANT,
         """test -z "${AWS_SECRET_ACCESS_KEY:-}"
         curl -sS -H "Authorization: Bearer $APP" https://api.example.com/app
-        curl -sS -H "Authorization: Bearer $GONE" -w '%{http_code}' https://api.example.com/gone""",
+        curl -sS -H "Authorization: Bearer $GONE" -w '%{http_code}' https://gone.example.com/gone""",
     )
     assert upstream.credentials() == [TOKEN]
     assert mask(TOKEN) in output.stdout
