@@ -53,7 +53,7 @@ fn s4_a_slow_store_gives_504_to_those_who_need_it_and_delays_nobody_else() {
         let gateway = world.serve(from(BROKERED, "vault:secret/app#token"));
         let waiting = [(); 3].map(|()| gateway.sandbox().start(get(API, "/slow")));
         eventually("the read starts", || (calls(world, READ) == 1).then_some(()));
-        gateway.sandbox().send("GET api.example.com/free").ok();
+        gateway.sandbox().send("GET other.example.com/free").ok();
         assert!(!fs::read_to_string(world.path("state/audit.jsonl")).unwrap().contains("secret_unavailable"));
         for call in waiting {
             let reply = call.reply();
