@@ -31,6 +31,7 @@ async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let (hang_up, stop) = (signal(SignalKind::hangup())?, Stop::new()?);
     let config = Config::load(&args.config)?;
     let state = state.open(Purpose::Serve)?;
+    state.claim()?;
     let monitor = attend::monitor(config.monitoring(), Peers::Any).await?;
     let gateway = Gateway::start(&state, &config, &log_of(&config, &state)).await?;
     monitor.hide_from(&gateway);

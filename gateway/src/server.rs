@@ -35,7 +35,8 @@ pub struct Server {
 
 impl Server {
     /// Serves the stored sandboxes, those of `config`, and the admin API. `gateway` was started with `config`. Every
-    /// sandbox gets `common_variables` beside its own.
+    /// sandbox gets `common_variables` beside its own. It claims the state directory, unless
+    /// [`claim`](crate::StateDir::claim) has.
     pub async fn start(
         gateway: Gateway,
         config: &Config,
@@ -43,12 +44,7 @@ impl Server {
         common_variables: Vec<(String, String)>,
     ) -> Result<Self, Error> {
         let state = gateway.state.clone();
-        // Under the lock, so that `provision` in another process is waited for.
-        let claim = state.lock().and_then(|_lock| state.claim_for_serving())?.ok_or_else(|| Error::State {
-            path: state.path().into(),
-            cause: "another `tollkeep serve` is using it".into(),
-            remedy: "Stop that one, or give this one its own --state-dir",
-        })?;
+        let claim = state.take_claim()?;
         let (store, saved) = Store::open(&state)?;
         let registry = Registry::new(gateway, store, Some(Doors::new(platform)), common_variables);
         registry.gateway.settings().releases.log().open(&registry.subject);

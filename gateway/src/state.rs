@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use time::OffsetDateTime;
@@ -24,6 +25,8 @@ pub struct StateDir {
     path: PathBuf,
     /// Where the CA is, if it is not this folder's own.
     pub(crate) shared_ca: Option<PathBuf>,
+    /// From [`StateDir::claim`], until a server takes it.
+    claim: Arc<Mutex<Option<File>>>,
 }
 
 impl StateDir {
@@ -41,7 +44,7 @@ impl StateDir {
             cause: error.to_string(),
             remedy: "Choose a folder that you can write to with --state-dir or TOLLKEEP_STATE_DIR",
         })?;
-        let state = Self { path, shared_ca: None };
+        let state = Self { path, shared_ca: None, claim: Arc::default() };
         let marker = state.path.join("format");
         let _lock = state.lock()?;
         match fs::read_to_string(&marker) {
@@ -81,6 +84,37 @@ impl StateDir {
     pub(crate) fn lock(&self) -> Result<File, Error> {
         let path = self.path.join("lock");
         open_private(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::file("lock", &path))
+    }
+
+    /// Reserves the folder for the [`Server::start`](crate::Server::start) that follows. Call it before anything is
+    /// written, so that a start that is refused leaves the running gateway's log and trust files alone.
+    pub fn claim(&self) -> Result<(), Error> {
+        let claim = self.take_claim()?;
+        *self.claim.lock().unwrap_or_else(PoisonError::into_inner) = Some(claim);
+        Ok(())
+    }
+
+    /// Whether a gateway serves from the folder, or has begun to start there.
+    pub fn is_claimed(&self) -> Result<bool, Error> {
+        // Under the lock, so that the look refuses nobody.
+        let _lock = self.lock()?;
+        let is_claimed = self.claim_for_serving()?.is_none();
+        Ok(is_claimed)
+    }
+
+    /// The claim that was made ahead, or else a new one.
+    pub(crate) fn take_claim(&self) -> Result<File, Error> {
+        let ahead = self.claim.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(claim) = ahead {
+            return Ok(claim);
+        }
+        // Under the lock, so that `provision` in another process is waited for.
+        let _lock = self.lock()?;
+        self.claim_for_serving()?.ok_or_else(|| Error::State {
+            path: self.path.clone(),
+            cause: "another `tollkeep serve` is using it".into(),
+            remedy: "Stop that one, or give this one its own --state-dir",
+        })
     }
 
     /// Held for the life of the one process that owns the stored sandboxes. `None` if another has it.
@@ -147,6 +181,16 @@ fn create_private(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_claim_that_was_made_ahead_goes_to_one_server() {
+        let folder = tempfile::tempdir().unwrap();
+        let [state, rival] = [(); 2].map(|()| StateDir::open(folder.path()).unwrap());
+        state.claim().unwrap();
+        assert!(rival.is_claimed().unwrap() && rival.claim().is_err());
+        let _claim = state.take_claim().unwrap();
+        assert!(state.take_claim().unwrap_err().to_string().contains("is using it"));
+    }
 
     #[test]
     fn a_later_format_is_refused_and_left_alone() {

@@ -46,6 +46,7 @@ pub(crate) struct Args {
 pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure> {
     let (hang_up, stop) = (signal(SignalKind::hangup())?, Stop::new()?);
     let (config, state) = (load(&args.config)?, state.open(Purpose::Serve)?.with_ca(&args.ca));
+    state.claim()?;
     let monitor = attend::monitor(args.health.into_iter().chain(args.metrics.address()), Peers::Any).await?;
     tollkeep_kubernetes::enable_secret_source();
     let client = tollkeep_kubernetes::connect().await?;

@@ -64,6 +64,7 @@ pub(super) async fn serve(args: &Args, state: &StateArgs) -> Result<(), Failure>
     // The workload has the same addresses.
     let monitor = attend::monitor(args.metrics.address(), Peers::Remote).await?;
     let state = state.open(Purpose::Serve)?;
+    state.claim()?;
     let ready = state.path().join(READY_FILE);
     fs::remove_file(&ready).ok();
     let pod = PodId { namespace: args.namespace.clone(), name: args.name.clone(), uid: args.uid.clone() };

@@ -26,13 +26,13 @@ pub(super) async fn fetch(
     config: Option<&Path>,
     state: &StateArgs,
 ) -> Result<Value, Failure> {
-    let (deadline, mut config_to_try) = (Instant::now() + START, config);
+    let deadline = Instant::now() + START;
     let mut answer = loop {
         match client.call(Method::GET, &sandbox.target(&["env"]), None).await {
             Err(failure) if failure.is::<Unreachable>() && config.is_some() && Instant::now() < deadline => {}
             answer => break answer?,
         }
-        match config_to_try.take() {
+        match config {
             Some(path) if let Some(environment) = provision(path, &sandbox.name, state).await? => break environment,
             _ => sleep(POLL).await,
         }
@@ -55,8 +55,12 @@ pub(super) fn lines(answer: &Value) -> String {
 
 /// `None` if a gateway has the state directory after all.
 async fn provision(config: &Path, name: &str, state: &StateArgs) -> Result<Option<Value>, Failure> {
+    let state = state.open(Purpose::Visit)?;
+    if state.is_claimed()? {
+        return Ok(None);
+    }
     tollkeep_sidecar::protect_process()?;
-    let (config, state) = (Config::load(config)?, state.open(Purpose::Visit)?);
+    let config = Config::load(config)?;
     let gateway = Gateway::start(&state, &config, &serve::log_of(&config, &state)).await?;
     let trust = setup::write_trust(&gateway, &state)?;
     Ok(Server::provision(gateway, &config, name, trust).await?.map(|environment| json!(environment)))

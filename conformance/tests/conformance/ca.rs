@@ -1,6 +1,7 @@
 //! The CA over its life: rotation, the operator's own CA, and expiry.
 
 use std::{
+    collections::BTreeMap,
     fs,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -211,6 +212,26 @@ fn a_stored_ca_is_used_unchanged_and_a_later_rotation_is_refused() {
         world.write(ROTATION, r#"{"version": 2, "more": []}"#);
         ca(world, "retire").exits(1).says("newer Tollkeep");
         assert_eq!(rotation(world)["version"], 2);
+    });
+}
+
+#[test]
+fn a_second_serve_is_refused_before_it_touches_the_log_or_the_trust_files() {
+    isolated(|world| {
+        let mut gateway = world.serve(OPEN);
+        // Not the running gateway's log, which may get a checkpoint at any time.
+        world.write("state/second.jsonl", "");
+        issue(world, &root("Root"), params("Issuing", 400 * DAY));
+        let trust = || {
+            let files = fs::read_dir(world.path("state/trust")).unwrap().map(|file| file.unwrap().path());
+            files.map(|path| (path.clone(), fs::read(path).unwrap())).collect::<BTreeMap<_, _>>()
+        };
+        let before = trust();
+        world.write("etc/second.yaml", format!("version: 1\n{OWN}\naudit: {{file: ../state/second.jsonl}}"));
+        world.tollkeep(&["serve", "--config", "../etc/second.yaml"]).exits(1).says("is using it");
+        assert!(trust() == before, "the trust files have changed");
+        assert_eq!(read(world, "state/second.jsonl"), "");
+        gateway.stop();
     });
 }
 
