@@ -117,6 +117,10 @@ fn i9_the_parents_password_reaches_neither_a_command_nor_an_error() {
 fn d8_sinks_deliver_through_the_parent() {
     isolated(|world| {
         let asked = parent();
+        world.upstream.on("/v1/logs", |exchange| {
+            exchange.read_body();
+            exchange.reply(200, &[], "");
+        });
         let sinks = "audit: {sinks: {siem: {type: otlp_logs, url: 'https://siem.example.com:8443'}}}";
         world.serve(grant(OPEN).network(&format!("parent_proxy: '{URL}'")).more(sinks)).stop();
         assert_eq!(*asked.lock().unwrap(), [format!("{PUBLIC}:8443")]);

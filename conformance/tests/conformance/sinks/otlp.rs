@@ -67,6 +67,29 @@ fn bad_data_is_narrowed_to_its_record_unless_everything_is_called_bad() {
 }
 
 #[test]
+fn a10_a_200_that_is_not_otlp_delivers_nothing() {
+    isolated(|world| {
+        let (store, inner) = Store::pair();
+        world.upstream.on("/v1/logs", move |exchange| {
+            let (lines, json) = (bodies(exchange), ["content-type: application/json"]);
+            if inner.is_down() {
+                return exchange.reply(200, &json, r#"{"error":"unknown route"}"#);
+            }
+            inner.keep(lines);
+            exchange.reply(200, &json, "{}");
+        });
+        store.set_down(true);
+        let mut gateway = world.serve(with_sink(world, LOGS));
+        visit(&gateway, ["a"]);
+        await_failure();
+        store.set_down(false);
+        store.await_path("a");
+        gateway.stop().says("siem.example.com:443 answered 200 OK, but not in OTLP. Check its `url`");
+        assert_eq!(store.all(), lines(&gateway.audit));
+    });
+}
+
+#[test]
 fn a_partial_success_is_counted_and_not_sent_again() {
     isolated(|world| {
         let (store, inner) = Store::pair();

@@ -186,6 +186,10 @@ fn a2_a_credential_pasted_into_the_vault_section_is_not_echoed() {
 fn a_sinks_token_from_vault_serves_until_the_last_record() {
     isolated(|world| {
         vault(world);
+        world.upstream.on("/v1/logs", |exchange| {
+            exchange.read_body();
+            exchange.reply(200, &[], "");
+        });
         let sink = "type: otlp_logs, url: 'https://siem.example.com', token: 'vault:secret/app#token'";
         let setup = from(BROKERED, "file:../secrets/github").more(&format!("audit: {{sinks: {{siem: {{{sink}}}}}}}"));
         let output = world.serve(setup).stop();

@@ -57,17 +57,34 @@ pub(super) fn bytes(message: &[u8], field: u64) -> Option<&[u8]> {
     delimited(&mut find(message, field << 3 | DELIMITED)?)
 }
 
+/// Whether it is nothing but whole fields.
+pub(super) fn is_whole(mut rest: &[u8]) -> bool {
+    while !rest.is_empty() {
+        if varint(&mut rest).and_then(|tag| skip(&mut rest, tag)).is_none() {
+            return false;
+        }
+    }
+    true
+}
+
 /// What follows the first field with this tag.
 fn find(mut rest: &[u8], wanted: u64) -> Option<&[u8]> {
     loop {
         match varint(&mut rest)? {
             tag if tag == wanted => return Some(rest),
-            tag if tag & 7 == VARINT => varint(&mut rest).map(drop)?,
-            tag if tag & 7 == DELIMITED => delimited(&mut rest).map(drop)?,
-            tag if tag & 7 == FIXED64 => rest = rest.get(8..)?,
-            tag if tag & 7 == FIXED32 => rest = rest.get(4..)?,
-            _ => return None,
+            tag => skip(&mut rest, tag)?,
         }
+    }
+}
+
+/// Passes over the value that follows `tag`.
+fn skip(rest: &mut &[u8], tag: u64) -> Option<()> {
+    match tag & 7 {
+        VARINT => varint(rest).map(drop),
+        DELIMITED => delimited(rest).map(drop),
+        FIXED64 => rest.split_off(..8).map(drop),
+        FIXED32 => rest.split_off(..4).map(drop),
+        _ => None,
     }
 }
 
