@@ -161,6 +161,7 @@ fn a_chain_that_strict_clients_reject_is_warned_of() {
 #[test]
 fn an_activation_that_crashed_at_any_write_is_finished_by_the_next_start() {
     isolated(|world| {
+        world.serve(OPEN).stop();
         for written in 0..=2 {
             let [new, key] = prepare(world);
             let (old, mut begun) = (read(world, "state/ca/ca.pem"), rotation(world));
@@ -179,6 +180,16 @@ fn an_activation_that_crashed_at_any_write_is_finished_by_the_next_start() {
                 ca(world, step).exits(0);
             }
         }
+    });
+}
+
+#[test]
+fn a_state_directory_without_a_ca_is_named_and_gets_none() {
+    isolated(|world| {
+        for step in ["status", "prepare", "activate", "retire"] {
+            ca(world, step).exits(1).says("/state: it holds no CA").says("--state-dir");
+        }
+        assert!(!world.path("state/ca").exists());
     });
 }
 

@@ -106,9 +106,9 @@ pub(super) fn load(state: &StateDir) -> Result<(Signer, Option<CertificateDer<'s
 }
 
 impl StateDir {
-    /// This folder's own CAs, the one that signs first. It is made if there is none.
+    /// This folder's own CAs, the one that signs first. It is an error if no gateway has made one here.
     pub fn cas(&self) -> Result<Vec<StoredCa>, Error> {
-        let store = Store::open(self)?;
+        let store = Store::existing(self)?;
         let describe = |role: &'static str, chain: &Chain| StoredCa {
             role,
             expires: spell(chain.first.not_after),
@@ -121,7 +121,7 @@ impl StateDir {
 
     /// Takes one step. A gateway that is running learns of it at its next reload.
     pub fn rotate_ca(&self, step: CaStep) -> Result<(), Error> {
-        let mut store = Store::open(self)?;
+        let mut store = Store::existing(self)?;
         let refuse = |why: &str| Err(Error::Refused(why.into()));
         match (step, store.rotation.next.is_some(), store.rotation.previous.is_some()) {
             (CaStep::Prepare, true, _) | (CaStep::Activate, false, true) => Ok(()),
@@ -144,6 +144,16 @@ impl StateDir {
 }
 
 impl Store {
+    /// Makes no CA: whoever named the wrong folder would believe that a stolen key had been replaced.
+    fn existing(state: &StateDir) -> Result<Self, Error> {
+        if read(&state.path().join("ca").join(CERTIFICATE))?.is_none() {
+            let remedy = "Name the gateway's own folder with --state-dir. A gateway makes its CA when it first starts, \
+                          unless its configuration names one under `ca`";
+            return Err(Error::State { path: state.path().into(), cause: "it holds no CA".into(), remedy });
+        }
+        Self::open(state)
+    }
+
     fn open(state: &StateDir) -> Result<Self, Error> {
         let (folder, lock) = (state.folder("ca")?, state.lock()?);
         let mut store = Self { rotation: read_rotation(&folder.join(ROTATION))?, folder, _lock: lock };
