@@ -128,6 +128,40 @@ fn a_configuration_that_cannot_be_served_is_not_touched() {
 }
 
 #[test]
+fn a_list_whose_plugins_are_in_a_folder_is_not_passed_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let installer = installer(folder.path());
+    write(&installer, "10-a.conflist", json!({"cniVersion": "1.1.0", "name": "pods"}));
+    fs::create_dir(installer.conf_folder.join("pods")).unwrap();
+    write(&installer, "pods/bridge.conf", json!({"type": "bridge"}));
+    write(&installer, "20-b.conflist", list(&["bridge"]));
+    for error in [installer.chain().unwrap_err(), installer.check().unwrap_err()].map(|error| error.to_string()) {
+        assert!(error.contains("10-a.conflist") && error.contains("no `plugins`"), "{error}");
+    }
+    assert_eq!(read(&installer, "20-b.conflist"), list(&["bridge"]));
+    assert_eq!(installer.unchain().unwrap(), Removal::Done);
+}
+
+#[test]
+fn the_version_is_the_highest_that_libcni_knows_of_both_keys() {
+    let folder = tempfile::tempdir().unwrap();
+    let installer = installer(folder.path());
+    for (mut file, is_served) in [
+        (json!({"cniVersions": ["0.2.0", "1.1.0", "0.1.0"]}), true),
+        (json!({"cniVersion": "0.2.0", "cniVersions": ["1.0.0"]}), true),
+        (json!({"cniVersion": "1.0.0", "cniVersions": ["0.2.0", "1.10.0"]}), true),
+        (json!({"cniVersion": "2.0.0", "cniVersions": ["0.4.0"]}), true),
+        (json!({"cniVersion": "1.0.0", "cniVersions": ["1.0.1"]}), false),
+        (json!({"cniVersions": ["0.2.0", "2.0.0"]}), false),
+    ] {
+        file["name"] = "pods".into();
+        file["plugins"] = json!([{"type": "bridge"}]);
+        write(&installer, "10-a.conflist", &file);
+        assert_eq!(installer.chain().is_ok(), is_served, "{file}");
+    }
+}
+
+#[test]
 fn an_uninstall_waits_for_the_last_fenced_pod() {
     on_a_node(|node| {
         let installer = installer(&node.folder);

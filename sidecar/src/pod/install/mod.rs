@@ -1,7 +1,8 @@
 //! Puts the plugin on a node, and takes it off. Every file changes by a rename, so a runtime never reads half of one.
 //!
-//! A runtime takes the first file of its folder that it can load. If that is a list, our entry is added to it. A single
-//! plugin's file cannot hold a chain, so it is left alone, and gets a list of ours that sorts just ahead of it.
+//! A runtime takes the first file of its folder. If it cannot load that one, containerd sets up no pod, and others go on
+//! to the next, so the first that loads is the only one that can be in use. If that is a list, our entry is added to it.
+//! A single plugin's file cannot hold a chain, so it is left alone, and gets a list of ours that sorts just ahead of it.
 
 mod chain;
 
@@ -111,7 +112,7 @@ impl Installer {
             let Some(chain) = Chain::parse(&text, is_list) else { continue };
             let wanted = match entry.take() {
                 Some(entry) => {
-                    chain.check_version().map_err(io::Error::other).step(path.display())?;
+                    chain.check().map_err(io::Error::other).step(path.display())?;
                     chain.clone().with(entry)
                 }
                 None => chain.clone().without(),
