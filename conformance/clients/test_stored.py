@@ -1,9 +1,11 @@
 """What each release wrote or read, this one opens whole."""
 
 import json
+import shutil
 
 import pytest
 from harness.stored import PLACE, RELEASES, SECRET, copy_of
+from record_fixtures import populate
 
 FOLDERS = sorted(path.parent for path in RELEASES.glob("*/expected.json"))
 WITH_TOKEN = '-H "Authorization: Bearer $API_TOKEN"'
@@ -90,6 +92,26 @@ def test_the_log_verifies_and_is_read_whole(site, tollkeep):
     assert like(sums, task) == sums
     replay = {"changed": [], "gaps": [], "undecided": [], "unchanged": 7}
     assert like(replay, site.ask("replay state/audit.jsonl --grant job.json --sandbox job")) == replay
+
+
+def fields(value, path):
+    """The path and the type of each value in a record."""
+    if isinstance(value, dict):
+        return {field for key, inner in value.items() for field in fields(inner, f"{path}.{key}")}
+    if isinstance(value, list):
+        return {field for inner in value for field in fields(inner, f"{path}[]")}
+    return {f"{path}: {type(value).__name__}"}
+
+
+def test_the_same_deeds_are_recorded_with_every_field_that_they_had(site):
+    def logged():
+        return {field for record in site.log() for field in fields(record, record["class_uid"])}
+
+    old = logged()
+    shutil.rmtree(PLACE / "state")
+    with site.serve():
+        populate(site)
+    assert sorted(old - logged()) == []
 
 
 def test_the_chain_goes_on_under_its_key_and_the_sink_from_its_cursor(site, expected):
