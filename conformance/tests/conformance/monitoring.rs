@@ -207,7 +207,10 @@ fn the_monitor_is_off_until_asked_for_and_only_reads() {
         let _gateway = world.serve(monitored(OPEN));
         assert_eq!([ask("POST /metrics").status, ask("GET /v1/sandboxes").status], [405, 404]);
         assert_ne!(Wire::connect(ADDRESS).reply().status, 200, "a silent peer is dropped");
-        serve(world, &monitored(OPEN), &[]).wait().exits(1).says("cannot listen on 127.0.0.1:9464");
+        serve(world, &monitored(OPEN), &["--state-dir", "../other"])
+            .wait()
+            .exits(1)
+            .says("cannot listen on 127.0.0.1:9464");
     });
 }
 
