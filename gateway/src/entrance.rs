@@ -161,6 +161,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a2_debug_output_shows_no_password() {
+        let address = SocketAddr::from(([127, 0, 0, 1], 3128));
+        let attach = Attach::Proxy { address, password: Some("hidden-0123456789".into()) };
+        for shown in [format!("{attach:?}"), format!("{attach:#?}"), attach.to_string()] {
+            assert_eq!(shown, "proxy 127.0.0.1:3128 by password");
+        }
+    }
+
+    #[test]
     fn a_failure_to_listen_names_the_remedy_for_its_cause() {
         for (kind, remedy) in [
             (io::ErrorKind::PermissionDenied, "CAP_NET_BIND_SERVICE"),

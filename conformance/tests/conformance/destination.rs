@@ -304,13 +304,15 @@ fn client_configs(roots: &Roots) -> [(&'static str, ClientConfig); 6] {
     ]
 }
 
+/// How a broken ClientHello, PostgreSQL and SSH begin.
+const OTHER_PROTOCOLS: [&[u8]; 3] =
+    [b"\x16\x03\x01\x00\x08\x01\x00\x00\x04junk", b"\0\0\0\x08\x04\xd2\x16\x2f", b"SSH-2.0-client\r\n"];
+
 #[test]
 fn d11_another_protocol_on_an_inspected_port_is_closed_and_audited() {
-    let openings: [&[u8]; 3] =
-        [b"\x16\x03\x01\x00\x08\x01\x00\x00\x04junk", b"\0\0\0\x08\x04\xd2\x16\x2f", b"SSH-2.0-client\r\n"];
     isolated(|world| {
         let gateway = world.serve(OPEN);
-        for (index, opening) in openings.into_iter().enumerate() {
+        for (index, opening) in OTHER_PROTOCOLS.into_iter().enumerate() {
             let host = format!("host{index}.example.com");
             let wire = gateway.sandbox().dial(&host, 443);
             wire.send(opening);
@@ -321,5 +323,30 @@ fn d11_another_protocol_on_an_inspected_port_is_closed_and_audited() {
         }
         world.assert_nothing_left();
         gateway.sandbox().send("GET host0.example.com/").ok();
+    });
+}
+
+#[test]
+fn d11_another_protocol_inside_tls_is_closed_and_audited() {
+    isolated(|world| {
+        let gateway = world.serve(OPEN);
+        for (version, label) in [(Version::Http1, "one"), (Version::Http2, "two")] {
+            for (index, opening) in OTHER_PROTOCOLS.into_iter().enumerate() {
+                let host = format!("{label}{index}.example.com");
+                let wire = gateway.sandbox().speaking(version).wire(&host);
+                wire.send(opening);
+                if version == Version::Http1 {
+                    wire.reply().denied("ambiguous_request");
+                    assert_eq!(wire.read_to_end(), b"", "{host}");
+                } else {
+                    // The gateway's SETTINGS may come before the close.
+                    wire.read_to_end();
+                }
+                let event = gateway.audit.find(&[("dst_endpoint.hostname", &host), ("action_id", "2")]);
+                event.has(&[("class_uid", "4002"), ("status_code", "ambiguous_request"), ("dst_endpoint.port", "443")]);
+            }
+        }
+        world.assert_nothing_left();
+        gateway.sandbox().send("GET one0.example.com/").ok();
     });
 }

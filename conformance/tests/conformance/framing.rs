@@ -1,17 +1,21 @@
-//! R1 to R3 and R10: where a request ends, sent as bytes that no HTTP library would write.
+//! R1 to R3, R6 and R10: where a request ends, sent as bytes that no HTTP library would write.
 
 use tollkeep_conformance::{
     Expect::{Allowed, Denied},
     Sandbox, Version, Way, Wire, World, case, isolated,
 };
 
-use crate::common::{HOSTS, OPEN};
+use crate::common::{HOSTS, JSON, OPEN};
 
 const SMUGGLED: &str = "GET /smuggled HTTP/1.1\r\nhost: api.example.com\r\n\r\n";
 
 /// Calls `test` with a way to open a connection and send a POST's headers and body, for every way in.
 fn each_way(world: &World, test: impl Fn(&dyn Fn(&str) -> Wire)) {
-    let (serve, run) = (world.serve(OPEN), world.run(OPEN).start());
+    each_way_under(world, OPEN, test);
+}
+
+fn each_way_under(world: &World, keys: &str, test: impl Fn(&dyn Fn(&str) -> Wire)) {
+    let (serve, run) = (world.serve(keys), world.run(keys).start());
     let post = |sandbox: &Sandbox, origin: &str, target: &str, host: &str| {
         test(&|rest| {
             let wire = sandbox.wire(origin);
@@ -33,26 +37,61 @@ fn assert_refused_and_closed(wire: &Wire, sent: &str) {
     assert_eq!(wire.read_to_end(), b"", "{sent:?}");
 }
 
+const LENGTH_AND_CHUNKS: [&str; 2] =
+    ["content-length: 4\r\ntransfer-encoding: chunked", "transfer-encoding: chunked\r\ncontent-length: 4"];
+
+fn chunked(body: &str) -> String {
+    format!("{:x}\r\n{body}\r\n0\r\n\r\n", body.len())
+}
+
+/// The upstream got requests, and each had `body` whole, under at most one framing.
+#[track_caller]
+fn assert_framed_once(world: &World, body: &str) {
+    let requests = world.upstream.requests();
+    assert!(!requests.is_empty());
+    for seen in requests {
+        assert_eq!((&*seen.target, &*seen.body), ("/", body.as_bytes()));
+        if let Some(length) = seen.headers.get("content-length") {
+            assert_eq!((length, seen.headers.get("transfer-encoding")), (&*body.len().to_string(), None));
+        }
+    }
+}
+
 #[test]
 fn r1_a_length_and_chunks_are_never_both_forwarded() {
     isolated(|world| {
         each_way(world, |post| {
-            post("transfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n").reply().ok();
-            assert_eq!(world.upstream.last().body, b"ok");
-            let chunks = format!("{:x}\r\n{SMUGGLED}\r\n0\r\n\r\n", SMUGGLED.len());
-            for headers in
-                ["content-length: 4\r\ntransfer-encoding: chunked", "transfer-encoding: chunked\r\ncontent-length: 4"]
-            {
-                let reply = post(&format!("{headers}\r\n\r\n{chunks}")).reply();
+            let send = |framing: &str| post(&format!("{framing}\r\n\r\n{}", chunked(SMUGGLED))).reply();
+            send("transfer-encoding: chunked").ok();
+            for framing in LENGTH_AND_CHUNKS {
+                let reply = send(framing);
                 if reply.status != 400 {
                     reply.ok();
-                    let seen = world.upstream.last();
-                    assert_eq!(seen.body, SMUGGLED.as_bytes());
-                    assert_ne!(seen.headers.get("content-length"), Some("4"));
                 }
             }
         });
-        assert!(world.upstream.targets().iter().all(|target| target == "/"));
+        assert_framed_once(world, SMUGGLED);
+    });
+}
+
+#[test]
+fn r1_a_body_that_a_rule_reads_is_judged_and_forwarded_by_one_framing() {
+    let keys = "allow: [{host: '*.example.com', scheme: [http, https], body: {$.to: ops}}]";
+    let (granted, other) = (r#"{"to": "ops"}"#, r#"{"to": "all"}"#);
+    isolated(|world| {
+        each_way_under(world, keys, |post| {
+            let send =
+                |framing: &str, body: &str| post(&format!("{JSON}\r\n{framing}\r\n\r\n{}", chunked(body))).reply();
+            send("transfer-encoding: chunked", granted).ok();
+            for framing in LENGTH_AND_CHUNKS {
+                let (first, second) = (send(framing, granted), send(framing, other));
+                if (first.status, second.status) != (400, 400) {
+                    first.ok();
+                    second.denied("no_rule");
+                }
+            }
+        });
+        assert_framed_once(world, granted);
     });
 }
 
@@ -172,28 +211,69 @@ fn r3_an_invalid_http2_field_is_refused() {
     });
 }
 
-/// Sends `fields` as one bodiless request, in HPACK's literal form.
+// Entries of HPACK's static table.
+const STATUS_200: u8 = 0x88;
+const STATUS_400: u8 = 0x8c;
+
 fn http2_gets_200(sandbox: &Sandbox, fields: &[(&str, &str)]) -> bool {
+    http2_status(sandbox, "api.example.com", fields) == Some(STATUS_200)
+}
+
+/// Sends `fields` to `host` as one request, in HPACK's literal form. Only a CONNECT leaves its stream open.
+///
+/// Returns the first byte of the reply's fields, or `None` if the stream or the connection ends instead.
+fn http2_status(sandbox: &Sandbox, host: &str, fields: &[(&str, &str)]) -> Option<u8> {
     const HEADERS: u8 = 1;
     const RST_STREAM: u8 = 3;
     const GOAWAY: u8 = 7;
-    const STATUS_200: u8 = 0x88;
+    const END_STREAM: u8 = 1;
+    const END_HEADERS: u8 = 4;
+    let flags = if fields.contains(&(":method", "CONNECT")) { END_HEADERS } else { END_HEADERS | END_STREAM };
     let literal = |(name, value): &(&str, &str)| {
         [&[0, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
     };
     let block: Vec<u8> = fields.iter().flat_map(literal).collect();
-    let wire = sandbox.wire("api.example.com");
+    let wire = sandbox.wire(host);
     wire.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
-    wire.send([&(block.len() as u32).to_be_bytes()[1..], &[HEADERS, 0b101, 0, 0, 0, 1], &block].concat());
+    wire.send([&(block.len() as u32).to_be_bytes()[1..], &[HEADERS, flags, 0, 0, 0, 1], &block].concat());
     while let Some(frame) = wire.read(9) {
         let payload = wire.read(u32::from_be_bytes([0, frame[0], frame[1], frame[2]]) as usize).unwrap();
         match frame[3] {
-            HEADERS => return payload[0] == STATUS_200,
+            HEADERS => return Some(payload[0]),
             RST_STREAM | GOAWAY => break,
             _ => {}
         }
     }
-    false
+    None
+}
+
+#[test]
+fn r6_an_http2_fragment_is_neither_judged_nor_forwarded() {
+    let keys = "
+        allow: [{host: '*.example.com', path: [/public/file, /public/*/file]}]
+        deny: [{host: '*.example.com', path: /public/denied/file}]";
+    isolated(|world| {
+        let gateway = world.serve(keys);
+        let sandbox = gateway.sandbox().speaking(Version::Http2);
+        for host in HOSTS {
+            let gets_200 = |path: &str| {
+                let fields = [(":method", "GET"), (":scheme", "https"), (":authority", host), (":path", path)];
+                http2_status(&sandbox, host, &fields) == Some(STATUS_200)
+            };
+            for (path, judged, code) in [
+                ("/public/private#/file", "/public/private", "no_rule"),
+                ("/public/denied/file#x", "/public/denied/file", "denied_by_rule"),
+            ] {
+                assert!(!gets_200(path), "{path}");
+                let event = gateway.audit.find(&[("dst_endpoint.hostname", host), ("status_code", code)]);
+                event.has(&[("http_request.url.path", judged)]);
+            }
+            for path in ["/public/file#x", "/public/file#/../private", "/public/file?a#b"] {
+                assert!(gets_200(path), "{path}");
+            }
+        }
+        assert_eq!(world.upstream.targets(), ["/public/file", "/public/file", "/public/file?a"].repeat(HOSTS.len()));
+    });
 }
 
 #[test]
@@ -227,6 +307,35 @@ fn r10_a_nested_connect_or_cleartext_http2_opens_no_tunnel() {
         assert!(matches!(cleartext.status, 0 | 400..500), "{cleartext:?}");
         world.assert_nothing_left();
         http2.send("GET api.example.com/").ok();
+    });
+}
+
+#[test]
+fn r10_an_http2_connect_opens_no_tunnel() {
+    isolated(|world| {
+        let gateway = world.serve(OPEN);
+        let sandbox = gateway.sandbox().speaking(Version::Http2);
+        for authority in ["api.example.com:443", "other.example.com:443"] {
+            let fields = [(":method", "CONNECT"), (":authority", authority)];
+            assert_eq!(http2_status(&sandbox, "api.example.com", &fields), Some(STATUS_400), "{authority}");
+        }
+        gateway.audit.find(&[("http_request.http_method", "CONNECT"), ("status_code", "ambiguous_request")]);
+
+        // The gateway does not offer extended CONNECT, so `:protocol` makes a request malformed.
+        for protocol in ["websocket", "connect-udp"] {
+            let host = format!("{protocol}.example.com");
+            let fields = [
+                (":method", "CONNECT"),
+                (":protocol", protocol),
+                (":scheme", "https"),
+                (":authority", host.as_str()),
+                (":path", "/"),
+            ];
+            assert_eq!(http2_status(&sandbox, &host, &fields), None, "{protocol}");
+            gateway.audit.find(&[("dst_endpoint.hostname", &host), ("status_code", "ambiguous_request")]);
+        }
+        world.assert_nothing_left();
+        sandbox.send("GET api.example.com/").ok();
     });
 }
 

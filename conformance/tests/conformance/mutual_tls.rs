@@ -25,7 +25,7 @@ fn setup() -> Setup {
     grant(keys).secrets(&format!("billing: {{client_certificate: {{{files}}}, hosts: [billing.example.com]}}"))
 }
 
-/// Starts a server that answers with the name in the client's certificate, and has the gateway trust it.
+/// Starts a server that answers with the name in the client's certificate and with cookies, and has the gateway trust it.
 fn start_server(world: &World) -> Ca {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -49,7 +49,9 @@ fn start_server(world: &World) -> Ca {
                         tls.conn.peer_certificates().map(|chain| String::from_utf8_lossy(&chain[0]).into_owned());
                     let name = ["first", "second"].into_iter().find(|name| shown.iter().any(|der| der.contains(name)));
                     let name = name.unwrap_or("nobody");
-                    write!(tls, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{name}", name.len()).unwrap();
+                    let cookies = "set-cookie: a=session\r\nset-cookie2: b=session";
+                    write!(tls, "HTTP/1.1 200 OK\r\n{cookies}\r\ncontent-length: {}\r\n\r\n{name}", name.len())
+                        .unwrap();
                 }
             });
         }
@@ -76,6 +78,22 @@ fn s1_a_client_certificate_is_presented_only_under_its_rule_and_follows_renewal(
 
         world.write("secrets/client.pem", issue("second", &ca).concat());
         eventually("the renewed certificate", || (seen_as("/own") == "second").then_some(()));
+    });
+}
+
+#[test]
+fn x6_a_cookie_won_with_a_client_certificate_stays_out_of_the_sandbox() {
+    isolated(|world| {
+        let ca = start_server(world);
+        world.write("secrets/client.pem", issue("first", &ca).concat());
+        let gateway = world.serve(setup());
+        for (path, name, cookies) in
+            [("/own", "first", [None, None]), ("/public", "nobody", [Some("a=session"), Some("b=session")])]
+        {
+            let reply = gateway.sandbox().send(format!("GET https://billing.example.com:9444{path}")).ok();
+            assert_eq!(reply.text(), name);
+            assert_eq!([reply.headers.get("set-cookie"), reply.headers.get("set-cookie2")], cookies, "{path}");
+        }
     });
 }
 

@@ -11,7 +11,7 @@ use base64::{
 use flate2::{Compression, write::GzEncoder};
 use tollkeep_conformance::{
     Expect::{Allowed, Denied},
-    Gate, Part, ROTATED, Request, SECRET, case, grant, isolated, mask, request,
+    Gate, Part, ROTATED, Request, SECRET, Sandbox, case, grant, isolated, mask, request,
 };
 
 use crate::common::{BROKERED, each_version_pair, get};
@@ -19,8 +19,11 @@ use crate::common::{BROKERED, each_version_pair, get};
 #[test]
 fn x1_a_secret_is_masked_in_every_part_of_a_reply() {
     isolated(|world| {
-        world.upstream.on("/chunked", |exchange| {
+        let gate = Gate::default();
+        let held = gate.clone();
+        world.upstream.on("/chunked", move |exchange| {
             exchange.head(103, &[&format!("link: </?key={SECRET}>")]);
+            held.pass();
             exchange.head(200, &[&format!("x-echo: Bearer {SECRET}"), "trailer: x-last"]);
             exchange.write(format!("<{SECRET}{SECRET}> {SECRET}"));
             exchange.finish(&[&format!("x-last: {SECRET}")]);
@@ -29,8 +32,12 @@ fn x1_a_secret_is_masked_in_every_part_of_a_reply() {
         let (gateway, mask) = (world.serve(BROKERED), mask(SECRET));
         each_version_pair(&gateway.sandbox(), |sandbox, host| {
             let connection = sandbox.open(host);
-            let reply = connection.send(get(host, "/chunked").header("te: trailers")).ok();
-            assert!(reply.interim.iter().all(|(_, headers)| headers.get("link") == Some(&format!("</?key={mask}>"))));
+            let mut call = connection.start(get(host, "/chunked").header("te: trailers"));
+            let (status, early) = call.head();
+            assert_eq!((status, early.get("link")), (103, Some(&*format!("</?key={mask}>"))));
+            gate.open();
+            let reply = call.reply().ok();
+            assert_eq!(reply.interim, []);
             assert_eq!(reply.headers.get("x-echo"), Some(&*format!("Bearer {mask}")));
             assert_eq!(reply.text(), format!("<{mask}{mask}> {mask}"));
             assert_eq!(reply.trailers.get("x-last"), Some(&*mask));
@@ -188,13 +195,16 @@ fn x5_trace_is_refused_and_a_range_is_served_whole() {
           - {host: api.example.com, path: /whole, secret: github}
           - {host: api.example.com, path: /parts, secret: github, ranges: allow}
           - {host: other.example.com}";
-    let ranged = |request: Request| case(request, Allowed).header("range: bytes=4-9").header("if-range: \"v1\"");
+    let ranges = ["range: bytes=4-9", "if-range: \"v1\"", "x-ms-range: bytes=4-9", "request-range: bytes=4-9"];
+    let ranged = |request: Request| ranges.iter().fold(case(request, Allowed), |row, line| row.header(line));
+    let in_parts = |request: Request| ranges.iter().fold(ranged(request), |row, line| row.forwards(line));
+    let whole = ranged(get("https://api.example.com", "/whole"));
     let cases = [
         case(request("TRACE https://api.example.com/whole").with_token(), Denied("secret_not_granted")),
         case("TRACE https://other.example.com/", Allowed),
-        ranged(get("https://api.example.com", "/whole")).drops("range").drops("if-range"),
-        ranged(get("https://api.example.com", "/parts")).forwards("range: bytes=4-9").forwards("if-range: \"v1\""),
-        ranged(request("GET https://other.example.com/")).forwards("range: bytes=4-9"),
+        whole.drops("range").drops("if-range").drops("x-ms-range").drops("request-range"),
+        in_parts(get("https://api.example.com", "/parts")),
+        in_parts(request("GET https://other.example.com/")),
     ];
     isolated(|world| world.table(keys, &cases));
 }
@@ -202,19 +212,36 @@ fn x5_trace_is_refused_and_a_range_is_served_whole() {
 #[test]
 fn x6_a_login_cookie_won_with_a_secret_stays_out_of_the_sandbox() {
     isolated(|world| {
-        world.upstream.on("/login", |exchange| {
-            exchange.head(103, &["set-cookie: early=login-cookie"]);
-            exchange.head(200, &["set-cookie: a=login-cookie", "Set-Cookie: b=login-cookie", "trailer: set-cookie"]);
-            exchange.finish(&["set-cookie: late=login-cookie"]);
+        let gate = Gate::default();
+        let held = gate.clone();
+        world.upstream.on("/login", move |exchange| {
+            let (new, old) = ("set-cookie: a=login-cookie", "set-cookie2: c=login-cookie");
+            exchange.head(103, &[new, old, "x-kept: 1"]);
+            held.pass();
+            let announced = "trailer: set-cookie, set-cookie2, x-kept";
+            exchange.head(200, &[new, "Set-Cookie: b=login-cookie", old, "x-kept: 1", announced]);
+            exchange.finish(&[new, old, "x-kept: 1"]);
         });
+        let log_in = |sandbox: &Sandbox, login: Request| {
+            let mut call = sandbox.start(login.header("te: trailers"));
+            let (status, early) = call.head();
+            assert_eq!(status, 103);
+            gate.open();
+            let reply = call.reply().ok();
+            assert_eq!(reply.interim, []);
+            [early, reply.headers, reply.trailers]
+        };
         let gateway = world.serve(BROKERED);
         each_version_pair(&gateway.sandbox(), |sandbox, host| {
-            let reply = sandbox.send(get(host, "/login").header("te: trailers")).ok();
-            let fields = format!("{:?}", (reply.interim, reply.headers, reply.trailers));
-            assert!(!fields.contains("login-cookie"), "{fields}");
+            for fields in log_in(sandbox, get(host, "/login")) {
+                assert_eq!(fields.get("x-kept"), Some("1"), "{fields:?}");
+                assert!(!format!("{fields:?}").contains("login-cookie"), "{fields:?}");
+            }
         });
-        let reply = gateway.sandbox().send("GET other.example.com/login").ok();
-        assert_eq!(reply.headers.all("set-cookie"), ["a=login-cookie", "b=login-cookie"]);
+        let [early, headers, _] = log_in(&gateway.sandbox(), request("GET other.example.com/login"));
+        assert_eq!(early.get("set-cookie"), Some("a=login-cookie"));
+        assert_eq!(headers.all("set-cookie"), ["a=login-cookie", "b=login-cookie"]);
+        assert_eq!(headers.get("set-cookie2"), Some("c=login-cookie"));
     });
 }
 
@@ -249,27 +276,37 @@ fn x7_a_rotation_in_mid_reply_masks_both_values() {
 #[test]
 fn x7_the_value_that_was_sent_is_masked_whatever_happens_to_the_secret() {
     isolated(|world| {
-        let gate = Gate::default();
-        let held = gate.clone();
-        world.upstream.on("/", move |exchange| {
-            exchange.head(200, &[]);
-            held.pass();
-            exchange.write(format!("{SECRET}\n"));
-            exchange.finish(&[]);
-        });
         let mut gateway = world.serve(BROKERED);
-        let mut calls = [(); 2].map(|()| gateway.sandbox().start(get("api.example.com", "/")));
-        calls.iter_mut().for_each(|call| assert_eq!(call.head().0, 200));
+        let calls = ["/rotated", "/racing", "/withdrawn"].map(|path| {
+            let gate = Gate::default();
+            let held = gate.clone();
+            world.upstream.on(path, move |exchange| {
+                exchange.head(200, &[]);
+                held.pass();
+                exchange.write(format!("{SECRET}\n"));
+                exchange.finish(&[]);
+            });
+            let mut call = gateway.sandbox().start(get("api.example.com", path));
+            assert_eq!(call.head().0, 200);
+            (call, gate)
+        });
+        let [(mut rotated, first_gate), (mut racing, second_gate), (mut withdrawn, third_gate)] = calls;
+        let masked = format!("{}\n", mask(SECRET));
         for turn in 0..5 {
             world.write("secrets/github", format!("{ROTATED}{turn}"));
             assert!(gateway.hang_up());
         }
+        first_gate.open();
+        let (body, end) = rotated.rest();
+        assert_eq!((String::from_utf8(body).unwrap(), end.is_some()), (masked.clone(), true));
+
+        // Taking the secret away withdraws both calls that are left. An echo may just beat that, and is masked.
         assert!(gateway.reload(grant("allow: [{host: api.example.com}]").secrets("")));
-        calls.iter().for_each(|_| gate.open());
-        for mut call in calls {
-            let (body, end) = call.rest();
-            assert!(end.is_none() || body == format!("{}\n", mask(SECRET)).as_bytes());
-        }
+        second_gate.open();
+        let (body, end) = racing.rest();
+        assert!(if end.is_some() { body == masked.as_bytes() } else { masked.as_bytes().starts_with(&body) });
+        assert_eq!(withdrawn.rest(), (Vec::new(), None));
+        third_gate.open();
     });
 }
 

@@ -143,8 +143,11 @@ fn s5_plain_http_carries_a_secret_only_if_the_operator_says_so() {
         );
 
         let gateway = world.serve(setup.github("inject: {header: authorization, value: '{secret}'}"));
-        gateway.sandbox().send("GET http://api.example.com/");
-        assert!(world.upstream.requests().iter().all(|seen| seen.headers.get("authorization").is_none()));
+        let denial = gateway.sandbox().send("GET http://api.example.com/").denied("secret_not_granted");
+        assert!(denial.text().contains("plain_http: allow"), "{denial:?}");
+        assert_eq!(world.upstream.targets(), [""; 0]);
+        gateway.sandbox().send("GET https://api.example.com/").ok();
+        assert_eq!(world.upstream.last().headers.get("authorization"), Some(SECRET));
     });
 }
 

@@ -114,3 +114,14 @@ pub(super) fn schema() -> Value {
     ];
     json!({"anyOf": [text(), fields(&["url"], keys)]})
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a2_debug_output_shows_no_login() {
+        let login = Login::Written { pair: b"user:hidden".to_vec(), file: None };
+        assert_eq!(format!("{login:?} {login:#?}"), "Login Login");
+    }
+}

@@ -102,7 +102,7 @@ fn graphql_that_parsers_read_differently_is_refused() {
 }
 
 #[test]
-fn graphql_is_found_in_one_place_only() {
+fn b9_graphql_is_found_in_one_place_only() {
     let (query, get) = ("query($n: S = app) {repo(name: $n) {id}}", format!("GET /graphql?query={}", encoded(GOOD)));
     let by_url = |variables: &str| format!("GET /graphql?query={}&variables={}", encoded(query), encoded(variables));
     let cases = [
@@ -153,7 +153,7 @@ fn graphql_nested_fields_can_be_listed_or_barred() {
 }
 
 #[test]
-fn graphql_persisted_queries_are_judged_by_their_registered_text() {
+fn b9_graphql_persisted_queries_are_judged_by_their_registered_text() {
     let query = "query($n: S) {repo(name: $n) {id}}";
     let (known, other) = (hash(query), hash(GOOD));
     let rules =
@@ -208,7 +208,7 @@ fn graphql_limits_hold_for_a_whole_request() {
 }
 
 #[test]
-fn graphql_messages_are_judged_and_answered_in_both_protocols() {
+fn b9_graphql_messages_are_judged_and_answered_in_both_protocols() {
     let grant = grant(RULES);
     let (mut head, scheme) = head(&format!("GET /graphql\n{UPGRADE}"));
     let upgrade = Request::canonicalise(&mut head, Arrival { scheme, host: None, port: None }).unwrap();

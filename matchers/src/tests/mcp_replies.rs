@@ -126,7 +126,7 @@ fn under_a_plain_rule_only_what_is_denied_goes() {
 }
 
 #[test]
-fn an_ungranted_request_is_withheld_and_answered() {
+fn b7_an_ungranted_request_is_withheld_and_answered() {
     let mut stream = Stream::open(NARROW, "/mcp?a=b");
     let request = |method| json!({"jsonrpc": "2.0", "id": "q", "method": method, "params": {"uri": "x://b"}});
     for method in ["ping", "notifications/progress", "roots/list"] {
@@ -149,7 +149,7 @@ fn an_ungranted_request_is_withheld_and_answered() {
 }
 
 #[test]
-fn a_result_that_asks_for_more_becomes_an_error() {
+fn b7_a_result_that_asks_for_more_becomes_an_error() {
     let mut stream = Stream::open(NARROW, "/mcp");
     let asking = |method| json!({"inputRequests": {"a": {"method": "roots/list"}, "b": {"method": method}}});
     assert_eq!(stream.sift("", json!({"id": 3, "result": asking("roots/list")})), Some(Fate::Passed));
@@ -207,7 +207,7 @@ fn a_head_says_how_its_body_is_read() {
 }
 
 #[test]
-fn an_endpoint_leads_nowhere_that_is_more_open() {
+fn b7_an_endpoint_leads_nowhere_that_is_more_open() {
     let follow = |endpoint| {
         let mut stream = Stream::open(NARROW, "/v1/sse");
         stream.sift("endpoint", endpoint).map(|_| stream.done.carried.concat())

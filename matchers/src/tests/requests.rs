@@ -120,3 +120,12 @@ fn a_request_cannot_pose_as_another() {
         ],
     );
 }
+
+#[test]
+fn a2_debug_output_shows_no_path_query_or_header() {
+    let (mut head, scheme) = super::head("POST /hidden?key=hidden\nauthorization: Bearer hidden\nx-hidden: 1");
+    let request = Request::canonicalise(&mut head, Arrival { scheme, host: None, port: None }).unwrap();
+    let shown = format!("{request:?}");
+    assert_eq!(shown, format!("Request {{ method: POST, to: {:?}, .. }}", request.endpoint()));
+    assert!(!shown.contains("hidden"), "{shown}");
+}

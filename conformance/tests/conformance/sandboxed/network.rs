@@ -6,6 +6,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket},
     os::unix::fs::symlink,
     path::Path,
+    process::Command,
 };
 
 use hickory_proto::{
@@ -13,6 +14,7 @@ use hickory_proto::{
     rr::{Name, RecordType},
 };
 use nix::{
+    errno::Errno,
     mount::{MsFlags, mount},
     sys::signal::Signal,
 };
@@ -22,7 +24,7 @@ use tollkeep_conformance::{
     sandboxed,
 };
 
-use super::{GRANT, build_probe, by_user_and_root, live_processes, wrapped};
+use super::{GRANT, build_probe, by_user_and_root, live_processes, refused, wrapped};
 
 const LOCAL: Ipv4Addr = Ipv4Addr::LOCALHOST;
 
@@ -89,6 +91,34 @@ fn d13_other_traffic_fails_at_once() {
             };
             assert_eq!(echo(PUBLIC), Err(ErrorKind::PermissionDenied));
             assert_eq!(echo("127.0.0.1"), Ok(8));
+        },
+    );
+}
+
+#[test]
+fn i9_the_command_cannot_change_nftables_routes_or_links() {
+    let keys = "allow: [{host: api.example.com, scheme: http}]";
+    sandboxed(
+        |world| {
+            build_probe(world);
+            for run in [world.run(keys), world.run(keys).by_root()] {
+                run.inside();
+            }
+            let denied = world.run_audit().matching(&[("class_uid", "4002"), ("status_code", "no_rule")]);
+            assert_eq!(denied.len(), 2, "{denied:?}");
+            assert_eq!(world.upstream.targets(), ["/", "/"]);
+        },
+        || {
+            let changes = ["nftables", "route", "link"];
+            let barred = changes.map(|change| refused(change, Errno::EPERM)).concat();
+            let made = changes.map(|change| format!("{change}: ok\n")).concat();
+            assert_eq!(
+                Process::spawn(Command::new("./probe").arg("unfence")).wait().exits(0).stdout,
+                format!("{barred}user namespace: ok\n{barred}network namespace: ok\n{made}")
+            );
+            let reply = get((PUBLIC, 80), "other.example.com");
+            assert!(reply.starts_with("HTTP/1.1 403") && reply.contains("tollkeep-denial: no_rule"), "{reply}");
+            assert!(get(("api.example.com", 80), "api.example.com").starts_with("HTTP/1.1 200"));
         },
     );
 }

@@ -1,10 +1,15 @@
 /* The system calls that the tests of `run` need and safe Rust lacks. Each attempt prints "NAME: ok" or "NAME: ERRNO". */
 #define _GNU_SOURCE
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/seccomp.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <sched.h>
 #include <signal.h>
@@ -112,6 +117,64 @@ static int undo(const char *hidden, const char *folder, const char *file) {
     return 0;
 }
 
+/* Sends netlink messages, and returns as a system call would with the kernel's first answer. */
+static int ask_kernel(int protocol, const void *messages, size_t length) {
+    struct {
+        struct nlmsghdr head;
+        struct nlmsgerr body;
+    } answer;
+    int kernel = socket(AF_NETLINK, SOCK_RAW, protocol);
+    if (kernel < 0 || send(kernel, messages, length, 0) < 0 || recv(kernel, &answer, sizeof answer, 0) < 0) {
+        return -1;
+    }
+    close(kernel);
+    errno = -answer.body.error;
+    return errno ? -1 : 0;
+}
+
+/* As `nft flush ruleset`, `ip route add blackhole default` and `ip link set lo down`. */
+static void change_network(void) {
+    enum { ASK = NLM_F_REQUEST | NLM_F_ACK, DELETE_TABLES = NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_DELTABLE };
+    struct {
+        struct nlmsghdr head;
+        struct nfgenmsg body;
+    } flush[] = {
+        {{sizeof *flush, NFNL_MSG_BATCH_BEGIN, NLM_F_REQUEST, 0, 0}, {.res_id = htons(NFNL_SUBSYS_NFTABLES)}},
+        {{sizeof *flush, DELETE_TABLES, ASK, 0, 0}, {.nfgen_family = AF_UNSPEC}},
+        {{sizeof *flush, NFNL_MSG_BATCH_END, NLM_F_REQUEST, 0, 0}, {.res_id = htons(NFNL_SUBSYS_NFTABLES)}},
+    };
+    struct {
+        struct nlmsghdr head;
+        struct rtmsg body;
+    } route = {{sizeof route, RTM_NEWROUTE, ASK | NLM_F_CREATE, 0, 0},
+               {.rtm_family = AF_INET, .rtm_table = RT_TABLE_MAIN, .rtm_type = RTN_BLACKHOLE}};
+    struct {
+        struct nlmsghdr head;
+        struct ifinfomsg body;
+    } link = {{sizeof link, RTM_SETLINK, ASK, 0, 0}, {.ifi_index = 1, .ifi_change = IFF_UP}};
+    attempt("nftables", ask_kernel(NETLINK_NETFILTER, flush, sizeof flush));
+    attempt("route", ask_kernel(NETLINK_ROUTE, &route, sizeof route));
+    attempt("link", ask_kernel(NETLINK_ROUTE, &link, sizeof link));
+}
+
+/* Tries to change the sandbox's network, first directly and then as the owner of a new user namespace. Last it changes
+ * an empty network of its own, which shows that the messages are sound. Outside a sandbox it does nothing. */
+static int unfence(void) {
+    char init[16] = {0};
+    if (read(open("/proc/1/comm", O_RDONLY), init, sizeof init - 1) < 0 || strcmp(init, "sandbox-init\n")) {
+        fputs("unfence: run this only under `tollkeep run`\n", stderr);
+        return 1;
+    }
+    change_network();
+    if (attempt("user namespace", unshare(CLONE_NEWUSER))) {
+        change_network();
+        if (attempt("network namespace", unshare(CLONE_NEWNET))) {
+            change_network();
+        }
+    }
+    return 0;
+}
+
 int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "";
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -129,6 +192,8 @@ int main(int count, char **arguments) {
         return kernel();
     } else if (!strcmp(mode, "undo") && count == 5) {
         return undo(arguments[2], arguments[3], arguments[4]);
+    } else if (!strcmp(mode, "unfence")) {
+        return unfence();
     } else if (!strcmp(mode, "type")) {
         return !attempt("type", ioctl(0, TIOCSTI, "x"));
     }

@@ -42,7 +42,7 @@ fn i9_no_process_or_variable_gives_the_secret_away() {
 }
 
 #[test]
-fn i9_init_and_the_kernels_side_doors_are_shut() {
+fn d13_i9_init_and_the_kernels_side_doors_are_shut() {
     isolated(|world| {
         build_probe(world);
         let expected = [
