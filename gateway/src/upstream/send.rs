@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     pin::{Pin, pin},
     sync::Arc,
-    task::Poll,
+    task::ready,
     time::Duration,
 };
 
@@ -159,7 +159,8 @@ async fn send_http2(
     let outcome = poll_fn(|cx| {
         // If the upload fails, the reply says why.
         uploading = uploading && Pin::new(&mut pipe).poll(cx).is_pending();
-        while let Poll::Ready(Some(Ok(interim))) = reply.poll_informational(cx) {
+        // `reply` skips interim replies, so it is not asked while one may still come.
+        while let Some(Ok(interim)) = ready!(reply.poll_informational(cx)) {
             on_interim(interim);
         }
         Pin::new(&mut reply).poll(cx)
