@@ -155,7 +155,7 @@ pub(super) fn unnamed<'a>(head: &Head<'_>, mut rules: impl Iterator<Item = &'a R
     })?;
     let names_it = |pattern: &PathPattern| {
         (!pattern.as_str().contains('*') || pattern.as_str() == listed.as_str())
-            && head.paths(Effect::Allow).iter().any(|path| pattern.matches(path))
+            && head.paths(Effect::Allow).iter().any(|path| pattern.matches_url(path))
     };
     let is_named = rules.any(|rule| !rule.secrets.is_empty() && !rule.captures() && rule.paths.iter().any(names_it));
     (!is_named).then_some(what)

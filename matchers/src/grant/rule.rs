@@ -165,7 +165,7 @@ impl Rule {
 
     pub(super) fn has_path(&self, head: &Head<'_>) -> bool {
         self.paths.is_empty()
-            || self.paths.iter().any(|pattern| head.paths(self.effect).iter().any(|path| pattern.matches(path)))
+            || self.paths.iter().any(|pattern| head.paths(self.effect).iter().any(|path| pattern.matches_url(path)))
     }
 
     /// The whole segments that every matching path starts with.

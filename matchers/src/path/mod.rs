@@ -148,6 +148,11 @@ impl Reading {
         reading
     }
 
+    /// The part before the first `byte`, if there is one.
+    fn before(&self, byte: u8) -> Option<Self> {
+        self.0.get(..memchr::memchr(byte, &self.0)?).map(|start| Self(start.to_vec()))
+    }
+
     fn push_folded(&mut self, segment: &[u8]) {
         self.0.push(MARK);
         fold_case(segment, &mut self.0);

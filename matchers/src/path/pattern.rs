@@ -19,6 +19,8 @@ pub(crate) struct PathPattern {
     text: Box<str>,
     /// Any of these may match. A deny rule with `%2F` has a second one, for the decoded reading.
     pub(crate) forms: Vec<Vec<Step<Segment>>>,
+    /// Of `?` and `#`, those that an allow rule does not spell. A proxy that decodes ends a URL's path there.
+    pub(crate) ends: Vec<u8>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,12 +46,19 @@ impl PathPattern {
             let decoded = ["%2F", "%2f", "%5C", "%5c"].iter().fold(text.to_owned(), |t, escape| t.replace(escape, "/"));
             forms.extend((decoded != text).then(|| steps(&decoded, effect)));
         }
-        Ok(Self { text: text.into(), forms })
+        let spelt = decode(text.as_bytes());
+        let ends = b"?#".iter().copied().filter(|end| effect == Effect::Allow && !spelt.contains(end)).collect();
+        Ok(Self { text: text.into(), forms, ends })
     }
 
     /// An allow rule's pattern takes the strict reading, and a deny rule's each loose one.
     pub(crate) fn matches(&self, path: &Reading) -> bool {
         self.forms.iter().any(|steps| sequence::matches(steps, path.segments(), Segment::fits))
+    }
+
+    /// The same for a URL's path. `/*.txt` must not admit `/key.pem%23.txt`, so it must also match where it may end.
+    pub(crate) fn matches_url(&self, path: &Reading) -> bool {
+        self.matches(path) && self.ends.iter().filter_map(|&end| path.before(end)).all(|cut| self.matches(&cut))
     }
 
     /// The whole segments that every match starts with.
@@ -65,7 +74,7 @@ impl PathPattern {
 
     /// Whether this surely matches all that `other` does. Both must have been parsed for the same effect.
     pub(crate) fn covers(&self, other: &Self) -> bool {
-        let narrow = other.forms.first();
+        let narrow = other.forms.first().filter(|_| self.ends.iter().all(|end| other.ends.contains(end)));
         narrow.is_some_and(|narrow| self.forms.iter().any(|wide| sequence::covers(wide, narrow, Segment::covers)))
     }
 

@@ -33,8 +33,12 @@ impl Terms {
 
     /// Has `mark` before each part. `part` puts one before the rest.
     fn marked<T>(&self, steps: &[Step<T>], mark: u8, part: impl Fn(&T, Term) -> Term) -> Term {
+        self.marked_then(steps, mark, part, Term::EMPTY)
+    }
+
+    fn marked_then<T>(&self, steps: &[Step<T>], mark: u8, part: impl Fn(&T, Term) -> Term, last: Term) -> Term {
         let marked = |rest| self.then(self.symbol(mark), rest);
-        steps.iter().rev().fold(Term::EMPTY, |rest, step| match step {
+        steps.iter().rev().fold(last, |rest, step| match step {
             Step::One(one) => marked(part(one, rest)),
             Step::Any => self.or([rest, marked(self.then(Term::ANY, rest))]),
         })
@@ -61,12 +65,28 @@ impl Terms {
 
     /// The readings that a pattern takes, with a slash before each segment.
     pub(super) fn readings(&self, pattern: &PathPattern) -> Term {
-        self.or(pattern.forms.iter().map(|steps| self.marked(steps, b'/', |segment, rest| self.segment(segment, rest))))
+        self.or(pattern.forms.iter().map(|steps| self.reading_then(steps, Term::EMPTY)))
+    }
+
+    fn reading_then(&self, steps: &[Step<Segment>], last: Term) -> Term {
+        self.marked_then(steps, b'/', |segment, rest| self.segment(segment, rest), last)
     }
 
     /// The paths that an allow rule's pattern takes.
     pub(super) fn strict_path(&self, pattern: &PathPattern) -> Term {
         self.after(self.readings(pattern), b'/')
+    }
+
+    /// The same for a URL, as `PathPattern::matches_url` has it. Only a wildcard can take one of the pattern's ends.
+    pub(super) fn url_path(&self, pattern: &PathPattern) -> Term {
+        let ends: Symbols = pattern.ends.iter().copied().collect();
+        let forms = pattern.forms.iter().map(|steps| {
+            let literal = steps.iter().take_while(|step| matches!(step, Step::One(it) if it.glob.literal().is_some()));
+            let (start, open) = steps.split_at(literal.count());
+            let rest = self.reading_then(open, Term::EMPTY);
+            self.reading_then(start, if matches!(open, [Step::Any]) { rest } else { self.also_cut(ends, rest) })
+        });
+        self.after(self.or(forms), b'/')
     }
 
     fn segment(&self, Segment { glob, guard }: &Segment, rest: Term) -> Term {

@@ -120,7 +120,7 @@ impl Logic {
             return YES;
         }
         if effect == Effect::Allow {
-            return self.is(Field::Path, t.strict_path(pattern));
+            return self.is(Field::Path, t.url_path(pattern));
         }
         let loose = self.reads(Field::Path, Lens(Part::Whole, loose_reader(pattern, true)), t.readings(pattern));
         match crate::path::decode(pattern.as_str().as_bytes()).is_ascii() {

@@ -24,6 +24,12 @@ fn an_allow_rule_matches_only_what_every_server_reads_that_way() {
             ("/a/**/b", "/a/b /a/x/y/b /a/b/b", "/a/x/b/c /a/x%2Fb"),
             ("/f/*.txt", "/f/a.txt /f/.txt", "/f/key.pem;.txt /f/key.pem%3B.txt /f/a%2Fb.txt /f/a.txt.gz"),
             ("/f/*.txt;v=*", "/f/a.txt;v=1", "/f/key.pem;.txt;v=1 /f/a.txt"),
+            ("/f/*.txt", "/f/a.txt%3F.txt /f/a%2523.txt", "/f/key.pem%23.txt /f/key.pem%3f.txt /f/a.txt%3Fb%23.txt"),
+            ("/u/*/profile", "/u/ada/profile", "/u/ada%3F/profile /u/ada%23/profile"),
+            ("/d/**/x.txt", "/d/a/x.txt /d/x.txt%3F/x.txt", "/d/key.pem%3F/x.txt"),
+            ("/a/*", "/a/what%3F /a/c%23 /a/b%3Fc%23d", "/a/%3F /a/%23b"),
+            ("/a/**", "/a/%3F /a/b%23/c", "/a%3F/b"),
+            ("/c%23/*.txt", "/c%23/a.txt /c%23/a%23.txt", "/c%23/key.pem%3F.txt"),
             ("/@scope%2fname", "/@scope%2fname /%40scope%2Fname", "/@scope/name /@scope%252fname"),
             ("/p/group%2F*/x", "/p/group%2Fname/x", "/p/group%2Fa%2Fb/x /p/group/name/x /p/group%2Fa%5Cb/x"),
             ("/a%2Ab", "/a*b /a%2ab", "/ab /axb"),
@@ -78,6 +84,11 @@ fn targets_that_could_lead_elsewhere_are_refused() {
             expect("allow: [{host: api.test}]", &[(&format!("GET {path}"), expected)]);
         }
     }
+}
+
+#[test]
+fn a_path_in_a_value_does_not_end_at_a_mark() {
+    allows("query: {file: {path: '/f/*.txt'}}", &["GET /?file=/f/no%231.txt"], &["GET /?file=/f/no%231.pem"]);
 }
 
 /// A matcher that backtracks would never finish these.

@@ -79,6 +79,8 @@ fn a_path_pattern_covers_only_what_its_stars_would_match() {
         ("/a*", "/b*", false),
         ("/a*", "/*", false),
         ("/*", "/a%2F*", false),
+        ("/*/b", "/a/b", true),
+        ("/*/b", "/a%3F/b", false),
     ] {
         let [a, b] = [wide, narrow].map(|text| PathPattern::parse(text, Effect::Allow).unwrap());
         assert_eq!(a.covers(&b), expected, "{wide} and {narrow}");

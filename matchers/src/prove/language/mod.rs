@@ -40,6 +40,8 @@ enum Node {
     Spelt(Spelling, Term),
     Start(Term),
     BeforeSlash(Term),
+    /// With the number of a set in [`Terms::sets`].
+    AlsoCut(u32, Term),
     Loose(Looseness, Place, Term),
 }
 
@@ -219,6 +221,15 @@ impl Terms {
         self.add(Node::BeforeSlash(term), self.has_empty(self.after(term, b'/')))
     }
 
+    /// The values in `term` that stay in it when cut before the first of each of `ends`, which are `?`, `#` or both.
+    pub(super) fn also_cut(&self, ends: Symbols, term: Term) -> Term {
+        if ends == Symbols::NONE || matches!(term, Term::NONE | Term::ANY | Term::EMPTY) {
+            return term;
+        }
+        let number = self.sets.borrow_mut().number(ends);
+        self.add(Node::AlsoCut(number, term), self.has_empty(term))
+    }
+
     pub(super) fn has(&self, term: Term, value: &[Symbol]) -> bool {
         let step = |rest, &symbol| match self.after(rest, symbol) {
             settled @ (Term::NONE | Term::ANY) => Err(settled),
@@ -269,6 +280,8 @@ impl Terms {
             }
             Node::Start(term) => self.start(after(term)),
             Node::BeforeSlash(term) => self.before_slash(after(term)),
+            Node::AlsoCut(ends, term) if self.set(ends).has(symbol) && !self.has_empty(term) => Term::NONE,
+            Node::AlsoCut(ends, term) => self.also_cut(self.set(ends) & !Symbols::one(symbol), after(term)),
             Node::Loose(looseness, place, term) => self.read_on(looseness, place, term, symbol),
         }
     }

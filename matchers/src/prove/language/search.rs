@@ -97,6 +97,11 @@ impl Terms {
                 tested.iter_mut().skip(known).for_each(|set| *set = set.before(spelling));
                 first
             }
+            Node::AlsoCut(ends, term) => {
+                let ends = self.set(ends);
+                tested.extend([ends, ends & Symbols::one(b'?')]);
+                self.first(term, tested)
+            }
             Node::Loose(_, place, term) => self.first_of_loose(place, term, tested),
         });
         first.unwrap_or(Symbols::NONE)
