@@ -164,6 +164,10 @@ pub(super) fn form(bytes: &[u8]) -> Result<Vec<Parameter<'_>>, Denial> {
     if memchr::memchr2_iter(b'&', b';', bytes).count() >= MAX_FORM_FIELDS {
         return Err(Denial::TooLarge { what: "form has more than 100,000 fields", setting: None });
     }
+    // PHP ends a key there.
+    if bytes.contains(&0) {
+        return Err(Denial::ambiguous("its form has a NUL", "Leave NUL out of the form."));
+    }
     path::check_escapes(bytes)?;
     Ok(query::parameters(text).collect())
 }

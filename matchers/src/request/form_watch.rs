@@ -7,8 +7,8 @@ use memchr::memchr2;
 use super::{Request, overrides};
 use crate::Denial;
 
-/// Three times the longest override's name, as each byte may be escaped.
-const MAX_KEY_BYTES: usize = 66;
+/// Three times the longest override's name, as each byte may be escaped, and a `%00` that ends it.
+const MAX_KEY_BYTES: usize = 69;
 
 /// Looks for a method override among the keys of a form.
 #[derive(Debug, Clone)]
@@ -41,8 +41,12 @@ impl FormWatch {
             match (byte, &mut self.key) {
                 (b'&' | b';', key) => key.get_or_insert_default().clear(),
                 (_, None) => bytes = rest.split_at(memchr2(b'&', b';', rest).unwrap_or(rest.len())).1,
-                (b'=', Some(key)) if overrides::is_method_key(key) => return true,
-                (_, Some(key)) if byte == b'=' || key.len() == MAX_KEY_BYTES || !byte.is_ascii() => self.key = None,
+                // PHP ends a key at NUL, whatever follows it.
+                (b'=' | 0, Some(key)) if overrides::is_method_key(key) => return true,
+                (b'0', Some(key)) if key.strip_suffix(b"%0").is_some_and(overrides::is_method_key) => return true,
+                (_, Some(key)) if matches!(byte, b'=' | 0) || key.len() == MAX_KEY_BYTES || !byte.is_ascii() => {
+                    self.key = None
+                }
                 (_, Some(key)) => {
                     key.push(byte);
                     // Servers skip any number of blanks and brackets before a key.
@@ -66,12 +70,20 @@ mod tests {
     #[test]
     fn r8_an_override_is_found_at_any_split_and_only_as_a_key() {
         let padded = format!("a=1&{}_method=put", "%20+".repeat(100));
+        let [raw, escaped] = ["\0", "%00"].map(|nul| format!("a=1&_method{nul}{}é=put", "x".repeat(100)));
+        let longest: String = "x-http-method-override\0".bytes().map(|byte| format!("%{byte:02x}")).collect();
         for (body, expected) in [
             ("_method=DELETE", true),
             ("a=1&%5f%4dethod=DELETE", true),
             ("a=1;.method=DELETE", true),
             ("a&_method[]=DELETE", true),
             (&padded, true),
+            ("_method%00=DELETE", true),
+            ("_method\0=DELETE", true),
+            (&raw, true),
+            (&escaped, true),
+            (&longest, true),
+            ("a%00_method=1&b\0_method=2&_method%2500=3&c=_method%00", false),
             ("payment_method=card&method=x", false),
             ("text=_method=DELETE%26_method=DELETE", false),
         ] {

@@ -169,6 +169,8 @@ fn b1_b2_b3_an_unclear_body_is_refused_under_either_kind_of_rule() {
         json(r#"{"task": "a"}"#).replace("POST /", "POST /?Task=b"),
         form(r#"{"x": "&task=a&", "task": "b"}"#),
         form("task=a&x=%zz"),
+        form("task=a&task%00=b"),
+        form("task=a&task\0=b"),
         form(r#"/*&task=a&*/{"task":"b"}"#),
         form("#&task=a&\n{\"task\":\"b\"}"),
         form(r#")]}'/*&task=a&*/{"task":"b"}"#),
