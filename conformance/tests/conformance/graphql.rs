@@ -85,6 +85,19 @@ fn b8_graphql_is_judged_on_real_names_and_resolved_arguments() {
 }
 
 #[test]
+fn b3_a_lookalike_argument_or_variable_is_refused() {
+    let with = |variables: Value| json!({"query": "query($n: S = app) {repo(name: $n) {id}}", "variables": variables});
+    let cases = [
+        row(json!({"query": "{repo(name: app, owner: other) {id}}"}), Allowed),
+        row(json!({"query": "{repo(name: app, NAME: other) {id}}"}), UNCLEAR),
+        row(with(json!({"n": "app", "unused": "other"})), Allowed),
+        row(with(json!({"n": "app", "N": "other"})), UNCLEAR),
+        row(with(json!({"n\u{0}": "other"})), UNCLEAR),
+    ];
+    isolated(|world| world.table(RULES, &cases));
+}
+
+#[test]
 fn b8_a_refused_graphql_batch_is_answered_and_recorded_without_values() {
     isolated(|world| {
         let gateway = world.serve(RULES);

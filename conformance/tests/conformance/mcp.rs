@@ -78,6 +78,20 @@ fn shown_to_the_model(reply: &Reply, code: &str) -> String {
 }
 
 #[test]
+fn b3_a_lookalike_key_inside_arguments_is_refused() {
+    isolated(|world| {
+        let gateway = world.serve(GRANT);
+        let with = |host: &str, arguments: Value| post(&format!("{host}/mcp"), &tool_call("create_issue", arguments));
+        each_version_pair(&gateway.sandbox(), |sandbox, host| {
+            let reply = sandbox.send(with(host, json!({"repo": "acme/app", "REPO": "x"})));
+            assert_eq!(reply.denial(), Some("ambiguous_request"));
+        });
+        world.assert_nothing_left();
+        gateway.sandbox().send(with(HOST, json!({"repo": "acme/app", "TITLE": "x"}))).ok();
+    });
+}
+
+#[test]
 fn b5_headers_must_agree_with_the_body_and_never_authorise() {
     isolated(|world| {
         let gateway = world.serve(GRANT);

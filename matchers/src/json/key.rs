@@ -43,6 +43,14 @@ fn same_letters(key: &str, tested: &str) -> bool {
     wanted.next().is_none()
 }
 
+/// What a key shares with the ASCII names that it looks like, unless a NUL cuts it short. `None` if it is like none.
+pub(crate) fn ascii_letters(key: &str) -> Option<String> {
+    if key.is_ascii() {
+        return Some(key.chars().filter(|&c| !is_filler(c)).map(|c| c.to_ascii_lowercase()).collect());
+    }
+    key.chars().flat_map(folded).filter(|&c| !is_filler(c)).map(|c| c.is_ascii().then_some(c)).collect()
+}
+
 /// Going through upper case also folds `ſ` and `ı`, as Java and .NET do.
 fn folded(c: char) -> impl Iterator<Item = char> {
     let parts = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(std::iter::once(c));

@@ -9,6 +9,7 @@ pub(crate) mod span;
 use std::{borrow::Cow, cell::Cell, collections::HashSet, fmt};
 
 pub use field::FieldPath;
+pub(crate) use key::ascii_letters;
 pub(crate) use path::{Found, JsonPath, Step};
 use serde::{
     Serialize, Serializer,

@@ -1,26 +1,27 @@
 //! A root field's arguments as one JSON object, with its variables filled in as the server will fill them in.
 
-use std::{
-    cell::OnceCell,
-    collections::{HashMap, HashSet},
-};
+use std::{cell::OnceCell, collections::HashMap};
 
 use async_graphql_value::{Name, Value};
 
 use super::{Allowance, document::Operation, spend, tokens::INVALID};
-use crate::{Denial, json::Json, text::fold_case};
+use crate::{
+    Denial,
+    json::{Json, ascii_letters},
+};
 
 const UNDECLARED: Denial =
     Denial::ambiguous("its query uses a variable that it does not declare", "Declare it after the operation's name.");
 const LOOKALIKE: Denial = Denial::ambiguous(
-    "it has a variable whose name differs from a declared one in letter case alone",
+    "it has a variable that a server could take for a declared one",
     "Spell each variable as the query does.",
 );
 
 /// The variables that came with a query.
 pub(super) struct Variables<'a> {
     sent: HashMap<&'a str, &'a Json<'a>>,
-    folded: OnceCell<HashSet<Vec<u8>>>,
+    /// How many of their names have the same letters. `None` if one has a NUL, where a server may cut it.
+    alike: OnceCell<Option<HashMap<String, usize>>>,
 }
 
 /// What each variable of one operation stands for.
@@ -35,29 +36,45 @@ enum Binding<'a> {
 impl<'a> Variables<'a> {
     pub(super) fn new(sent: Option<&'a Json<'a>>) -> Self {
         let members = if let Some(Json::Object(members)) = sent { members.as_slice() } else { &[] };
-        Self { sent: members.iter().map(|(name, value)| (&**name, value)).collect(), folded: OnceCell::new() }
+        Self { sent: members.iter().map(|(name, value)| (&**name, value)).collect(), alike: OnceCell::new() }
     }
 
     pub(super) fn bind(&self, operation: &'a Operation) -> Result<Bound<'a>, Denial> {
         let bind = |(name, default): &'a (Name, Option<Value>)| {
             let binding = match self.sent.get(name.as_str()) {
                 Some(value) => Binding::Sent(value),
-                None if self.has_lookalike(name) => return Err(LOOKALIKE),
                 None => default.as_ref().map_or(Binding::Absent, Binding::Default),
             };
-            Ok((name.as_str(), binding))
+            (name.as_str(), binding)
         };
-        operation.variables.iter().map(bind).collect::<Result<_, _>>().map(Bound)
+        let bound = Bound(operation.variables.iter().map(bind).collect());
+        if self.has_lookalike(&bound) { Err(LOOKALIKE) } else { Ok(bound) }
     }
 
-    fn has_lookalike(&self, name: &str) -> bool {
-        let fold = |name: &str| {
-            let mut folded = Vec::new();
-            fold_case(name.as_bytes(), &mut folded);
-            folded
-        };
-        self.folded.get_or_init(|| self.sent.keys().map(|name| fold(name)).collect()).contains(&fold(name))
+    /// Whether a name that was sent is not declared, and looks like one that is. The sent ones are read only once.
+    fn has_lookalike(&self, bound: &Bound<'_>) -> bool {
+        if bound.0.is_empty() {
+            return false;
+        }
+        let alike = self.alike.get_or_init(|| {
+            let is_whole = self.sent.keys().all(|name| !name.contains('\0'));
+            is_whole.then(|| tally(self.sent.keys().map(|name| (*name, 1))))
+        });
+        let Some(alike) = alike else { return true };
+        let declared = tally(bound.0.iter().map(|(name, it)| (*name, usize::from(matches!(it, Binding::Sent(_))))));
+        declared.iter().any(|(letters, exact)| alike.get(letters).is_some_and(|sent| sent > exact))
     }
+}
+
+/// Adds up the counts of the names that look alike.
+fn tally<'n>(names: impl Iterator<Item = (&'n str, usize)>) -> HashMap<String, usize> {
+    let mut sums: HashMap<String, usize> = HashMap::new();
+    for (name, number) in names {
+        if let Some(letters) = ascii_letters(name) {
+            *sums.entry(letters).or_default() += number;
+        }
+    }
+    sums
 }
 
 impl Bound<'_> {
