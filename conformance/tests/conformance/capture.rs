@@ -63,12 +63,20 @@ fn s10_no_secret_goes_to_an_operation_that_returns_credentials() {
         "POST https://api.example.com/v1/projects/-/serviceAccounts/a@b.test:generateAccessToken",
         "POST https://api.example.com/api/oauth/claude_cli/create_api_key",
         "POST https://api.example.com/v1/organization/admin_api_keys",
+        "POST https://api.example.com/oauth/token.json",
+        "POST https://api.example.com/token.json",
+        "GET https://api.example.com/jwt/auth.json",
+        "POST https://api.example.com/api/v4/projects/7/access_tokens.json",
+        "POST https://api.example.com/api/v4/personal_access_tokens/self/rotate.json",
     ];
     let ordinary = [
         "GET https://api.example.com/token",
         "GET https://api.example.com/api/v4/projects/7/access_tokens",
         "GET https://api.example.com/repos/acme/app/contents/oauth/token",
         "POST https://api.example.com/v1/messages/count_tokens",
+        "GET https://api.example.com/.well-known/jwks.json",
+        "GET https://api.example.com/token.js?v=2",
+        "GET https://api.example.com/api/v4/projects/7/access_tokens.json",
     ];
     let mut cases = Vec::from(refused.map(|line| case(line, Denied("secret_not_granted")).header(TOKEN)));
     cases.extend(ordinary.map(|line| case(line, Allowed).header(TOKEN).forwards(REAL)));

@@ -1,7 +1,7 @@
 //! The operations that are known to return new credentials. docs/sources.md lists the same ones.
 //!
 //! Most of these services can be hosted under any name, so the paths count on every host. They are read as a deny
-//! rule's are.
+//! rule's are, and with any format such as `.json` at the end, since Rails and Grape route that to the same operation.
 
 use std::sync::LazyLock;
 
@@ -18,8 +18,15 @@ use crate::{
 pub(crate) enum When {
     Always,
     Post,
-    /// Without a query, `GET /token` asks a package registry for the package of that name.
+    /// Without a query, `GET /token` asks a package registry for the package of that name. It takes no format, as
+    /// `GET /token.js?v=2` asks for a file.
     PostOrQuery,
+}
+
+impl When {
+    pub(crate) fn takes_format(self) -> bool {
+        self != Self::PostOrQuery
+    }
 }
 
 const ISSUERS: &[(&str, When, &[&str])] = &[
@@ -43,6 +50,7 @@ const ISSUERS: &[(&str, When, &[&str])] = &[
         &["/oauth/token", "/oauth2/token", "/oauth2/exchange", "/login/oauth/access_token", "/api/oauth.v2.*"],
     ),
     ("a registry's token endpoint", When::PostOrQuery, &["/token"]),
+    ("a registry's token endpoint", When::Post, &["/token"]),
     (
         "a registry's token endpoint",
         When::Always,
@@ -124,14 +132,18 @@ pub(crate) struct Issuer {
     what: &'static str,
     pub(crate) when: When,
     pub(crate) pattern: PathPattern,
-    /// The pattern's, which rules out nearly every path at a glance.
+    /// How the key of every match starts, which rules out nearly every path at a glance.
     prefix: Reading,
 }
 
 pub(crate) static PATTERNS: LazyLock<Vec<Issuer>> = LazyLock::new(|| {
     let each = ISSUERS.iter().flat_map(|&(what, when, paths)| paths.iter().map(move |path| (what, when, path)));
     let parsed = each.filter_map(|(what, when, path)| Some((what, when, PathPattern::parse(path, Effect::Deny).ok()?)));
-    parsed.map(|(what, when, pattern)| Issuer { what, when, prefix: pattern.prefix(), pattern }).collect()
+    let issuers = parsed.map(|(what, when, pattern)| {
+        let prefix = pattern.prefix();
+        Issuer { what, when, prefix, pattern: if when.takes_format() { pattern.with_any_format() } else { pattern } }
+    });
+    issuers.collect()
 });
 
 impl Permit {
@@ -172,6 +184,8 @@ mod tests {
         let page = include_str!("../../../docs/sources.md");
         for path in paths {
             assert!(page.contains(&format!("`{path}`")), "{path}");
+            // It would have a form that the prover does not read.
+            assert!(!path.contains('%'), "{path}");
         }
     }
 }

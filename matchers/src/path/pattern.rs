@@ -51,6 +51,12 @@ impl PathPattern {
         Ok(Self { text: text.into(), forms, ends })
     }
 
+    /// A deny rule's pattern that also takes a format such as `.json` after its last segment.
+    pub(crate) fn with_any_format(mut self) -> Self {
+        self.forms.push(steps(&format!("{}.*", self.text.trim_end_matches("/**")), Effect::Deny));
+        self
+    }
+
     /// An allow rule's pattern takes the strict reading, and a deny rule's each loose one.
     pub(crate) fn matches(&self, path: &Reading) -> bool {
         self.forms.iter().any(|steps| sequence::matches(steps, path.segments(), Segment::fits))

@@ -68,6 +68,12 @@ impl Terms {
         self.or(pattern.forms.iter().map(|steps| self.reading_then(steps, Term::EMPTY)))
     }
 
+    /// The same for `PathPattern::with_any_format`. One ending for all patterns spares a search their second forms.
+    pub(super) fn readings_with_any_format(&self, pattern: &PathPattern) -> Term {
+        let format = self.optional(self.text_then(b".", self.run(!Symbols::of("/"))));
+        pattern.forms.first().map_or(Term::NONE, |steps| self.reading_then(steps, format))
+    }
+
     fn reading_then(&self, steps: &[Step<Segment>], last: Term) -> Term {
         self.marked_then(steps, b'/', |segment, rest| self.segment(segment, rest), last)
     }

@@ -22,8 +22,11 @@ impl Logic {
     /// The request is on the list of those that return credentials.
     pub(super) fn is_listed_issuer(&self) -> Formula {
         let is_post = self.method(["POST"]);
-        let listed = |wanted| {
-            let paths = PATTERNS.iter().filter(|it| it.when == wanted).map(|it| self.terms.readings(&it.pattern));
+        let listed = |wanted: When| {
+            let paths = PATTERNS.iter().filter(|it| it.when == wanted).map(|it| match wanted.takes_format() {
+                true => self.terms.readings_with_any_format(&it.pattern),
+                false => self.terms.readings(&it.pattern),
+            });
             self.reads(Field::Path, Lens::LOOSE_PATH, self.terms.or(paths))
         };
         self.any([

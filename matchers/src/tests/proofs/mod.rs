@@ -154,6 +154,8 @@ fn secrets_and_conditions() {
         ("path: /a, secret: s", "secret: [s, t]", WITHIN),
         ("path: /a/**, secret: s", "path: /** | path: /a/b, secret: s", "Secret GET https://api.test/a"),
         ("path: /oauth/token, secret: s", "secret: s", "Secret"),
+        ("path: /oauth/token.json, secret: s", "secret: s", "Secret"),
+        ("path: /oauth/tokens.json, secret: s", "secret: s", WITHIN),
         ("ranges: allow", "path: /**", "Privilege"),
         ("path: /t, capture: {hosts: [a.b.test]}", "capture: {hosts: ['*.b.test']}", WITHIN),
         ("path: /t, capture: {hosts: [a.b.test]}", "capture: true", "Privilege"),
