@@ -111,6 +111,22 @@ fn d7_a_mapped_address_meets_the_rules_for_the_address_inside() {
 }
 
 #[test]
+fn d7_a_nat64_address_is_no_way_round_a_deny_rule() {
+    let keys = "
+        allow: [{host: ['::/0', 11.0.0.0/24, six.example.com], scheme: http}]
+        deny: [{host: 11.0.0.2}]";
+    isolated(|world| {
+        world.resolver.set("six.example.com", &["64:ff9b::11.0.0.1"]);
+        let gateway = world.serve(keys);
+        gateway.sandbox().send("GET http://[64:ff9b::11.0.0.2]/").denied("ambiguous_request");
+        world.upstream.assert_untouched();
+        gateway.sandbox().send("GET http://11.0.0.1/").ok();
+        // An IPv6-only machine gets such an answer for every IPv4-only name.
+        gateway.sandbox().send("GET http://six.example.com/").ok();
+    });
+}
+
+#[test]
 fn d8_an_answer_that_changes_between_lookups_is_never_dialled_unvetted() {
     let keys = "allow: [{host: api.example.com}, {host: db.example.com, port: 5432, tunnel: tcp}]";
     isolated(|world| {

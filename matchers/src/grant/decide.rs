@@ -42,7 +42,8 @@ impl Grant {
         let head = Head::new(request);
         let mut hearing = Hearing::open(self, &head, input.is_message, facts);
         stand_in.into_iter().for_each(|rule| hearing.admit(rule));
-        let verdict = match self.check_age(age).map_err(Stop::from).and_then(|()| hearing.conclude(input)) {
+        let checked = self.check_age(age).and_then(|()| request.endpoint().host.check_unwrapped());
+        let verdict = match checked.map_err(Stop::from).and_then(|()| hearing.conclude(input)) {
             Ok(Verdict::Allowed(permit)) => Verdict::Allowed(hearing.complete(permit)),
             Ok(verdict) => verdict,
             Err(Stop::Refused(denial)) => Verdict::Denied(denial),
@@ -57,6 +58,7 @@ impl Grant {
     /// Decides on a connection that will not be inspected.
     pub fn decide_tunnel(&self, to: &Endpoint, age: Duration) -> Result<Permit, Denial> {
         self.check_age(age)?;
+        to.host.check_unwrapped()?;
         let kind = match self.handling(to) {
             Handling::Tunnel(kind) => kind,
             Handling::Inspect | Handling::Ungranted => Tunnel::Tcp,

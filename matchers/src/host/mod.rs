@@ -113,6 +113,17 @@ impl Host {
         Self::read(wire).map_err(Denial::Ambiguous)
     }
 
+    /// Refuses a destination in 64:ff9b::/96, which leads to an IPv4 address without meeting its rules. Of the other
+    /// embeddings, a mapped address is unmapped here, and the gateway dials none of the rest.
+    pub(crate) fn check_unwrapped(&self) -> Result<(), Denial> {
+        match self {
+            Self::Address(IpAddr::V6(address)) if matches!(address.segments(), [0x64, 0xff9b, 0, 0, 0, 0, _, _]) => {
+                Err(Denial::ambiguous("the host is a NAT64 address", "Use a name, or the IPv4 address inside it."))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn read(wire: &str) -> Result<Self, Flaw> {
         if wire.contains([':', '[', ']']) {
             let bare = wire.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(wire);

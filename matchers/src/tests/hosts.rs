@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use super::{ALLOWED, AMBIGUOUS, expect, grant};
 use crate::{Endpoint, Host, HostPattern};
 
 #[test]
@@ -30,9 +33,25 @@ fn doubtful_hosts_are_refused() {
         ["[a.com]", "[192.0.2.1]", "[::1", "::1]", "[[::1]]", "::1", "[::1]x", "[fe80::1%eth0]", "[fe80::1%251]"];
     let ports = ["a.com:", "a.com:0", "a.com:65536", "a.com:+1", "a.com:0443", "a.com:https", "a.com:1:2"];
     for wire in [&names[..], &foreign, &numbers, &brackets, &ports].concat() {
-        assert_eq!(Endpoint::parse(wire, Some(443)).expect_err(wire).code(), super::AMBIGUOUS);
+        assert_eq!(Endpoint::parse(wire, Some(443)).expect_err(wire).code(), AMBIGUOUS);
     }
     assert!(Endpoint::parse("a.com", None).is_err());
+}
+
+#[test]
+fn d7_a_nat64_address_is_no_destination() {
+    let cases = [
+        ("GET https://[64:ff9b::11.0.0.2]/", AMBIGUOUS),
+        ("GET https://[64:FF9B:0::b00:2]/", AMBIGUOUS),
+        ("GET https://[2a00:1::b00:2]/", ALLOWED),
+    ];
+    for hosts in ["'::/0'", "['64:ff9b::/96', '2a00:1::/64']"] {
+        expect(&format!("{{allow: [{{host: {hosts}}}], deny: [{{host: 11.0.0.2}}]}}"), &cases);
+        let tunnels = grant(&format!("allow: [{{host: {hosts}, port: 22, tunnel: tcp}}]"));
+        let open = |to: &str| tunnels.decide_tunnel(&Endpoint::parse(to, None).unwrap(), Duration::ZERO);
+        assert_eq!(open("[64:ff9b::11.0.0.2]:22").err().map(|denial| denial.code()), Some(AMBIGUOUS));
+        assert!(open("[2a00:1::b00:2]:22").is_ok());
+    }
 }
 
 #[test]
