@@ -22,6 +22,6 @@ pub(crate) use self::{
     item::Item,
     proposal::{MAX_PROPOSAL_BYTES, Rejected, consider, propose},
     view::{Listing, View},
-    wait::obtain,
+    wait::{obtain, still_holds},
     webhook::{SignedDecision, Webhook},
 };

@@ -76,8 +76,7 @@ async fn lapse(sandbox: &Shared, policy: &Arc<Policy>, ticket: &Ticket, undecide
     let mut last = policy.clone();
     let check = |now: &Arc<Policy>| {
         now.check_age()?;
-        let still_holds = Arc::ptr_eq(now, &last) || now.has_same_grants(policy) && has_same_means(now, policy);
-        if !still_holds {
+        if !Arc::ptr_eq(now, &last) && !still_holds(policy, now) {
             return Err(CHANGED);
         }
         last = now.clone();
@@ -88,6 +87,11 @@ async fn lapse(sandbox: &Shared, policy: &Arc<Policy>, ticket: &Ticket, undecide
         () = sandbox.draining.cancelled() => undecided.clone(),
         denial = watch(sandbox, check) => denial,
     }
+}
+
+/// Whether what was settled under `before` would be settled in the same way `now`.
+pub(crate) fn still_holds(before: &Arc<Policy>, now: &Arc<Policy>) -> bool {
+    Arc::ptr_eq(now, before) || now.has_same_grants(before) && has_same_means(now, before)
 }
 
 /// Whether both would send a request the same way, with the same secrets. What is approved leaves under the settings that

@@ -1,6 +1,6 @@
 //! Holds an open WebSocket, and each message that the sandbox sends on it, to the policy of the moment.
 
-use std::{mem::take, sync::Arc};
+use std::{mem::take, pin::pin, sync::Arc};
 
 use parking_lot::Mutex;
 use tollkeep_matchers::{Body, Denial, Facts, Flaw, Permit, Request, Voice};
@@ -21,6 +21,9 @@ use crate::{
 };
 
 const CUT_SHORT: Flaw = Flaw { cause: "it ends too soon to be judged", remedy: "Send each call as one whole message." };
+const OUTDATED: Denial = Denial::Unjudgeable { what: "a message that was waiting to leave" };
+/// How often one message is judged, if the policy changes each time before it can leave.
+const MAX_HEARINGS: usize = 3;
 
 pub(super) struct Judge<'a> {
     pub(super) link: &'a Link,
@@ -47,11 +50,25 @@ pub(super) enum Ruling {
 impl Judge<'_> {
     /// `gone` ends if the client hangs up.
     pub(super) async fn rule_on(&self, message: &[u8], gone: impl Future<Output = ()>) -> Ruling {
+        let sandbox = &self.link.sandbox;
         // First, so that the message meets the policy that holds after the wait.
-        let leave = self.link.sandbox.quota.judging.leave().await;
-        let policy = self.link.sandbox.policy();
+        let mut leave = sandbox.quota.judging.leave().await;
+        let mut policy = sandbox.policy();
         let (mut record, mut voice) = (self.record(&policy), Voice::default());
-        match self.hear((message, leave, gone), &policy, &mut record, &mut voice).await {
+        let (mut gone, mut hearings) = (pin!(gone), 1);
+        let heard = loop {
+            let heard = self.hear((message, leave, gone.as_mut()), &policy, &mut record, &mut voice).await;
+            // An approval is for the terms that the approver saw.
+            if heard.as_ref().err() != Some(&OUTDATED) || record.approval.is_some() || hearings == MAX_HEARINGS {
+                break heard;
+            }
+            hearings += 1;
+            record.rule = None;
+            record.observed = None;
+            leave = sandbox.quota.judging.leave().await;
+            policy = sandbox.policy();
+        };
+        match heard {
             Ok((ruling, was_read)) => {
                 if was_read || record.approval.is_some() {
                     record.pinned = Some(self.channel.address().ip());
@@ -114,6 +131,7 @@ impl Judge<'_> {
             Box::pin(policy.subject.audit.put_on_disk(record, self.channel.address().ip())).await?;
         }
         record.secrets.clear();
+        self.check_departure(policy)?;
         ticket.check()?;
         // They were paid for with the ticket, so there is nothing to wait for.
         ticket.pay(length)?;
@@ -126,6 +144,13 @@ impl Judge<'_> {
         given.retain(|old| record.secrets.iter().all(|new| new.config.name != old.config.name));
         given.extend_from_slice(&record.secrets);
         Ok((Ruling::Swap(swapped), true))
+    }
+
+    /// For a message that `policy` has allowed, after its last wait.
+    fn check_departure(&self, policy: &Arc<Policy>) -> Result<(), Denial> {
+        let now = self.link.sandbox.policy();
+        now.check_age()?;
+        if approval::still_holds(policy, &now) { Ok(()) } else { Err(OUTDATED) }
     }
 
     async fn decide(

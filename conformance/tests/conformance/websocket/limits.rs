@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use tollkeep_conformance::{Gate, eventually, grant, isolated, settled};
+use tollkeep_conformance::{Gate, SECRET, eventually, grant, isolated, mask, settled};
 
 use super::{BINARY, Heard, LAST, LIVE, PING, Socket, TEXT, upgrade};
 
@@ -124,5 +124,38 @@ fn h2_what_a_ping_carries_counts_as_bytes() {
         assert_eq!(socket.ask("a"), "a");
         socket.send(PING, [b'x'; 100]);
         assert!(socket.closed(1008).contains("limit_reached"));
+    });
+}
+
+#[test]
+fn i4_a_message_that_waits_for_its_secret_meets_the_grant_of_the_moment_it_leaves() {
+    let call = |method: &str, token: &str| {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{"token":"{token}"}}}}"#)
+    };
+    isolated(|world| {
+        let [asked, go, secret] = ["tmp/asked", "tmp/go", "secrets/github"].map(|name| world.path(name));
+        let script = format!(": > {asked:?}; until [ -e {go:?} ]; do sleep 0.05; done; cat {secret:?}");
+        let secrets = format!(
+            "github: {{from: 'exec:/bin/sh {}', env: GH_TOKEN, hosts: [api.example.com],
+                       slots: ['websocket:$.params.token']}}",
+            world.write("etc/helper", script).display()
+        );
+        let allowing = |methods: &str| {
+            let rule = "host: api.example.com, path: /live, websocket: allow, secret: github";
+            grant(&format!("allow: [{{{rule}, jsonrpc: {{method: [{methods}]}}}}]")).secrets(&secrets)
+        };
+        let heard = Heard::echo(world);
+        let mut gateway = world.serve(allowing("pay, look"));
+        let sandbox = gateway.sandbox();
+        let [paying, looking] = [(); 2].map(|()| Socket::open(&sandbox, upgrade("api.example.com/live")));
+        paying.send(TEXT, call("pay", sandbox.token()));
+        looking.send(TEXT, call("look", sandbox.token()));
+        eventually("the secret to be asked for", || asked.exists().then_some(()));
+        assert!(gateway.reload(allowing("look")));
+        world.write("tmp/go", "");
+
+        assert!(paying.text(TEXT).contains("no_rule"));
+        assert_eq!(looking.text(TEXT), call("look", &mask(SECRET)));
+        assert_eq!(heard.take(), [call("look", SECRET)]);
     });
 }
