@@ -288,7 +288,9 @@ impl Denial {
             Self::Stalled { .. } => "Send without long pauses, or raise the deadline under `limits`.".into(),
             Self::ProxyPassword => "Use the whole proxy URL that `tollkeep sandbox env` prints.".into(),
             Self::Quota { .. } => "Slow down, or do less at once. The operator can raise the quota.".into(),
-            Self::AuditUnavailable => "Nothing leaves until the operator makes the log writable again.".into(),
+            Self::AuditUnavailable => {
+                "No new request, tunnel or message leaves until the operator makes the log writable again.".into()
+            }
             Self::SecretUnavailable { .. } | Self::SecretTimeout { .. } => {
                 "The operator should check the secret's source.".into()
             }

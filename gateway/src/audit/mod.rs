@@ -1,6 +1,6 @@
 //! The audit log. Requests hand their events to one thread, which spells and writes them in batches.
 //!
-//! While the log cannot be written, or the thread is far behind, nothing is allowed out, unless the operator chose to
+//! While the log cannot be written, or the thread is far behind, nothing new is allowed out, unless the operator chose to
 //! lose events instead.
 
 mod allowance;

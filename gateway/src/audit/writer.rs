@@ -157,7 +157,8 @@ impl Writer {
                 }
             }
             Err(error) if !was_failing => {
-                let effect = if self.health.may_lose.load(Relaxed) { "events may be lost" } else { "nothing leaves" };
+                let effect =
+                    if self.health.may_lose.load(Relaxed) { "events may be lost" } else { "nothing new leaves" };
                 let message = format_args!("cannot write the audit log, so {effect} until it can: {error}");
                 logging::error("audit_failing", message);
             }

@@ -88,7 +88,7 @@ impl Watched {
         let (_, condition) = self.server.get().ok_or("The gateway is starting.")?;
         let registry = self.registry().filter(|registry| !registry.gateway.draining.is_cancelled());
         let registry = registry.ok_or("The gateway is draining.")?;
-        registry.gateway.audit.check().map_err(|_| "The audit log cannot be written, so nothing leaves.")?;
+        registry.gateway.audit.check().map_err(|_| "The audit log cannot be written, so nothing new leaves.")?;
         condition()
     }
 }

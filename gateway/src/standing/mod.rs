@@ -63,6 +63,8 @@ impl Standing {
         let (by, permits) = newer.as_deref().map_or((policy, permits), |newer| (&now, newer));
         approved.cover(by, permits)?;
         let ticket = Ticket::buy(by, permits, length).await?;
+        // After the waits for a body and for the ticket, and before a name is resolved or dialled.
+        now.subject.audit.check()?;
         let state = State { policy: now, ticket, has_left: false, ending: None };
         Ok(Arc::new(Self { sandbox: sandbox.clone(), case, approved, state: state.into() }))
     }
@@ -74,6 +76,7 @@ impl Standing {
     /// The last check before the upstream hears of it.
     pub(crate) fn depart(&self) -> Result<(), Denial> {
         self.if_allowed(|state| {
+            state.policy.subject.audit.check()?;
             state.ticket.depart();
             state.has_left = true;
             Ok(())

@@ -150,6 +150,7 @@ impl Judge<'_> {
     fn check_departure(&self, policy: &Arc<Policy>) -> Result<(), Denial> {
         let now = self.link.sandbox.policy();
         now.check_age()?;
+        now.subject.audit.check()?;
         if approval::still_holds(policy, &now) { Ok(()) } else { Err(OUTDATED) }
     }
 
@@ -219,15 +220,15 @@ impl Judge<'_> {
         watch(&self.link.sandbox, check).await
     }
 
-    /// What a control frame carries counts against `limit.bytes`.
+    /// What a control frame carries counts against `limit.bytes`, and stays in while the log cannot be written.
     pub(super) async fn rule_on_control(&self, bytes: usize) -> Ruling {
         let policy = self.link.sandbox.policy();
         let pay = async {
             let mut ticket = Ticket::held(&policy, &self.reopen(&policy)?);
-            match ticket.pay(bytes as u64)? {
-                Some(saving) => saving.await,
-                None => Ok(()),
+            if let Some(saving) = ticket.pay(bytes as u64)? {
+                saving.await?;
             }
+            policy.subject.audit.check()
         };
         match if bytes == 0 { Ok(()) } else { pay.await } {
             Ok(()) => Ruling::Forward,

@@ -1,12 +1,15 @@
 //! A4 and A9: a log that cannot be written, and one that must be before a secret leaves.
 
-use std::fs;
+use std::{fs, thread, time::Duration};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use tollkeep_conformance::{Audit, World, eventually, grant, isolated, request};
+use tollkeep_conformance::{Audit, Wire, World, eventually, grant, isolated, request};
 
 use super::{LOG, audit, log_path, logging, verify};
-use crate::common::{BROKERED, get};
+use crate::{
+    common::{BROKERED, JSON, get},
+    websocket::{Heard, PING, Socket, TEXT, upgrade},
+};
 
 /// `logs/` on a file system of its own.
 struct Disk<'w>(&'w World);
@@ -45,7 +48,7 @@ fn a4_on_a_full_disk_nothing_leaves_and_no_record_is_lost() {
         let sandbox = gateway.sandbox();
         disk.fill();
         sandbox.send(get("api.example.com", &long_target())).ok();
-        gateway.process.await_stderr("cannot write the audit log, so nothing leaves");
+        gateway.process.await_stderr("cannot write the audit log, so nothing new leaves");
         sandbox.send(get("api.example.com", "/held")).denied("audit_unavailable");
         sandbox.send("GET other.example.com/held").denied("audit_unavailable");
         assert_eq!(world.upstream.requests().len(), 1);
@@ -58,6 +61,62 @@ fn a4_on_a_full_disk_nothing_leaves_and_no_record_is_lost() {
         assert_eq!(log.matching(&[("class_uid", "4002"), ("http_response.code", "200")]).len(), 2);
         assert_eq!(log.matching(&[("class_uid", "4002"), ("status_code", "audit_unavailable")]).len(), 2);
         assert!(!verify(world, &format!("{LOG} --closed")).exits(0).stdout.contains("note"));
+    });
+}
+
+#[test]
+fn a4_what_has_not_left_when_the_log_fails_stays_in_and_what_has_goes_on() {
+    const CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"pay"}"#;
+    let keys = "
+        allow:
+          - {host: api.example.com, path: /rpc, jsonrpc: {method: pay}}
+          - {host: api.example.com, path: /live, websocket: allow}
+          - {host: db.example.com, port: 5432, tunnel: tcp}";
+    isolated(|world| {
+        world.upstream.on_port(5432, |wire| {
+            while let Some(byte) = wire.read(1) {
+                wire.send(byte);
+            }
+        });
+        let (disk, heard) = (Disk::mount(world), Heard::echo(world));
+        let mut gateway = world.serve(grant(keys).more(&format!("audit: {{file: {LOG}}}")));
+        let sandbox = gateway.sandbox();
+        let (most, last) = CALL.split_at(CALL.len() - 1);
+        let head = format!("POST /rpc HTTP/1.1\r\nhost: api.example.com\r\n{JSON}\r\ncontent-length: {}", CALL.len());
+        let [early, late] = [(); 2].map(|()| sandbox.wire("api.example.com"));
+        for wire in [&early, &late] {
+            wire.send(format!("{head}\r\n\r\n{most}"));
+        }
+        let [talking, pinging, waiting] = [(); 3].map(|()| Socket::open(&sandbox, upgrade("api.example.com/live")));
+        let dial = || sandbox.dial("db.example.com", 5432);
+        let echoes = |tunnel: &Wire| tunnel.send("a") && tunnel.read(1).is_some();
+        let calls = || world.upstream.targets().iter().filter(|target| *target == "/rpc").count();
+        let tunnel = dial();
+        assert!(echoes(&tunnel));
+        // Nothing shows that both heads have passed the check on arrival.
+        thread::sleep(Duration::from_millis(200));
+
+        disk.fill();
+        sandbox.send(format!("GET api.example.com{}", long_target()));
+        gateway.process.await_stderr("cannot write the audit log");
+        early.send(last);
+        assert!(early.reply().text().contains("audit_unavailable"));
+        talking.send(TEXT, "held");
+        assert!(talking.closed(1008).contains("audit_unavailable"));
+        pinging.send(PING, "held");
+        assert!(pinging.closed(1008).contains("audit_unavailable"));
+        assert!(!echoes(&dial()) && echoes(&tunnel));
+        assert_eq!((calls(), heard.take().len()), (0, 0));
+
+        disk.free();
+        gateway.process.await_stderr("can be written again");
+        late.send(last);
+        late.reply().ok();
+        assert_eq!(waiting.ask("again"), "again");
+        waiting.send(PING, "again");
+        assert_eq!(waiting.text(PING), "again");
+        assert!(echoes(&dial()));
+        assert_eq!(calls(), 1);
     });
 }
 

@@ -14,23 +14,23 @@ use tungstenite::handshake::derive_accept_key;
 const KEY: &str = "AAECAwQFBgcICQoLDA0ODw==";
 /// The first byte of a frame is its opcode and, if it ends its message, `LAST`.
 const LAST: u8 = 0x80;
-const TEXT: u8 = LAST | 1;
+pub(crate) const TEXT: u8 = LAST | 1;
 const BINARY: u8 = LAST | 2;
 const CLOSE: u8 = LAST | 8;
-const PING: u8 = LAST | 9;
+pub(crate) const PING: u8 = LAST | 9;
 
 const LIVE: &str = "allow: [{id: live, host: [api.example.com, h2.example.com], websocket: allow, secret: github}]";
 
 type Frame = (u8, Vec<u8>);
 
 /// One end of a WebSocket, framed by hand so that the gateway is not judged by its own library.
-struct Socket {
+pub(crate) struct Socket {
     wire: Wire,
     is_client: bool,
 }
 
 impl Socket {
-    fn open(sandbox: &Sandbox, request: Request) -> Self {
+    pub(crate) fn open(sandbox: &Sandbox, request: Request) -> Self {
         let connection = sandbox.open(&request.origin());
         let reply = connection.send(request);
         assert_eq!(reply.status, 101, "{reply:?}");
@@ -45,7 +45,7 @@ impl Socket {
         Self { wire: exchange.wire().clone(), is_client: false }
     }
 
-    fn send(&self, first: u8, payload: impl AsRef<[u8]>) -> bool {
+    pub(crate) fn send(&self, first: u8, payload: impl AsRef<[u8]>) -> bool {
         let (mut payload, masked) = (payload.as_ref().to_vec(), if self.is_client { 0x80 } else { 0 });
         let mut frame = match payload.len() {
             short @ ..126 => vec![first, masked | short as u8],
@@ -79,21 +79,21 @@ impl Socket {
     }
 
     #[track_caller]
-    fn text(&self, first: u8) -> String {
+    pub(crate) fn text(&self, first: u8) -> String {
         let (found, payload) = self.next().expect("a frame");
         assert_eq!(found, first, "{}", payload.escape_ascii());
         String::from_utf8(payload).unwrap()
     }
 
     #[track_caller]
-    fn ask(&self, text: impl AsRef<[u8]>) -> String {
+    pub(crate) fn ask(&self, text: impl AsRef<[u8]>) -> String {
         self.send(TEXT, text);
         self.text(TEXT)
     }
 
     /// The reason of a close frame with `code`, after which the connection must end.
     #[track_caller]
-    fn closed(self, code: u16) -> String {
+    pub(crate) fn closed(self, code: u16) -> String {
         let (first, payload) = self.next().expect("a close frame");
         assert_eq!((first, &payload[..2]), (CLOSE, &code.to_be_bytes()[..]), "{}", payload.escape_ascii());
         assert_eq!(self.next(), None);
@@ -101,18 +101,18 @@ impl Socket {
     }
 }
 
-fn upgrade(url: &str) -> Request {
+pub(crate) fn upgrade(url: &str) -> Request {
     let handshake = request(&format!("GET {url}")).header("connection: Upgrade").header("upgrade: websocket");
     handshake.header("sec-websocket-version: 13").header(&format!("sec-websocket-key: {KEY}"))
 }
 
 /// The data messages that have reached the upstream.
 #[derive(Clone, Default)]
-struct Heard(Arc<Mutex<Vec<String>>>);
+pub(crate) struct Heard(Arc<Mutex<Vec<String>>>);
 
 impl Heard {
     /// Sends every frame back, on `/live`.
-    fn echo(world: &World) -> Self {
+    pub(crate) fn echo(world: &World) -> Self {
         let heard = Self::default();
         let log = heard.clone();
         world.upstream.on("/live", move |exchange| {
@@ -131,7 +131,7 @@ impl Heard {
         heard
     }
 
-    fn take(&self) -> Vec<String> {
+    pub(crate) fn take(&self) -> Vec<String> {
         std::mem::take(&mut self.0.lock().unwrap())
     }
 }

@@ -128,6 +128,7 @@ impl Exchange<'_> {
         let progress = self.record.progress().clone();
         let upload = Upload::new(Inbound::Own(body.into()), progress.clone(), false);
 
+        self.policy.subject.audit.check()?;
         let (reply, _) = self.forward(permit, &plan, scheme, head, upload).await?;
         self.record.set_status(reply.status());
         let (parts, download) = reply.into_parts();
