@@ -1,12 +1,21 @@
 //! L5: a sandbox that floods trips its own quota, and its neighbour carries on.
 
 use std::{
+    fs::File,
+    io,
     net::{TcpStream, UdpSocket},
-    time::Instant,
+    thread,
+    time::{Duration, Instant},
 };
 
 use hickory_proto::rr::RecordType;
-use nix::sys::resource::{Resource, setrlimit};
+use nix::{
+    sys::{
+        resource::{Resource, setrlimit},
+        stat::Mode,
+    },
+    unistd::mkfifo,
+};
 use tollkeep_conformance::{
     Gate, PATIENCE, PROXY, SHARED, Sandbox, TRANSPARENT, Version, Way, Wire, client_hello, eventually, grant, isolated,
     login, request,
@@ -190,6 +199,30 @@ fn l5_dns_queries_are_answered_at_a_rate() {
         calm.resolve("api.example.com");
         (0..24).for_each(|_| assert!(socket.recv(&mut [0; 512]).unwrap() > question.len()));
         assert!(start.elapsed().as_secs_f32() >= 1.0, "the first 21 come at once, and then two a second");
+    });
+}
+
+#[test]
+fn l5_dns_queries_wait_for_the_sandboxs_share_of_a_stalled_log() {
+    const SHARE: usize = 32_768 / 5;
+    isolated(|world| {
+        let pipe = world.path("etc/pipe");
+        mkfifo(&pipe, Mode::from_bits_truncate(0o666)).unwrap();
+        let mut log = File::options().read(true).write(true).open(&pipe).unwrap();
+        let gateway = world.serve(grant(OPEN).more("audit: {file: pipe}"));
+        let (neighbour, socket) = (gateway.sandbox(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let question = Sandbox::question("api.example.com", RecordType::A);
+        let is_answered = |patience| {
+            socket.set_read_timeout(Some(patience)).unwrap();
+            socket.send_to(&question, TRANSPARENT).unwrap();
+            socket.recv(&mut [0; 512]).is_ok()
+        };
+        assert!((0..SHARE - 100).all(|_| is_answered(PATIENCE)));
+        assert!(!(0..SHARE / 2).all(|_| is_answered(Duration::from_secs(1))), "it went far beyond its share");
+        neighbour.send("GET api.example.com/neighbour").ok();
+
+        thread::spawn(move || io::copy(&mut log, &mut io::sink()));
+        assert!(is_answered(PATIENCE));
     });
 }
 

@@ -145,18 +145,30 @@ impl Audit {
     /// Waits until the share has room for one more request. Fails if that takes long, or it might go unrecorded.
     pub(crate) async fn admit(&self) -> Result<(), Denial> {
         self.check()?;
-        // Where events may be lost, `submit` drops them before a share is so full that a request would wait.
-        let backlog = || if self.health.may_lose.load(Relaxed) { 0 } else { self.health.backlog.load(Relaxed) };
-        if self.allowance.has_room_for_request(backlog()) {
+        if self.allowance.has_room_for_request(self.binding_backlog()) {
             return Ok(());
         }
         let room = Box::pin(timeout(MAX_WAIT, async {
             self.allowance.pace_request().await;
-            while self.allowance.is_crowding(backlog()) {
-                sleep(RETRY).await;
-            }
+            self.room().await;
         }));
         room.await.map_err(|_| Denial::Quota { setting: "requests" }).and_then(|()| self.check())
+    }
+
+    /// Waits while the share is full. Whatever causes events that are never folded must wait here, or in `admit`.
+    pub(crate) async fn room(&self) {
+        while self.is_share_full() {
+            Box::pin(sleep(RETRY)).await;
+        }
+    }
+
+    fn is_share_full(&self) -> bool {
+        self.allowance.is_crowding(self.binding_backlog())
+    }
+
+    /// Where events may be lost, `submit` drops them before a share is so full that anything would wait.
+    fn binding_backlog(&self) -> usize {
+        if self.health.may_lose.load(Relaxed) { 0 } else { self.health.backlog.load(Relaxed) }
     }
 
     /// Fails if a request that left now might go unrecorded, and the operator has not accepted that.

@@ -84,8 +84,8 @@ impl Rounds {
 
 /// Says whether it needs another visit.
 fn visit(subject: &Arc<Subject>, last: bool, room: &mut usize) -> bool {
-    // While the log is failing, everything can wait where it is.
-    if subject.audit.check().is_err() && !last {
+    // While the log is failing, or the share is full, everything can wait where it is.
+    if (subject.audit.check().is_err() || subject.audit.is_share_full()) && !last {
         return true;
     }
     let (mut vigil, now) = (subject.vigil.lock(), Instant::now());

@@ -61,10 +61,13 @@ pub(crate) async fn serve_udp(sandbox: Arc<Shared>, socket: impl Datagrams) {
     }
 }
 
-/// Meanwhile queries wait in the kernel, which drops those that it has no room for.
+/// Waits for the rate, and for the sandbox's share of the log. Meanwhile queries wait in the kernel, which drops those
+/// that it has no room for.
 async fn pace(sandbox: &Shared) {
     let rate = sandbox.policy().settings.limits.lookups;
     sandbox.quota.lookups.wait(rate).await;
+    let audit = sandbox.policy().subject.audit.clone();
+    audit.room().await;
 }
 
 pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {

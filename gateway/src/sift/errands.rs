@@ -24,6 +24,8 @@ pub(crate) struct Runner {
     progress: Arc<Progress>,
     /// Whether the last message called for an answer.
     has_asked: bool,
+    /// Whether the last message was recorded.
+    has_recorded: bool,
     /// A request that is sent for the client gets no errands of its own, or an upstream could keep a loop going.
     may_send: bool,
     inbox: Option<Inbox>,
@@ -50,6 +52,7 @@ impl Runner {
             head,
             progress,
             has_asked: false,
+            has_recorded: false,
             may_send,
             inbox: None,
         }
@@ -74,8 +77,12 @@ impl Runner {
         record
     }
 
-    /// Slows a server that keeps asking until there is room for another answer. Other replies do not wait.
+    /// Slows a server that keeps asking until there is room for another answer and record. Other replies do not wait.
     pub(super) async fn catch_up(&mut self) {
+        if std::mem::take(&mut self.has_recorded) {
+            let audit = self.sandbox().policy().subject.audit.clone();
+            audit.room().await;
+        }
         if std::mem::take(&mut self.has_asked) {
             drop(self.sandbox().errands.acquire().await);
         }
@@ -95,6 +102,7 @@ impl Runner {
 impl Errands for Runner {
     fn record(&mut self, action: Action, outcome: Result<RuleName, Denial>) -> String {
         let mut record = self.start_record();
+        self.has_recorded = true;
         record.actions = vec![action];
         match outcome {
             Ok(rule) => record.rule = Some(rule),
