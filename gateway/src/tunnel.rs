@@ -87,6 +87,7 @@ async fn outbound(sandbox: &Arc<Shared>, mut client: Stream, opening: Opening, m
     record.set_destination(to);
     (record.activity, record.denial, record.suggestion) = (Activity::Tunnel, None, None);
     record.tunnel = Some(if let Basis::Grant(kind) = opening.basis { kind } else { Tunnel::Tcp });
+    record.needs_rule = true;
     record.cut_short = Some("Tollkeep closed the tunnel as it stopped.");
     let limits = policy.settings.limits;
     let reach = async {

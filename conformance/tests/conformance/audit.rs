@@ -233,3 +233,22 @@ fn a1_a_request_that_was_spoilt_on_its_way_is_not_recorded_as_blocked() {
         gateway.audit.find(&[("http_request.url.path", "/act")]).has(&[("action_id", "1"), ("status_id", "2")]);
     });
 }
+
+#[test]
+fn a1_a_request_that_is_given_up_before_it_is_judged_is_not_recorded_as_allowed() {
+    isolated(|world| {
+        let mut gateway = world.serve(grant(OPEN).limits("requests: 1"));
+        gateway.sandbox().send("GET api.example.com/judged").ok();
+        let connection = gateway.sandbox().speaking(Version::Http2).open("evil.org");
+        // Those beyond the burst wait for their turn.
+        let calls: Vec<_> = (0..30).map(|_| connection.start("GET evil.org/never")).collect();
+        gateway.audit.find(&[("status_code", "no_rule")]);
+        drop(calls);
+        let given_up = gateway.audit.find(&[("http_request.url.path", "/never"), ("status_code", "")]);
+        given_up.has(&[("action_id", "2"), ("disposition_id", "2"), ("status_id", "2"), ("firewall_rule.name", "")]);
+        drop(connection);
+        gateway.stop();
+        let allowed = gateway.audit.matching(&[("class_uid", "4002"), ("action_id", "1")]);
+        assert_eq!(allowed.iter().map(|event| event.get("http_request.url.path")).collect::<Vec<_>>(), ["/judged"]);
+    });
+}

@@ -30,6 +30,8 @@ pub(crate) struct Event {
     /// What a tunnel is known to carry.
     pub(crate) tunnel: Option<Tunnel>,
     pub(crate) rule: Option<RuleName>,
+    /// It does not count as allowed until it has a `rule`.
+    pub(crate) needs_rule: bool,
     pub(crate) actions: Vec<Action>,
     /// For a request of the gateway's own: the id of the one whose decision needed it.
     pub(crate) lookup_for: Option<String>,
@@ -166,6 +168,11 @@ impl Event {
     /// Whether an upstream may have seen any of it.
     pub(super) fn has_left(&self) -> bool {
         self.pinned.is_some()
+    }
+
+    /// Whether it was refused, or ended before any rule had allowed it.
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_refusal() || self.needs_rule && self.rule.is_none() && !self.has_left()
     }
 
     /// Refused by Tollkeep, as opposed to allowed and then failed. Spoiling a request once it is on its way must not

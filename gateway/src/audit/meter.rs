@@ -203,7 +203,7 @@ fn kind(event: &Event) -> &'static str {
 }
 
 fn outcome(event: &Event) -> &'static str {
-    if event.is_refusal() {
+    if event.is_stopped() {
         "denied"
     } else if event.denial.is_some() || event.cut_short.is_some() {
         "failed"

@@ -68,7 +68,7 @@ fn kind(event: &Event) -> (u32, u32) {
         Activity::Dns(_) => (DNS, 6),
         // Open, Refuse, Fail, Close and Traffic.
         _ if event.open.is_some() => (NETWORK, 1),
-        _ if event.is_refusal() => (NETWORK, 5),
+        _ if event.is_stopped() => (NETWORK, 5),
         _ if event.denial.is_some() => (NETWORK, 4),
         Activity::Connection => (NETWORK, 2),
         Activity::Tunnel | Activity::Published => (NETWORK, 6),
@@ -82,7 +82,7 @@ fn listed_method(exchange: &Exchange) -> Option<(u32, &'static str)> {
 }
 
 pub(super) fn action(out: &mut Json<'_>, event: &Event) {
-    out.raw(if event.is_refusal() {
+    out.raw(if event.is_stopped() {
         r#","action_id":2,"disposition_id":2"#
     } else {
         r#","action_id":1,"disposition_id":1"#

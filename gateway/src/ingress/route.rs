@@ -228,6 +228,9 @@ impl Newcomer {
     /// Makes the record right for a connection on which nothing more happens.
     fn presume_silence(&mut self, note: &'static str) {
         (self.record.denial, self.record.cut_short) = (None, Some(note));
+        // With no port there is no destination to refuse.
+        let is_unnamed = self.record.host.as_ref().is_none_or(|host| !self.policy.names(host));
+        self.record.needs_rule = self.record.port.is_none() && is_unnamed;
         let (Some(port), Handling::Ungranted) = (self.record.port, self.handling()) else { return };
         let likely = self.record.likely_host.clone().map(|host| Endpoint { host, port });
         let action = match (self.destination(), &likely) {

@@ -49,6 +49,7 @@ impl Link {
         }
         let mut record = Record::new(&policy.subject, Activity::Http(exchange));
         (record.host, record.port) = (self.host.clone(), self.port);
+        record.needs_rule = true;
         record.cut_short = Some("The client went away, or stalled, before the reply ended.");
         if let Some(mut connection) = self.unused.lock().take() {
             record.host = record.host.take().or(connection.host.take());

@@ -156,6 +156,7 @@ impl Exchange<'_> {
         self.record.set_destination(request.endpoint());
         if matches!(&request.endpoint().host, Host::Name(name) if name.as_str() == INTERNAL_HOST) {
             policy.subject.audit.admit().await?;
+            self.record.needs_rule = false;
             if let Some(rest) = request.path().strip_prefix(proposals::PATH) {
                 return Box::pin(self.answer_about_proposals(&request, rest, body)).await.map(Answer::Local);
             }

@@ -74,6 +74,7 @@ impl Runner {
     pub(super) fn start_record(&self) -> Record {
         let mut record = self.link.record(&self.sandbox().policy(), Some(&self.head));
         record.cut_short = None;
+        record.needs_rule = false;
         record
     }
 

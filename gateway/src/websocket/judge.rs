@@ -71,6 +71,7 @@ impl Judge<'_> {
         match heard {
             Ok((ruling, was_read)) => {
                 if was_read || record.approval.is_some() {
+                    record.cut_short = None;
                     record.pinned = Some(self.channel.address().ip());
                     record.progress().add_sent(message.len());
                 } else {
@@ -89,6 +90,8 @@ impl Judge<'_> {
     pub(super) fn record(&self, policy: &Policy) -> Record {
         let mut record = Record::new(&policy.subject, Activity::Http(self.exchange.clone()));
         record.set_destination(self.upgrade.endpoint());
+        record.needs_rule = true;
+        record.cut_short = Some("The WebSocket ended before the message could leave.");
         record
     }
 
