@@ -102,3 +102,33 @@ fn a_search_list_expansion_does_not_exist() {
         world.assert_nothing_left();
     });
 }
+
+#[test]
+fn a1_a_query_over_tcp_that_is_cut_short_or_stalls_is_recorded() {
+    isolated(|world| {
+        let mut gateway = world.run(grant(KEYS).limits("handshake: 1s")).start();
+        let (sandbox, question) = (gateway.sandbox(), Sandbox::question("api.example.com", A));
+        let whole = [&(question.len() as u16).to_be_bytes()[..], &question].concat();
+        let one_and_a_bit = [&whole[..], &whole[..1]].concat();
+        let mut wires = Vec::new();
+        for hangs_up in [true, false] {
+            for bytes in [&whole[..0], &whole[..5], &one_and_a_bit[..], &whole[..]] {
+                let wire = sandbox.dial(PUBLIC, 53);
+                wire.send(bytes);
+                if hangs_up {
+                    wire.half_close();
+                }
+                wires.push(wire);
+            }
+        }
+        wires.iter().for_each(|wire| drop(wire.read_to_end()));
+        gateway.stop();
+
+        let count = |code| {
+            gateway.audit.matching(&[("dst_endpoint.port", "53"), ("action_id", "2"), ("status_code", code)]).len()
+        };
+        assert_eq!(["ambiguous_request", "client_stalled"].map(count), [3, 3]);
+        assert_eq!(gateway.audit.matching(&[("class_uid", "4003"), ("action_id", "1")]).len(), 4);
+        assert_eq!(gateway.audit.decisions().len(), 10, "a connection that ends between queries adds nothing");
+    });
+}

@@ -17,16 +17,24 @@ use tokio::{
     net::UdpSocket,
     time::timeout,
 };
+use tollkeep_matchers::{Denial, Flaw};
 
 use self::answer::answer;
 pub(crate) use self::{answer::read_search_domains, service::Service};
-use crate::{sandbox::Shared, transport::Stream};
+use crate::{
+    audit::{Activity, Record},
+    sandbox::Shared,
+    transport::Stream,
+};
 
 pub(crate) const PORT: u16 = 53;
 /// The name under which the gateway itself answers a sandbox.
 pub(crate) const INTERNAL_HOST: &str = "tollkeep.internal";
 /// Far more than one question and its options take.
 const MAX_QUERY_BYTES: usize = 1500;
+const STALLED: Denial = Denial::Stalled { stage: "a DNS query" };
+const CUT_SHORT: Flaw =
+    Flaw { cause: "it ends before a whole DNS query", remedy: "Send each query whole, after its length in two bytes." };
 
 /// A socket on which queries arrive.
 pub(crate) trait Datagrams: Sync {
@@ -72,15 +80,34 @@ async fn pace(sandbox: &Shared) {
 
 pub(crate) async fn serve_tcp(sandbox: &Shared, mut stream: Stream) {
     let limit = sandbox.policy().settings.limits.handshake;
-    while let Some(Ok(Ok(()))) =
-        sandbox.draining.run_until_cancelled(timeout(limit, exchange(sandbox, &mut stream))).await
-    {}
+    // A connection owes a first query, and the rest of any that it begins.
+    let mut overdue = Some(STALLED);
+    let denial = loop {
+        let step = timeout(limit, exchange(sandbox, &mut stream, &mut overdue));
+        let outcome = sandbox.draining.run_until_cancelled(step).await;
+        match outcome {
+            Some(Ok(Ok(()))) => {}
+            Some(Err(_)) => break overdue,
+            Some(Ok(Err(_))) | None => break overdue.and(Some(Denial::Ambiguous(CUT_SHORT))),
+        }
+    };
+    if let Some(denial) = denial {
+        let mut record = Record::new(&sandbox.policy().subject, Activity::Connection);
+        record.port = Some(PORT);
+        record.deny(denial);
+    }
 }
 
-async fn exchange(sandbox: &Shared, stream: &mut Stream) -> io::Result<()> {
-    let mut query = vec![0; stream.read_u16().await?.into()];
+/// While a query has no record yet, `overdue` is what it gets if the time runs out.
+async fn exchange(sandbox: &Shared, stream: &mut Stream, overdue: &mut Option<Denial>) -> io::Result<()> {
+    let high = stream.read_u8().await?;
+    *overdue = Some(STALLED);
+    let low = stream.read_u8().await?;
+    let mut query = vec![0; u16::from_be_bytes([high, low]).into()];
     stream.read_exact(&mut query).await?;
+    *overdue = Some(Denial::Quota { setting: "lookups" });
     pace(sandbox).await;
+    *overdue = None;
     let reply = answer(sandbox, &query).await.ok_or(io::ErrorKind::InvalidData)?;
     let length = u16::try_from(reply.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes(), reply.as_slice()].concat()).await
