@@ -63,6 +63,33 @@ fn l2_headers_that_stall_or_trickle_are_closed() {
 }
 
 #[test]
+fn l2_http2_headers_that_never_end_are_closed_after_a_served_request_too() {
+    isolated(|world| {
+        let gateway = world.serve(grant(OPEN).limits("headers: 1s"));
+        let wire = gateway.sandbox().speaking(Version::Http2).wire("api.example.com");
+        // A GET of `/` that ends its stream. Flag 4 ends its headers.
+        let get = |stream: u8, flags: u8| {
+            [&[0, 0, 20, 1, 1 | flags, 0, 0, 0, stream][..], &b"\x82\x87\x84\x01\x0fapi.example.com"[..]].concat()
+        };
+        let served = |count| eventually("a request", || (world.upstream.requests().len() == count).then_some(()));
+        wire.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+        wire.send(get(1, 4));
+        served(1);
+        // The deadline runs from the start of the headers, and not from the last request.
+        thread::sleep(Duration::from_millis(1500));
+        wire.send(get(3, 0));
+        thread::sleep(Duration::from_millis(300));
+        wire.send([0, 0, 0, 9, 4, 0, 0, 0, 3]);
+        served(2);
+
+        wire.send(get(5, 0));
+        wire.read_to_end();
+        gateway.audit.find(&[("status_code", "client_stalled"), ("dst_endpoint.hostname", "api.example.com")]);
+        assert_eq!(world.upstream.requests().len(), 2);
+    });
+}
+
+#[test]
 fn l2_an_idle_connection_is_closed_but_outlives_the_deadline_for_headers() {
     isolated(|world| {
         let gateway = world.serve(grant(OPEN).limits("headers: 500ms, idle: 2s"));

@@ -5,7 +5,7 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tollkeep_matchers::{Denial, Flaw};
 
-use super::resets::Resets;
+use super::{blocks::Blocks, resets::Resets};
 use crate::{
     config::Limits,
     pipeline::{self, Link},
@@ -55,12 +55,14 @@ struct Session {
     ended: AtomicU64,
     /// Each reply takes one off. The library counts only the resets that arrive before it hands their streams over.
     hasty_resets: AtomicU32,
+    /// The client has begun a block of headers, and not ended it.
+    is_in_head: AtomicBool,
 }
 
 pub(super) async fn serve(stream: Stream, link: Link) {
     let limits = link.sandbox.policy().settings.limits;
-    let (begun, ended, hasty_resets) = Default::default();
-    let session = Arc::new(Session { link, limits, begun, ended, hasty_resets });
+    let (begun, ended, hasty_resets, is_in_head) = Default::default();
+    let session = Arc::new(Session { link, limits, begun, ended, hasty_resets, is_in_head });
     let refuse = |denial| session.link.record(&session.link.sandbox.policy(), None).deny(denial);
     let wide = session.link.sandbox.quota.wide_window();
     let windows = if wide.is_some() { (STREAM_WINDOW, CONNECTION_WINDOW) } else { NARROW_WINDOWS };
@@ -73,7 +75,9 @@ pub(super) async fn serve(stream: Stream, link: Link) {
         .max_header_list_size((limits.header_bytes * 4).try_into().unwrap_or(u32::MAX))
         .max_send_buffer_size(SEND_BUFFER_BYTES);
     let cork = Cork::new(stream);
-    let stream = Resets::new(cork.clone(), || refuse(Denial::Ambiguous(MALFORMED)));
+    let (mut blocks, in_head) = (Blocks::new(), &session.is_in_head);
+    let on_read = move |bytes: &[u8]| in_head.store(blocks.follow(bytes), Relaxed);
+    let stream = Resets::new(cork.clone(), || refuse(Denial::Ambiguous(MALFORMED)), on_read);
     let mut connection = match timeout(limits.handshake, builder.handshake(stream)).await {
         Ok(Ok(connection)) => connection,
         Ok(Err(error)) if error.is_io() => return,
@@ -103,7 +107,12 @@ pub(super) async fn serve(stream: Stream, link: Link) {
                 is_draining = true;
                 connection.graceful_shutdown();
             }
-            _ = &mut idle => break Reason::NO_ERROR,
+            (_, _, has_stalled) = &mut idle => {
+                if has_stalled {
+                    refuse(Denial::Stalled { stage: "the request's headers" });
+                }
+                break Reason::NO_ERROR;
+            }
         }
     };
     connection.abrupt_shutdown(reason);
@@ -112,12 +121,12 @@ pub(super) async fn serve(stream: Stream, link: Link) {
 
 impl Session {
     /// Streams keep their own deadlines, so the connection has one only while there are none.
-    fn activity(&self) -> ((u64, u64), Duration) {
-        let counts = (self.begun.load(Relaxed), self.ended.load(Relaxed));
-        match counts {
-            (0, _) => (counts, self.limits.headers),
-            (begun, ended) if begun == ended => (counts, self.limits.idle),
-            _ => (counts, Duration::MAX),
+    fn activity(&self) -> ((u64, u64, bool), Duration) {
+        let state = (self.begun.load(Relaxed), self.ended.load(Relaxed), self.is_in_head.load(Relaxed));
+        match state {
+            (begun, ended, _) if begun != ended => (state, Duration::MAX),
+            (0, _, _) | (_, _, true) => (state, self.limits.headers),
+            _ => (state, self.limits.idle),
         }
     }
 

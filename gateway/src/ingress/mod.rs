@@ -1,5 +1,6 @@
 //! The ways in. Each yields a byte stream, its sandbox and a [`Target`], and [`route`] takes it from there.
 
+mod blocks;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod heads;

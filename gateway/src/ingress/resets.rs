@@ -1,7 +1,7 @@
 //! Notices the requests that the h2 library refuses by itself, so that they reach the audit log.
 //!
 //! The library tells nobody, but it resets their streams with codes that we never use. This reads the frame headers
-//! of our own output to see that. It looks at nothing that a sandbox sends.
+//! of our own output to see that. What a sandbox sends is only shown to `on_read`.
 
 use std::{
     io::{self, IoSlice},
@@ -19,10 +19,11 @@ const HEADER_BYTES: usize = 9;
 const RESET_BYTES: usize = HEADER_BYTES + 4;
 const RST_STREAM: u8 = 3;
 
-pub(super) struct Resets<F> {
+pub(super) struct Resets<F, R> {
     stream: Cork,
     frames: Frames,
     on_refusal: F,
+    on_read: R,
 }
 
 #[derive(Default)]
@@ -31,9 +32,9 @@ struct Frames {
     payload_left: usize,
 }
 
-impl<F> Resets<F> {
-    pub(super) fn new(stream: Cork, on_refusal: F) -> Self {
-        Self { stream, frames: Frames::default(), on_refusal }
+impl<F, R> Resets<F, R> {
+    pub(super) fn new(stream: Cork, on_refusal: F, on_read: R) -> Self {
+        Self { stream, frames: Frames::default(), on_refusal, on_read }
     }
 }
 
@@ -65,13 +66,16 @@ impl Frames {
     }
 }
 
-impl<F: Unpin> AsyncRead for Resets<F> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+impl<F: Unpin, R: FnMut(&[u8]) + Unpin> AsyncRead for Resets<F, R> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let (Self { stream, on_read, .. }, before) = (self.get_mut(), buf.filled().len());
+        ready!(Pin::new(stream).poll_read(cx, buf))?;
+        on_read(buf.filled().split_at(before).1);
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<F: Fn() + Unpin> AsyncWrite for Resets<F> {
+impl<F: Fn() + Unpin, R: Unpin> AsyncWrite for Resets<F, R> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
@@ -81,7 +85,7 @@ impl<F: Fn() + Unpin> AsyncWrite for Resets<F> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, frames, on_refusal } = self.get_mut();
+        let Self { stream, frames, on_refusal, .. } = self.get_mut();
         let written = ready!(Pin::new(stream).poll_write_vectored(cx, bufs))?;
         let mut left = written;
         for buf in bufs {
