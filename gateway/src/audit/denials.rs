@@ -34,6 +34,7 @@ impl Denials {
             let record = first.and_then(|line| serde_json::from_slice::<Value>(line).ok());
             let is_denial = |record: &Value| {
                 record.get("action_id") == Some(&2.into())
+                    && record.get("status_code").is_some()
                     && matches!(record.get("class_uid").and_then(Value::as_u64), Some(4001 | 4002))
             };
             if let Some(record) = record.filter(is_denial) {
