@@ -69,6 +69,53 @@ fn a_repository_is_matched_with_and_without_its_suffix() {
 }
 
 #[test]
+fn a_wildcard_does_not_take_a_forges_api_or_pages_for_a_repository() {
+    let check = |pattern: &str, matched: &[&str], unmatched: &[&str]| {
+        let put = |name: &&str| format!("PUT /{name}/info/lfs/objects/{}", "a".repeat(40));
+        let (matched, unmatched): (Vec<_>, Vec<_>) =
+            (matched.iter().map(put).collect(), unmatched.iter().map(put).collect());
+        let [matched, unmatched] = [&matched, &unmatched].map(|all| all.iter().map(|it| &**it).collect::<Vec<_>>());
+        let keys = format!("git: {{repo: '{pattern}', push: true}}");
+        allows(&keys, &matched, &unmatched);
+        denies(&keys, &[matched, unmatched].concat(), &[]);
+    };
+    check(
+        "**",
+        &["api.git", "acme/api", "acme/api/v1.git", "acme/rest/app", "repos/team/app.git", "apis/app"],
+        &[
+            "api/v3/repos/acme/secrets/contents",
+            "API/packages/acme/x.git",
+            "%61pi/packages",
+            "rest/branch-utils/1.0",
+            "gitea/api/v1/repos/acme/secrets/contents",
+            "bitbucket/rest/api/1.0/projects/a/repos/b/browse",
+            "org/project/_apis/git",
+            "repos/acme/secrets/contents",
+            "repositories/7/contents/docs",
+        ],
+    );
+    check("acme/**", &["acme/team/app.git"], &["acme/app/-/raw/main"]);
+    check("*/*", &["acme/app"], &["rest/app"]);
+    check("rest/*", &["rest/app"], &[]);
+    check("api/**", &["api/app"], &["api/v3/repos/acme/secrets/contents"]);
+    check("acme/-/app", &["acme/-/app"], &[]);
+}
+
+#[test]
+fn an_lfs_upload_names_no_file() {
+    let object = |method: &str, end: &str| format!("{method} /acme/app.git/info/lfs/objects/{}{end}", "a".repeat(64));
+    expect(
+        AGENT,
+        &[
+            (&object("PUT", ""), ALLOWED),
+            (&object("PUT", "/512"), ALLOWED),
+            (&object("GET", "/conftest.py"), ALLOWED),
+            (&object("PUT", "/conftest.py"), AMBIGUOUS),
+        ],
+    );
+}
+
+#[test]
 fn gits_paths_are_claimed_and_the_rest_of_the_host_is_not() {
     let object = format!("GET /other/app/objects/ab/{}", "c".repeat(38));
     let large = format!("GET /other/app.git/gitlab-lfs/objects/{}", "c".repeat(64));

@@ -109,7 +109,7 @@ fn read_other(input: &Input<'_>, door: Door) -> Result<Act<'static>, Stop> {
                 return Err(Denial::ambiguous("its LFS batch has no known operation", remedy).into());
             }
         },
-        Door::LfsObject if is_get => Act::LfsDownload,
+        Door::LfsObject | Door::LfsNamedObject if is_get => Act::LfsDownload,
         Door::LfsObject if method == Method::PUT => Act::LfsUpload,
         Door::LfsVerify if is_post => input.json().map(|_| Act::LfsUpload)?,
         Door::LfsLocks if is_get => Act::LfsListLocks,

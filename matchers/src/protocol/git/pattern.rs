@@ -15,11 +15,25 @@ use crate::{
 
 /// The longest path that Linux takes, and a ref is a file.
 const MAX_REF_BYTES: usize = 4096;
+/// Where forges keep their APIs and pages, also when installed under a prefix. Such a route can end in a file's path,
+/// and so in any of git's endings. A wildcard in an allow rule must not take its start for a repository.
+const FORGE_ROUTES: [&str; 8] = [
+    "api/*/**",
+    "rest/*/**",
+    "**/api/v*/*/*/**",
+    "**/rest/api/*/**",
+    "**/_apis/*/**",
+    "**/-/*/**",
+    "repos/*/*/contents/**",
+    "repositories/*/contents/**",
+];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
     text: Box<str>,
     pub(crate) steps: Vec<Step<Glob>>,
+    /// It matches no name that fits one of these when its ASCII letters are in lower case.
+    pub(crate) exceptions: Vec<Vec<Step<Glob>>>,
 }
 
 impl Pattern {
@@ -39,7 +53,7 @@ impl Pattern {
         let help = "write its path on the host, as in acme/app, acme/* or \"**\"; several make a list";
         let name = name.ok_or_else(|| node.problem("this is not a repository").help(help))?;
         match effect {
-            Effect::Allow => Self::new(node, route::without_suffix(name)),
+            Effect::Allow => Self::new(node, route::without_suffix(name))?.without_forge_routes(node),
             Effect::Deny => Self::new(node, &route::fold(name)),
         }
     }
@@ -61,7 +75,23 @@ impl Pattern {
     }
 
     fn new(node: &Node, text: &str) -> Result<Self, Problem> {
-        Ok(Self { text: text.into(), steps: segments::compile(node, text)? })
+        Ok(Self { text: text.into(), steps: segments::compile(node, text)?, exceptions: Vec::new() })
+    }
+
+    /// Leaves out the routes that only its wildcards reach. One that it spells out is meant.
+    fn without_forge_routes(mut self, node: &Node) -> Result<Self, Problem> {
+        if !self.text.contains('*') {
+            return Ok(self);
+        }
+        let may_meet =
+            |own: &Glob, other: &Glob| own.literal().is_none_or(|text| other.matches(&text.to_ascii_lowercase()));
+        for text in FORGE_ROUTES {
+            let steps = segments::compile(node, text)?;
+            if sequence::overlap(&self.steps, &steps, may_meet) && !fits(&steps, &self.text.to_ascii_lowercase()) {
+                self.exceptions.push(steps);
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn has_repository(&self, repository: &Repository, effect: Effect) -> bool {
@@ -90,8 +120,12 @@ impl Pattern {
     }
 
     fn matches(&self, name: &str) -> bool {
-        sequence::matches(&self.steps, name.split('/'), |glob, segment| glob.matches(segment.as_bytes()))
+        fits(&self.steps, name) && !self.exceptions.iter().any(|steps| fits(steps, &name.to_ascii_lowercase()))
     }
+}
+
+fn fits(steps: &[Step<Glob>], name: &str) -> bool {
+    sequence::matches(steps, name.split('/'), |glob, segment| glob.matches(segment.as_bytes()))
 }
 
 impl fmt::Display for Pattern {

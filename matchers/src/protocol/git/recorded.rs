@@ -30,7 +30,9 @@ pub(in crate::protocol) fn repository_of(request: &Request<'_>) -> Option<String
 pub(in crate::protocol) fn guess(request: &Request<'_>) -> Option<Deed> {
     let (repository, door) = route::of(request).ok()??;
     let kind = match door {
-        Door::Refs | Door::UploadPack | Door::UploadArchive | Door::File | Door::LfsBatch => "fetch",
+        Door::Refs | Door::UploadPack | Door::UploadArchive | Door::File | Door::LfsBatch | Door::LfsNamedObject => {
+            "fetch"
+        }
         Door::LfsObject | Door::LfsLocks if request.method() == Method::GET => "fetch",
         Door::ReceivePack => UNREAD_PUSH,
         Door::LfsObject | Door::LfsVerify => "LFS upload",

@@ -20,6 +20,8 @@ pub(super) enum Door {
     File,
     LfsBatch,
     LfsObject,
+    /// An object with a file's name after it, which only a download has.
+    LfsNamedObject,
     LfsVerify,
     LfsLocks,
     LfsVerifyLocks,
@@ -114,8 +116,10 @@ fn lfs(rest: &[&[u8]]) -> Door {
         [b"objects", b"batch"] => Door::LfsBatch,
         [b"verify"] | [b"objects", b"verify"] => Door::LfsVerify,
         [b"objects", id, b"verify"] if is_object_id(id) => Door::LfsVerify,
-        // A size or a file's name may follow.
-        [b"objects", id] | [b"objects", id, _] if is_object_id(id) => Door::LfsObject,
+        [b"objects", id] if is_object_id(id) => Door::LfsObject,
+        // GitLab and Gitea put the size in an upload's path.
+        [b"objects", id, size] if is_object_id(id) && size.iter().all(u8::is_ascii_digit) => Door::LfsObject,
+        [b"objects", id, _] if is_object_id(id) => Door::LfsNamedObject,
         [b"locks"] => Door::LfsLocks,
         [b"locks", b"verify"] => Door::LfsVerifyLocks,
         [b"locks", _, b"unlock"] => Door::LfsUnlock,

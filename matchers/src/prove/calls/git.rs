@@ -12,7 +12,7 @@ use crate::{
     prove::{
         draft::{Draft, encode_path},
         field::{Choice, Field, Name},
-        language::{INNER_SLASH, Symbols, Term, Terms},
+        language::{INNER_SLASH, Spelling, Symbols, Term, Terms},
         lens::{Lens, Part, Reader},
         logic::{Formula, Logic, NO, YES},
         rule::BodyKind,
@@ -94,6 +94,9 @@ impl Logic {
         let rest = t.then(t.optional(t.text(".git")), t.text_then(b"/", Term::ANY));
         let path =
             t.then(t.or([t.text_then(b"/", name), if t.has_empty(name) { Term::EMPTY } else { Term::NONE }]), rest);
+        // The path above is only an upper bound, so it can do without the exceptions.
+        let exceptions = pattern.exceptions.iter().map(|steps| t.spelt(Spelling::Lower, t.segments(steps)));
+        let name = exceptions.fold(name, |name, exception| t.except(name, exception));
         let is_named = self.is(Field::Name(Name::Repository), name);
         let doors = t.texts(DOORS.iter().map(|door| door.2).filter(|door| !door.contains("lfs")));
         let by_path = t.text_then(b"/", t.all([name, t.text(".git"), doors]));
