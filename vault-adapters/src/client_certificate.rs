@@ -10,7 +10,7 @@ use rustls::{
 };
 use zeroize::Zeroizing;
 
-use crate::{Context, FetchError, Fetched, Fetching, Location, Source, Value};
+use crate::{Context, FetchError, Fetched, Fetching, Location, Source, Value, location::Material};
 
 /// Where a certificate chain and its private key are, each in PEM. One file may hold both.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Source for Reader {
             let value = Value::new(text.as_bytes())?;
             ClientCertificate::identity(&value)
                 .ok_or_else(|| refused("its key is not that of its first certificate"))?;
-            Ok(Fetched::new(value, chain.fresh_for.into_iter().chain(key.fresh_for).min()))
+            Ok(Fetched::spanning(value, Material::span_of([&chain, &key])))
         })
     }
 }

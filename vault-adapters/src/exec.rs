@@ -119,7 +119,7 @@ impl Helper {
         timeout(LAST_OUTPUT, read_all(&mut stdout, &mut output)).await.unwrap_or(Ok(()))?;
         match status.map_err(failed)? {
             status if status.success() => {
-                Ok(Material { bytes: without_final_newline(&output).to_vec().into(), fresh_for: Some(FRESH_FOR) })
+                Ok(Material::new(without_final_newline(&output).to_vec().into(), Some(FRESH_FOR)))
             }
             status => Err(FetchError::Refused(format!("its helper failed ({status})"))),
         }

@@ -53,7 +53,7 @@ impl SecretKey {
 
     pub(crate) async fn read(&self) -> Result<Material, FetchError> {
         let bytes = Zeroizing::new(api()?.read(self).await?);
-        Ok(Material { bytes: without_final_newline(&bytes).to_vec().into(), fresh_for: Some(FRESH_FOR) })
+        Ok(Material::new(without_final_newline(&bytes).to_vec().into(), Some(FRESH_FOR)))
     }
 }
 

@@ -17,16 +17,13 @@ const FILE_FRESH_FOR: Duration = Duration::from_secs(1);
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
 pub(crate) fn read_variable(name: &str) -> Result<Material, FetchError> {
-    Ok(Material {
-        bytes: std::env::var_os(name).ok_or(FetchError::Unset)?.into_encoded_bytes().into(),
-        fresh_for: None,
-    })
+    Ok(Material::new(std::env::var_os(name).ok_or(FetchError::Unset)?.into_encoded_bytes().into(), None))
 }
 
 pub(crate) async fn read_file(path: PathBuf, pointer: Option<String>) -> Result<Material, FetchError> {
     let reading = tokio::task::spawn_blocking(move || contents(&path, pointer.as_deref()));
     let bytes = reading.await.map_err(|_| FetchError::Unreadable(io::ErrorKind::Interrupted))??;
-    Ok(Material { bytes, fresh_for: Some(FILE_FRESH_FOR) })
+    Ok(Material::new(bytes, Some(FILE_FRESH_FOR)))
 }
 
 fn contents(path: &Path, pointer: Option<&str>) -> Result<Zeroizing<Vec<u8>>, FetchError> {

@@ -11,7 +11,9 @@ use thiserror::Error;
 use zeroize::Zeroizing;
 
 use crate::{
-    Context, FetchError, Fetched, Fetching, Helper, SecretKey, Source, Value, VaultPath, exec, local,
+    Context, FetchError, Fetched, Fetching, Helper, SecretKey, Source, Value, VaultPath,
+    cache::life::{MAX_STALE, Span},
+    exec, local,
     source::FETCH_DEADLINE,
 };
 
@@ -152,9 +154,23 @@ pub(crate) struct Material {
     pub(crate) bytes: Zeroizing<Vec<u8>>,
     /// `None` if it never changes.
     pub(crate) fresh_for: Option<Duration>,
+    /// How much longer it may be used while its store is down.
+    pub(crate) max_stale: Duration,
 }
 
 impl Material {
+    /// From a store that has no setting for its outages.
+    pub(crate) fn new(bytes: Zeroizing<Vec<u8>>, fresh_for: Option<Duration>) -> Self {
+        Self { bytes, fresh_for, max_stale: MAX_STALE }
+    }
+
+    /// That of a value made of `pieces`: the strictest terms among those that can change.
+    pub(crate) fn span_of<'a>(pieces: impl IntoIterator<Item = &'a Self>) -> Span {
+        let terms = pieces.into_iter().filter_map(|piece| Some((piece.fresh_for?, piece.max_stale)));
+        let least = terms.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)));
+        least.map_or(Span::Forever, |(fresh_for, max_stale)| Span::Stored { fresh_for, max_stale })
+    }
+
     /// Without outer blanks. `None` if that leaves nothing, or it is not text.
     pub(crate) fn text(&self) -> Option<&str> {
         str::from_utf8(self.bytes.trim_ascii()).ok().filter(|text| !text.is_empty())
@@ -170,12 +186,33 @@ struct Stored {
 impl Source for Stored {
     fn fetch(&self) -> Fetching<'_> {
         Box::pin(async {
-            let Material { bytes, fresh_for } = self.location.read(&self.context).await?;
-            Ok(Fetched::new(Value::new(&bytes)?, fresh_for))
+            let material = self.location.read(&self.context).await?;
+            Ok(Fetched::spanning(Value::new(&material.bytes)?, Material::span_of([&material])))
         })
     }
 
     fn deadline(&self) -> Duration {
         if matches!(self.location, Location::Exec(_)) { exec::DEADLINE } else { FETCH_DEADLINE }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_has_the_strictest_terms_of_the_pieces_that_can_change() {
+        let piece = |fresh_for: Option<u64>, max_stale| Material {
+            bytes: Zeroizing::default(),
+            fresh_for: fresh_for.map(Duration::from_secs),
+            max_stale: Duration::from_secs(max_stale),
+        };
+        let seconds = |pieces: &[Material]| match Material::span_of(pieces) {
+            Span::Stored { fresh_for, max_stale } => Some((fresh_for.as_secs(), max_stale.as_secs())),
+            Span::Forever | Span::Expiring(_) => None,
+        };
+        assert_eq!(seconds(&[piece(Some(1), 300), piece(Some(30), 0)]), Some((1, 0)));
+        assert_eq!(seconds(&[piece(None, 300), piece(Some(30), 3600)]), Some((30, 3600)));
+        assert!(matches!(Material::span_of([&piece(None, 300)]), Span::Forever));
     }
 }

@@ -1,8 +1,8 @@
 //! `aws:`: the keys that requests are signed with. They are given, found by the SDK's default chain, or a role's.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use crate::{Context, FetchError, Fetched, Fetching, Location, Source, Value};
+use crate::{Context, FetchError, Fetched, Fetching, Location, Source, Value, cache::life::Span, location::Material};
 
 /// AWS credentials. Their [`Value`] is the secret access key, with the rest as its parts.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,7 +87,7 @@ impl Source for Keys {
                 None => None,
             };
             match (given, &self.keys.role) {
-                (Some((value, fresh_for)), None) => Ok(Fetched::new(value, fresh_for)),
+                (Some((value, span)), None) => Ok(Fetched::spanning(value, span)),
                 #[cfg(feature = "aws")]
                 (None, None) => super::session::from_default_chain(&self.context).await,
                 #[cfg(feature = "aws")]
@@ -103,15 +103,15 @@ impl Source for Keys {
 }
 
 impl GivenAwsKeys {
-    /// The keys, and how long until any of their pieces must be read again.
-    async fn read(&self, context: &Context) -> Result<(Value, Option<Duration>), FetchError> {
+    /// The keys, and how long their pieces may be used.
+    async fn read(&self, context: &Context) -> Result<(Value, Span), FetchError> {
         let (id, key) = (self.access_key_id.read(context).await?, self.secret_access_key.read(context).await?);
         let token = match &self.session_token {
             Some(location) => Some(location.read(context).await?),
             None => None,
         };
-        let fresh_for = [&id, &key].into_iter().chain(&token).filter_map(|piece| piece.fresh_for).min();
-        Ok((value_of(&id.bytes, &key.bytes, token.as_ref().map(|token| token.bytes.as_slice()))?, fresh_for))
+        let span = Material::span_of([&id, &key].into_iter().chain(&token));
+        Ok((value_of(&id.bytes, &key.bytes, token.as_ref().map(|token| token.bytes.as_slice()))?, span))
     }
 }
 

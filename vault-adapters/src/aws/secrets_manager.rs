@@ -30,7 +30,7 @@ pub(crate) async fn read(id: &str, key: Option<&str>, context: &Context) -> Resu
         };
         bytes = text.into_bytes().into();
     }
-    Ok(Material { bytes, fresh_for: Some(FRESH_FOR) })
+    Ok(Material::new(bytes, Some(FRESH_FOR)))
 }
 
 fn cause_of(code: &str) -> Option<&'static str> {

@@ -43,7 +43,7 @@ pub(crate) struct Entry {
 }
 
 impl Vault {
-    /// Reads a minter's key. It is boxed because logging in reads locations in its turn.
+    /// Reads a minter's key, or a piece of a secret. It is boxed because logging in reads locations in its turn.
     pub(crate) fn read<'a>(
         &'a self,
         at: &'a VaultPath,
@@ -51,7 +51,11 @@ impl Vault {
     ) -> Pin<Box<dyn Future<Output = Result<Material, FetchError>> + Send + 'a>> {
         Box::pin(async move {
             let edition = Document::new(at.path.clone()).read(self.session(context)?, context).await?;
-            Ok(Material { bytes: key(&edition, &at.key)?.to_vec().into(), fresh_for: Some(self.settings.refresh) })
+            Ok(Material {
+                bytes: key(&edition, &at.key)?.to_vec().into(),
+                fresh_for: Some(self.settings.refresh),
+                max_stale: self.settings.max_stale,
+            })
         })
     }
 

@@ -35,6 +35,33 @@ fn s4_a_sealed_store_is_bridged_for_a_time_then_fails_clearly_and_recovers() {
 }
 
 #[test]
+fn s4_aws_keys_from_a_sealed_store_are_bridged_only_as_long_as_it_allows() {
+    let signature = format!(
+        "authorization: AWS4-HMAC-SHA256 Credential=$AWS_ACCESS_KEY_ID/20260101/us-east-1/s3/aws4_request, \
+         SignedHeaders=host, Signature={}",
+        "0".repeat(64)
+    );
+    isolated(|world| {
+        let kept = vault(world);
+        let keys = "
+            allow: [{host: api.example.com, aws: {service: s3, bucket: reports}, secret: aws}]
+            vault: {refresh: 100ms, max_stale: 4s}";
+        let setup = from(keys, "vault:secret/app#token").env("ID", "AKIACanary7QmREALKEY").secrets(
+            "aws: {hosts: [api.example.com], aws: {access_key_id: 'env:ID',
+               secret_access_key: 'vault:secret/app#token', endpoints: {api.example.com: s3}}}",
+        );
+        let gateway = world.run(setup).start();
+        let send = || gateway.sandbox().send(request("GET api.example.com/reports/a").header(&signature));
+        send().ok();
+
+        *kept.lock().unwrap() = Err(503);
+        let reads = calls(world, READ);
+        eventually("two reads fail", || (send().status == 200 && calls(world, READ) > reads + 1).then_some(()));
+        eventually("the bound passes", || Some(send()).filter(|it| it.status != 200)).denied("secret_unavailable");
+    });
+}
+
+#[test]
 fn s4_a_secret_that_its_store_withdraws_is_not_bridged() {
     isolated(|world| {
         let kept = vault(world);
