@@ -12,7 +12,7 @@ use tollkeep_conformance::{Request, Sandbox, Setup, Way, World, eventually, gran
 
 use crate::{
     approvals::Approver,
-    capture::{behind, field},
+    capture::{FORM, behind, field},
     common::JSON,
 };
 
@@ -231,6 +231,27 @@ fn s10_a_sandbox_cannot_put_another_login_into_the_hosts_file() {
         });
         assert!(sandbox.send(refresh(&sandbox)).text().contains("REDACTED"));
         assert_eq!(on_host(world), before);
+    });
+}
+
+#[test]
+fn s10_a_refresh_hides_no_form_in_its_json() {
+    isolated(|world| {
+        let refreshes = log_in(world, || {});
+        let gateway = world.serve(setup());
+        let sandbox = gateway.sandbox();
+        let hidden = "&grant_type=refresh_token&refresh_token=somebody-elses&x=";
+        let ours = &copy_of(&sandbox)["oauth"]["refresh"];
+        let body = json!({"grant_type": "refresh_token", "refresh_token": ours, "client_id": hidden});
+        let as_form = request("POST api.example.com/v1/oauth/token").header(FORM).body(&body.to_string());
+        sandbox.send(as_form).denied("ambiguous_request");
+        world.upstream.assert_untouched();
+
+        sandbox.send(post(&body)).ok();
+        let seen = world.upstream.last();
+        assert!(!seen.body.contains(&b'&'));
+        assert_eq!(serde_json::from_slice::<Value>(&seen.body).unwrap()["client_id"], hidden);
+        assert_eq!(*refreshes.lock().unwrap(), 1);
     });
 }
 

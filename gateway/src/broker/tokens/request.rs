@@ -17,7 +17,11 @@ use crate::{
 const LOGIN_FIELDS: [&str; 5] = ["grant_type", "refresh_token", "client_id", "client_secret", "scope"];
 const UNREADABLE: Denial = Denial::Ambiguous(Flaw {
     cause: "it is for a token endpoint, and its body cannot be read",
-    remedy: "Send JSON or a URL-encoded form, in UTF-8, of up to 256 KiB.",
+    remedy: "Send JSON or a URL-encoded form, in UTF-8, of up to 256 KiB, with one Content-Type that says which.",
+});
+const LOOKALIKE: Denial = Denial::Ambiguous(Flaw {
+    cause: "its body has a key that some servers take for a secret's slot",
+    remedy: "Spell the key as the slot does.",
 });
 const NOT_A_REFRESH: Denial = Denial::Ambiguous(Flaw {
     cause: "it holds a refresh token, and is not a plain refresh",
@@ -49,9 +53,12 @@ impl<'a> Survey<'a> {
         if body.is_empty() {
             return Ok(());
         }
-        let sheet = (body.len() <= MAX_BYTES).then(|| Sheet::read(request.headers(), body));
+        let sheet = (body.len() <= MAX_BYTES).then(|| Sheet::of_request(request.headers(), body));
         let mut sheet = sheet.flatten().ok_or(UNREADABLE)?;
         let here = || bindings.iter().filter(|binding| binding.has_endpoint(request));
+        if has_lookalike(&sheet, here().flat_map(|binding| &binding.secret.config.slots)) {
+            return Err(LOOKALIKE);
+        }
         let is_ours = |value: &Value, owner: &Binding| value.as_str().map(str::as_bytes) == Some(owner.placeholder());
         let mut used = Vec::new();
         for binding in here() {
@@ -85,7 +92,8 @@ impl<'a> Survey<'a> {
                 return Err(NOT_A_REFRESH);
             }
         }
-        self.sheet = (!used.is_empty()).then(|| sheet.into());
+        // Also with no placeholder in it: a repeated key or a `;` could hide a foreign credential.
+        self.sheet = Some(sheet.into());
         self.uses.extend(used);
         Ok(())
     }
@@ -103,8 +111,24 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// Whether a key at the top is not the first key of a slot, and yet some server would read it as that.
+fn has_lookalike<'a>(sheet: &Sheet, slots: impl Iterator<Item = &'a Slot>) -> bool {
+    let paths = slots.filter_map(|slot| if let Slot::Body(path) = slot { Some(path.to_string()) } else { None });
+    let names: Vec<String> =
+        paths.filter_map(|path| Some(path.strip_prefix("$.")?.split(['.', '[']).next()?.to_owned())).collect();
+    let folded: Vec<_> = names.iter().map(|name| fold(name)).collect();
+    let keys = sheet.root.as_object().into_iter().flat_map(|fields| fields.keys());
+    keys.filter(|key| !names.contains(key)).any(|key| folded.contains(&fold(key)))
+}
+
+/// Go and .NET ignore case. PHP and Rack read brackets, and PHP ends a key at NUL and makes `_` of a dot or a blank.
+fn fold(key: &str) -> String {
+    let start = key.trim_start_matches([' ', '[', ']']).split(['\0', '[', ']']).next().unwrap_or_default();
+    start.replace(['.', ' '], "_").to_uppercase().to_lowercase()
+}
+
 impl Plan<'_> {
-    /// Puts the secrets into the body. The head has been through [`Plan::attach`], which checked the connection.
+    /// Writes the body anew, with its secrets. The head has been through [`Plan::attach`], which checked the connection.
     pub(crate) async fn attach_to_body(&self, headers: &mut HeaderMap, body: &mut Upload) -> Result<(), Denial> {
         let Some(mut sheet) = self.sheet.clone() else { return Ok(()) };
         for Use { binding, place } in &self.uses {
@@ -117,8 +141,9 @@ impl Plan<'_> {
                 }
             }
         }
-        let text = sheet.write();
+        let text = sheet.write_request();
         remove_digests(headers);
+        headers.remove(header::CONTENT_ENCODING);
         headers.insert(header::CONTENT_LENGTH, text.len().into());
         body.replace(Bytes::from_owner(text));
         Ok(())

@@ -11,6 +11,9 @@ use crate::broker::QUERY_ESCAPES;
 
 /// Room for many of the largest tokens.
 pub(crate) const MAX_BYTES: usize = 256 * 1024;
+const FORM: &str = "application/x-www-form-urlencoded";
+/// These all read ASCII alike. Java's clients name the last two by default.
+const CHARSETS: [&str; 4] = ["utf-8", "utf8", "us-ascii", "iso-8859-1"];
 
 /// Its strings are zeroed on drop. In a form, a repeated key is a list.
 #[derive(Clone)]
@@ -20,10 +23,32 @@ pub(crate) struct Sheet {
 }
 
 impl Sheet {
+    /// A request, which is read only as what it says it is.
+    pub(super) fn of_request(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
+        let mut fields = headers.get_all(header::CONTENT_TYPE).iter();
+        let (Some(field), None) = (fields.next(), fields.next()) else { return None };
+        let field = field.to_str().ok()?.to_ascii_lowercase();
+        let mut parts = field.split(';').map(str::trim);
+        let kind = parts.next()?;
+        let is_plain =
+            |part: &str| part.strip_prefix("charset=").is_some_and(|name| CHARSETS.contains(&name.trim_matches('"')));
+        if field.contains(',') || !parts.filter(|part| !part.is_empty()).all(is_plain) {
+            return None;
+        }
+        if kind == FORM {
+            let text = str::from_utf8(body).ok()?;
+            let first_key = text.split('=').next()?;
+            return Self::form(text).filter(|_| !first_key.contains(['{', '"']));
+        }
+        let subtype = kind.strip_prefix("application/")?;
+        Self::json(body)
+            .filter(|_| subtype == "json" || subtype.ends_with("+json") || subtype.starts_with("x-amz-json-"))
+    }
+
+    /// A reply, whose type is often wrong.
     pub(crate) fn read(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
         let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
-        if kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/x-www-form-urlencoded"))
-            && !body.trim_ascii_start().starts_with(b"{")
+        if kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case(FORM)) && !body.trim_ascii_start().starts_with(b"{")
         {
             return Self::form(str::from_utf8(body).ok()?);
         }
@@ -58,6 +83,24 @@ impl Sheet {
     pub(super) fn number(&self, key: &str) -> Option<u64> {
         let value = self.root.get(key)?;
         value.as_u64().or_else(|| value.as_str()?.parse().ok())
+    }
+
+    /// As [`Self::write`], but a server that takes the JSON for a form finds no field in it.
+    pub(super) fn write_request(&self) -> Zeroizing<Vec<u8>> {
+        let text = self.write();
+        if self.is_form {
+            return text;
+        }
+        // In JSON, these occur only inside strings.
+        let escaped = text.iter().flat_map(|byte| match byte {
+            b'&' => br"\u0026".as_slice(),
+            b';' => br"\u003b".as_slice(),
+            _ => std::slice::from_ref(byte),
+        });
+        // Growing would leave copies of the secret behind.
+        let mut written = Zeroizing::new(Vec::with_capacity(escaped.clone().count()));
+        written.extend(escaped.copied());
+        written
     }
 
     pub(crate) fn write(&self) -> Zeroizing<Vec<u8>> {

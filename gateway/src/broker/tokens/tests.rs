@@ -13,6 +13,8 @@ use crate::{
     rig::{Rig, head, permit, with_request},
 };
 
+const JSON_POST: &str = "POST /token\ncontent-type: application/json";
+
 async fn policy() -> Policy {
     let slots = "slots: ['header:x-own', 'body:$.all[*]'], token_endpoint: 'https://api.test/token'";
     let secret =
@@ -111,7 +113,7 @@ async fn a_body_has_slots_only_in_a_post_to_the_endpoint_and_fills_up_to_four() 
         (json!(["xa-holder"]), Ok((0, true, false))),
         (json!(["mine"]), Ok((0, false, true))),
     ] {
-        with_request("POST /token", |request| {
+        with_request(JSON_POST, |request| {
             let mut survey = Survey::of(request, &policy.bindings, &policy);
             let read = survey.body(request, json!({"all": all}).to_string().as_bytes(), &policy.bindings);
             let found = (survey.uses.len(), survey.stray.is_some(), survey.foreign.is_some());
@@ -132,6 +134,74 @@ fn a_sheet_is_read_as_a_form_only_if_it_is_called_one_and_is_no_json() {
         [read("text/plain", "a=1"), read("text/plain", "1"), read("text/plain", "[]")],
         [None, None, Some(json!([]))]
     );
+}
+
+#[test]
+fn a_request_is_read_only_as_what_it_says_it_is() {
+    let (form, object) = ("application/x-www-form-urlencoded", r#"{"a": "1"}"#);
+    let read = |kind: &str, body: &str| {
+        let (head, _) = head(&format!("POST /\ncontent-type: {kind}"));
+        Sheet::of_request(&head.headers, body.as_bytes()).map(|sheet| sheet.root.clone())
+    };
+    for (kind, body) in [
+        (form, "a=1"),
+        ("application/x-www-form-urlencoded; charset=ISO-8859-1", "a=1"),
+        ("Application/JSON;charset=\"UTF-8\";", object),
+        ("application/vnd.api+json", object),
+        ("application/x-amz-json-1.1", object),
+    ] {
+        assert_eq!(read(kind, body), Some(json!({"a": "1"})), "{kind}");
+    }
+    assert_eq!(read(form, "a={}"), Some(json!({"a": "{}"})));
+    for (kind, body) in [
+        (form, object),
+        (form, r#"["&a=1"]"#),
+        ("application/json", "a=1"),
+        ("text/plain", object),
+        ("application/xml", object),
+        ("application/json; charset=utf-7", object),
+        ("application/json; boundary=x", object),
+        ("application/x-www-form-urlencoded,a+json", object),
+        ("application/json\ncontent-type: application/json", object),
+    ] {
+        assert_eq!(read(kind, body), None, "{kind}: {body}");
+    }
+    assert!(Sheet::of_request(&http::HeaderMap::new(), object.as_bytes()).is_none());
+}
+
+#[tokio::test]
+async fn a_request_is_sent_with_one_reading_even_if_it_holds_no_placeholder() {
+    let policy = policy().await;
+    let form = "POST /token\ncontent-type: application/x-www-form-urlencoded";
+    for (text, body, expected) in [
+        (JSON_POST, r#"{"all": ["mine"], "all": [], "x": "&a=1;b"}"#, r#"{"all":[],"x":"\u0026a=1\u003bb"}"#),
+        (form, "a=1;all=mine&b=2", "a=1%3Ball%3Dmine&b=2"),
+    ] {
+        with_request(text, |request| {
+            let mut survey = Survey::of(request, &policy.bindings, &policy);
+            survey.body(request, body.as_bytes(), &policy.bindings).unwrap();
+            assert_eq!(str::from_utf8(&survey.sheet.as_ref().unwrap().write_request()).unwrap(), expected);
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_only_looks_like_a_slot_is_refused() {
+    let slots = "slots: ['header:x-own', 'body:$.a_key.b'], token_endpoint: 'https://api.test/token'";
+    let rig = Rig::new(&format!("secrets: {{key: {{from: 'file:key', hosts: [api.test], {slots}}}}}")).await;
+    let policy = rig.policy("allow: [{host: api.test, secret: key}]");
+    let is_read = |key: &str| {
+        with_request(JSON_POST, |request| {
+            let mut survey = Survey::of(request, &policy.bindings, &policy);
+            survey.body(request, json!({key: {}}).to_string().as_bytes(), &policy.bindings).is_ok()
+        })
+    };
+    for key in ["a_key", "a_keys", "other[a_key]", "b"] {
+        assert!(is_read(key), "{key}");
+    }
+    for key in ["A_Key", "a_\u{212a}ey", "a_key[]", "[a_key]", "a_key\0x", " a.key", "a key"] {
+        assert!(!is_read(key), "{key}");
+    }
 }
 
 #[test]
@@ -165,7 +235,7 @@ async fn a_body_holds_no_foreign_credential_where_no_secret_is_granted() {
     let slots = "slots: 'body:$.key', token_endpoint: 'https://api.test/token'";
     let rig = Rig::new(&format!("secrets: {{key: {{from: 'file:key', hosts: [api.test], {slots}}}}}")).await;
     let policy = rig.policy("allow: [{host: api.test}]");
-    with_request("POST /token", |request| {
+    with_request(JSON_POST, |request| {
         let mut survey = Survey::of(request, &policy.bindings, &policy);
         survey.body(request, br#"{"key": "mine"}"#, &policy.bindings).unwrap();
         assert_eq!(survey.foreign, None);

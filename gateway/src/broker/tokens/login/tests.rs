@@ -72,7 +72,7 @@ async fn a_refresh_is_answered_from_the_file_only_with_a_new_token_that_has_life
         let copy: Value = serde_json::from_slice(&policy.bindings.login_copies()[0].contents).unwrap();
         let body = json!({"grant_type": "refresh_token", "refresh_token": copy["refresh"]}).to_string();
         let permit = with_request("POST /token", |request| permit(&policy, request));
-        let plan = with_request("POST /token", |request| {
+        let plan = with_request("POST /token\ncontent-type: application/json", |request| {
             let mut survey = Survey::of(request, &policy.bindings, &policy);
             survey.body(request, body.as_bytes(), &policy.bindings).unwrap();
             survey.authorise(request, &permit).unwrap()
