@@ -124,17 +124,21 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let (gateway, sandbox) = (server.gateway(), runtime.block_on(server.sandbox(&format!("run-{id}"), grant))?);
 
     let locations = gateway.secret_locations();
-    let helpers = locations.iter().flat_map(helper_files);
+    let ambient = gateway.ambient()?;
+    let helpers = locations.iter().flat_map(helper_files).chain(ambient.public.iter().cloned());
+    let logins = ambient.secrets.iter().filter(|file| file.is_file()).cloned();
     let keys = [config.audit_key_file(), config.ca_key_file()].into_iter().flatten().map(PathBuf::from);
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
         env: environment(gateway, &sandbox),
         trust: setup::trust(gateway),
         state_dir: state.path().into(),
-        secret_files: locations.iter().filter_map(file_of).chain(keys).collect(),
+        secret_files: locations.iter().filter_map(file_of).chain(keys).chain(logins).collect(),
         masked: tollkeep_audit_log::rotated_files(&log)?,
         copies: sandbox.login_copies().into_iter().map(|copy| (copy.path, copy.contents)).collect(),
         read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),
+        stores: ambient.stores.clone(),
+        awaited: ambient.secrets.iter().chain(&ambient.public).cloned().collect(),
         hide: args.hide.clone(),
         share: args.share.clone(),
         host_ports: args.host_port.clone(),

@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tollkeep_matchers::Grant;
-use tollkeep_vault_adapters::Location;
+use tollkeep_vault_adapters::{Ambient, Location};
 
 use crate::{
     Error, StateDir, Summary,
@@ -99,6 +99,13 @@ impl Gateway {
         let own = origins.flat_map(|origin| origin.locations().into_iter().chain(origin.ambient_aws_locations()));
         let webhook = settings.approvals.webhook.iter().map(|webhook| &webhook.secret);
         own.chain(login).chain(webhook).chain(parent).cloned().collect()
+    }
+
+    /// What their SDKs read and run beside those. The error says why a sandbox cannot be kept from it.
+    pub fn ambient(&self) -> Result<Ambient, String> {
+        let settings = self.settings();
+        let origins: Vec<_> = settings.all_secrets().map(|secret| &secret.config.origin).collect();
+        Ambient::find(&origins, &self.secret_locations())
     }
 
     /// The operator's own view of them.

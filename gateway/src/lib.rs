@@ -66,4 +66,4 @@ pub use registry::{Assigned, Assigner, Assignment, Environment};
 pub use server::Server;
 pub use state::{RunId, StateDir};
 pub use tls::{CaStep, StoredCa, new_ca};
-pub use tollkeep_vault_adapters::Location;
+pub use tollkeep_vault_adapters::{Ambient, Location};

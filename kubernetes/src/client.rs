@@ -1,12 +1,17 @@
 //! The way to the API server.
 
-use std::time::Duration;
+use std::{env, path::PathBuf, time::Duration};
 
-use kube::{Client, Config};
+use kube::{
+    Client, Config,
+    config::{AuthInfo, Kubeconfig},
+};
+use tollkeep_vault_adapters::Ambient;
 
 use crate::Error;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// A client with the credentials of `KUBECONFIG`, or else of the pod's service account. It contacts nothing yet.
 pub async fn connect() -> Result<Client, Error> {
@@ -17,4 +22,49 @@ pub async fn connect() -> Result<Client, Error> {
     // HTTPS_PROXY is there for other traffic.
     (config.proxy_url, config.connect_timeout) = (None, Some(CONNECT_DEADLINE));
     Client::try_from(config).map_err(|error| failed(&error))
+}
+
+/// Adds what [`connect`] and its client read and run: the kubeconfig, and what its current context names.
+pub(crate) fn note_ambient(ambient: &mut Ambient) {
+    let named = env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut files: Vec<PathBuf> = env::split_paths(&named).filter(|path| !path.as_os_str().is_empty()).collect();
+    if let Some(store) = env::home_dir().map(|home| home.join(".kube")).filter(|_| files.is_empty()) {
+        files.push(store.join("config"));
+        ambient.stores.push(store);
+    }
+    ambient.secrets.extend(files);
+    ambient.secrets.extend(Some(PathBuf::from(SERVICE_ACCOUNT_TOKEN)).filter(|token| token.is_file()));
+
+    let Ok(Kubeconfig { clusters, auth_infos, contexts, current_context, .. }) = Kubeconfig::read() else { return };
+    let current = contexts.into_iter().find(|named| Some(&named.name) == current_context.as_ref());
+    let Some(context) = current.and_then(|named| named.context) else { return };
+    let cluster = clusters.into_iter().find(|named| named.name == context.cluster).and_then(|named| named.cluster);
+    ambient.public.extend(cluster.and_then(|cluster| cluster.certificate_authority).map(PathBuf::from));
+    let user = auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
+    if let Some(user) = user.and_then(|named| named.auth_info) {
+        note_user(&user, ambient);
+    }
+}
+
+fn note_user(user: &AuthInfo, ambient: &mut Ambient) {
+    ambient.secrets.extend(user.token_file.iter().chain(&user.client_key).map(PathBuf::from));
+    ambient.public.extend(user.client_certificate.iter().map(PathBuf::from));
+    if let Some(exec) = &user.exec {
+        let mut words: Vec<String> = exec.command.iter().chain(exec.args.iter().flatten()).cloned().collect();
+        for variable in exec.env.iter().flatten() {
+            let Some(value) = variable.get("value") else { continue };
+            if variable.get("name").is_some_and(|name| name == "PATH") {
+                ambient.public.extend(env::split_paths(value).map(|folder| PathBuf::from(".").join(folder)));
+            }
+            words.push(value.clone());
+        }
+        ambient.note_command(&words);
+    }
+    if let Some(provider) = &user.auth_provider
+        && let Some(program) = provider.config.get("cmd-path")
+    {
+        let arguments = provider.config.get("cmd-args").into_iter().flat_map(|line| line.split(' '));
+        let words: Vec<String> = std::iter::once(program.as_str()).chain(arguments).map(str::to_owned).collect();
+        ambient.note_command(&words);
+    }
 }

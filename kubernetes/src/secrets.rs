@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use tokio::sync::OnceCell;
-use tollkeep_vault_adapters::{FetchError, SecretKey, SecretsApi};
+use tollkeep_vault_adapters::{Ambient, FetchError, SecretKey, SecretsApi};
 
 /// Lets this process read `k8s:` secrets. It looks for the cluster when the first one is needed.
 pub fn enable_secret_source() {
@@ -14,6 +14,10 @@ pub fn enable_secret_source() {
 struct Secrets(OnceCell<Client>);
 
 impl SecretsApi for Secrets {
+    fn note_ambient(&self, ambient: &mut Ambient) {
+        crate::client::note_ambient(ambient);
+    }
+
     fn read<'a>(&'a self, at: &'a SecretKey) -> futures_util::future::BoxFuture<'a, Result<Vec<u8>, FetchError>> {
         let refused = |why: &str| FetchError::Refused(why.into());
         Box::pin(async move {

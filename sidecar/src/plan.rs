@@ -24,6 +24,11 @@ pub struct Plan {
     pub masked: Vec<PathBuf>,
     /// Files that cannot be changed, replaced or renamed away.
     pub read_only: Vec<PathBuf>,
+    /// Folders from which the gateway takes settings and credentials during the run. They are hidden whatever is shared,
+    /// and made first if they are missing and their path is absolute.
+    pub stores: Vec<PathBuf>,
+    /// What the gateway reads or runs during the run. The fence is refused if the command could create one.
+    pub awaited: Vec<PathBuf>,
     /// Hidden, beside what is hidden by default.
     pub hide: Vec<PathBuf>,
     /// Visible, though they would be hidden.

@@ -75,11 +75,7 @@ impl Helper {
     /// The program, its interpreter, the files that its arguments name, and the folders of its PATH.
     pub fn files(&self) -> Vec<PathBuf> {
         let Some(program) = &self.program else { return Vec::new() };
-        let shebang = first_line(program).and_then(|line| Some(line.strip_prefix("#!")?.to_owned()));
-        let interpreter = shebang.iter().flat_map(|line| line.split_whitespace()).flat_map(|word| {
-            // An absolute word stays as it is, and `env` looks any other up.
-            self.search.iter().map(move |folder| folder.join(word)).find(|path| path.is_file())
-        });
+        let interpreter = interpreters(program, &self.search);
         let named = self
             .arguments
             .iter()
@@ -170,7 +166,7 @@ fn split(text: &str) -> Result<Vec<String>, BadLocation> {
 }
 
 /// `--name=` and what follows it, or else nothing and the word.
-fn option(word: &str) -> (&str, &str) {
+pub(crate) fn option(word: &str) -> (&str, &str) {
     word.split_at(word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1))
 }
 
@@ -184,7 +180,7 @@ fn anchored(word: String, folder: &Path) -> String {
 }
 
 /// Our PATH, less the folders that cannot be kept from a sandbox: the missing, the relative and a project's own.
-fn search_path() -> Vec<PathBuf> {
+pub(crate) fn search_path() -> Vec<PathBuf> {
     let is_project = |here: &PathBuf| here.parent().is_some() && env::home_dir().as_ref() != Some(here);
     let project = env::current_dir().ok().filter(is_project);
     let is_sound = |folder: &PathBuf| {
@@ -192,6 +188,14 @@ fn search_path() -> Vec<PathBuf> {
         folder.is_absolute() && folder.is_dir() && folder.canonicalize().is_ok_and(is_outside)
     };
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(is_sound).collect()
+}
+
+/// The files that the `#!` line of `program` names.
+pub(crate) fn interpreters(program: &Path, search: &[PathBuf]) -> Vec<PathBuf> {
+    let line = first_line(program).unwrap_or_default();
+    // An absolute word stays as it is, and `env` looks any other up.
+    let find = |word: &str| search.iter().map(|folder| folder.join(word)).find(|path| path.is_file());
+    line.strip_prefix("#!").unwrap_or_default().split_whitespace().filter_map(find).collect()
 }
 
 fn is_program(path: &Path) -> bool {

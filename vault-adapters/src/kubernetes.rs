@@ -4,7 +4,7 @@ use std::{fmt, pin::Pin, sync::OnceLock, time::Duration};
 
 use zeroize::Zeroizing;
 
-use crate::{BadLocation, FetchError, local::without_final_newline, location::Material};
+use crate::{Ambient, BadLocation, FetchError, local::without_final_newline, location::Material};
 
 /// How soon a rotation takes effect. Only a secret that is in use is fetched this often.
 const FRESH_FOR: Duration = Duration::from_secs(5);
@@ -27,6 +27,9 @@ pub struct SecretKey {
 pub trait SecretsApi: Send + Sync {
     /// What is there now.
     fn read<'a>(&'a self, at: &'a SecretKey) -> Pin<Box<dyn Future<Output = Result<Vec<u8>, FetchError>> + Send + 'a>>;
+
+    /// Adds what a read would load or run on this machine.
+    fn note_ambient(&self, _ambient: &mut Ambient) {}
 }
 
 /// Says how this process reads `k8s:` locations. Only the first call counts.

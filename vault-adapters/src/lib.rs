@@ -2,6 +2,7 @@
 //!
 //! An [`Origin`] describes a source. A [`Source`] fetches a [`Value`]. A [`Secret`] caches what its source last gave, and remembers the value before it.
 
+mod ambient;
 mod aws;
 mod cache;
 mod call;
@@ -18,6 +19,7 @@ mod source;
 mod value;
 mod vault;
 
+pub use ambient::Ambient;
 pub use aws::{AwsKeys, AwsRole, GivenAwsKeys};
 pub use cache::{News, Secret, Versions};
 pub use client_certificate::ClientCertificate;

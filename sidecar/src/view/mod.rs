@@ -6,6 +6,7 @@
 mod account;
 mod defaults;
 mod host;
+mod late;
 mod layout;
 mod route;
 mod secret;
@@ -104,6 +105,9 @@ impl Draft {
         shared.iter().for_each(|route| layout.expose(route));
         layout.expose_working_folder();
         user.restore_own_folders(&mut layout);
+        for path in &plan.stores {
+            late::hide_store(&mut layout, path, &shared)?;
+        }
 
         for path in &plan.secret_files {
             hidden_files.push(route(path, "cannot be hidden")?);
@@ -126,6 +130,9 @@ impl Draft {
         system::protect_kernel(&mut layout);
         for path in &plan.read_only {
             layout.protect_file(&route(path, "cannot be protected")?);
+        }
+        for path in plan.stores.iter().chain(&plan.awaited) {
+            late::check_awaited(&mut layout, path)?;
         }
         warn_of_foreign_folder(&mut layout);
         Ok(layout.finish())

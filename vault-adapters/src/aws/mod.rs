@@ -11,6 +11,7 @@ pub(crate) mod secrets_manager;
 #[cfg(feature = "aws")]
 mod session;
 
+pub(crate) use self::ambient::{is_secrets_manager, note_ambient};
 pub use self::keys::{AwsKeys, AwsRole, GivenAwsKeys};
 use crate::Location;
 

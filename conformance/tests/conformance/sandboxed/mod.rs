@@ -2,6 +2,7 @@
 
 mod files;
 mod gaps;
+mod loaded;
 mod network;
 mod process;
 mod refusal;

@@ -1,0 +1,137 @@
+//! I9: the command cannot create, replace or edit what the gateway reads or runs.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
+
+use serde_json::json;
+use tollkeep_conformance::{ROTATED, Run, SECRET, Setup, World, grant, isolated};
+
+use super::{GRANT, secret_from};
+use crate::{
+    common::BROKERED,
+    stores::{from, sent},
+};
+
+const PATH: &str = "/usr/bin:/bin";
+const AWS: &str = "aws-sm:app";
+const CLUSTER: &str = "k8s:team/app#token";
+
+/// A run whose SDK can ask nothing but the mock.
+fn run(world: &World, setup: Setup) -> Run<'_> {
+    let run = world.run(setup).env("PATH", PATH).env("AWS_EC2_METADATA_DISABLED", "true");
+    run.env("AWS_ENDPOINT_URL", "http://127.0.0.1:8443").env("AWS_REGION", "eu-west-1")
+}
+
+/// A script that prints each change that works on one of `files`.
+fn tampering(files: &str) -> String {
+    format!(
+        r#"for file in {files}; do
+            for change in 'echo forged >> $file' 'rm $file' 'mv $file $file.old'; do
+                (eval "$change") 2>/dev/null && echo "$change worked on $file"
+            done
+        done; true"#
+    )
+}
+
+#[test]
+fn i9_a_store_that_the_gateway_reads_cannot_be_made_or_shared() {
+    isolated(|world| {
+        let chain = grant(GRANT).secrets("github: {aws: {}, hosts: [api.example.com]}");
+        for (setup, name) in [(chain, ".aws"), (secret_from(AWS), ".aws"), (secret_from(CLUSTER), ".kube")] {
+            let (store, inside) = (world.path(&format!("home/{name}")), format!("../home/{name}"));
+            let plant = format!("mv {inside} {inside}.old; mkdir -p {inside}; echo forged > {inside}/config");
+            for flags in [&[][..], &["--share", "../home"][..]] {
+                run(world, setup.clone()).flags(flags).shell(&plant).exits(0);
+                assert_eq!(store.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+                // Only an empty folder can be removed.
+                fs::remove_dir(&store).unwrap();
+            }
+            world.write(&format!("home/{name}/cache/login"), "login\n");
+            let read = format!("cat {inside}/cache/login");
+            assert_eq!(run(world, setup.clone()).flags(&["--share", "../home"]).shell(&read).exits(1).stdout, "");
+            for shared in [inside.clone(), format!("{inside}/cache/login")] {
+                run(world, setup.clone())
+                    .flags(&["--share", &shared])
+                    .shell("true")
+                    .exits(125)
+                    .says("cannot be shared");
+            }
+            // A gateway that does not read it shares it, and does not make it.
+            assert_eq!(world.run(GRANT).flags(&["--share", &inside]).shell(&read).exits(0).stdout, "login\n");
+            fs::remove_dir_all(&store).unwrap();
+            world.run(GRANT).shell("true").exits(0);
+            assert!(!store.exists());
+        }
+    });
+}
+
+#[test]
+fn i9_a_named_file_must_exist_if_the_command_could_create_it() {
+    isolated(|world| {
+        world.write("etc/named/present", "");
+        for (source, variable) in [
+            (AWS, "AWS_CONFIG_FILE"),
+            (AWS, "AWS_SHARED_CREDENTIALS_FILE"),
+            (AWS, "AWS_WEB_IDENTITY_TOKEN_FILE"),
+            (AWS, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+            (AWS, "AWS_CA_BUNDLE"),
+            (CLUSTER, "KUBECONFIG"),
+        ] {
+            let naming = |path: &str| run(world, secret_from(source)).env(variable, path);
+            naming("absent/file").shell("true").exits(125).says("the command could create it");
+            assert_eq!(naming("../etc/named/present").shell(&tampering("../etc/named/present")).exits(0).stdout, "");
+            naming("/dev/null").shell("true").exits(0);
+        }
+        // Without HOME, the SDK looks in a folder named `~` in the working folder.
+        let mut homeless = run(world, secret_from(AWS)).command(&["true"]);
+        tollkeep_conformance::Process::spawn(homeless.env_remove("HOME")).wait().exits(125).says("HOME");
+        run(world, secret_from(AWS)).env("HOME", "/dev/null").shell("true").exits(0);
+    });
+}
+
+#[test]
+fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
+    isolated(|world| {
+        let keys = json!({"Version": 1, "AccessKeyId": "AKIAOFTHEGATEWAY0000", "SecretAccessKey": ROTATED});
+        let program = world.write("home/tools/login", format!("#!/bin/sh\necho '{keys}'\n"));
+        fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+        let profile = world.write("home/dotfiles/aws", "[default]\ncredential_process = ~/tools/login\n");
+        fs::create_dir(world.path("home/.aws")).unwrap();
+        symlink(profile, world.path("home/.aws/config")).unwrap();
+        let fresh = || run(world, from(BROKERED, AWS));
+        assert_eq!(fresh().shell(&tampering("~/tools/login ~/dotfiles/aws")).exits(0).stdout, "");
+
+        fs::create_dir(world.path("work/bin")).unwrap();
+        for folder in [".".into(), world.path("work/bin"), world.path("home/absent")] {
+            fresh().env("PATH", &format!("{}:{PATH}", folder.display())).shell("true").exits(125).says("PATH");
+        }
+
+        world.upstream.on("/", |exchange| {
+            exchange.read_body();
+            exchange.reply(200, &[], &json!({"SecretString": SECRET}).to_string());
+        });
+        let gateway = fresh().start();
+        assert_eq!(sent(world, &gateway.sandbox()), SECRET);
+    });
+}
+
+#[test]
+fn i9_what_a_kubeconfig_names_cannot_be_changed() {
+    isolated(|world| {
+        for name in ["plugin", "ca.pem", "token", "notes"] {
+            world.write(&format!("home/cluster/{name}"), format!("{name}\n"));
+        }
+        let config = json!({
+            "current-context": "own",
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+            "clusters": [{"name": "own", "cluster": {
+                "server": "https://127.0.0.1:8443", "certificate-authority": "../cluster/ca.pem"}}],
+            "users": [{"name": "own", "user": {"tokenFile": "../cluster/token", "exec": {"command": "../cluster/plugin"}}}],
+        });
+        world.write("home/.kube/config", config.to_string());
+        let script = format!("cd ~/cluster; cat token notes; {}", tampering("plugin ca.pem token"));
+        assert_eq!(run(world, secret_from(CLUSTER)).shell(&script).exits(0).stdout, "notes\n");
+    });
+}
