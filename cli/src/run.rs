@@ -127,7 +127,8 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let ambient = gateway.ambient()?;
     let helpers = locations.iter().flat_map(helper_files).chain(ambient.public.iter().cloned());
     let logins = ambient.secrets.iter().filter(|file| file.is_file()).cloned();
-    let keys = [config.audit_key_file(), config.ca_key_file()].into_iter().flatten().map(PathBuf::from);
+    let keys = config.key_files().into_iter().map(PathBuf::from);
+    let public = config.public_files().into_iter().chain([log.as_path()]).filter(|file| file.is_file());
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
         env: environment(gateway, &sandbox),
@@ -136,7 +137,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
         secret_files: locations.iter().filter_map(file_of).chain(keys).chain(logins).collect(),
         masked: tollkeep_audit_log::rotated_files(&log)?,
         copies: sandbox.login_copies().into_iter().map(|copy| (copy.path, copy.contents)).collect(),
-        read_only: config.files().iter().chain([&log]).filter(|file| file.is_file()).cloned().chain(helpers).collect(),
+        read_only: public.map(PathBuf::from).chain(helpers).collect(),
         stores: ambient.stores.clone(),
         awaited: ambient.secrets.iter().chain(&ambient.public).cloned().collect(),
         hide: args.hide.clone(),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Config, SecretConfig, submitted_grant};
+use super::{AdminPort, Config, SecretConfig, submitted_grant};
 
 impl Config {
     /// `monitoring.listen`.
@@ -23,6 +23,34 @@ impl Config {
     /// The key that `ca.key` names, which a sandbox must not be able to read.
     pub fn ca_key_file(&self) -> Option<&Path> {
         self.ca.own.as_ref().map(|own| own.key.as_path())
+    }
+
+    /// Every private key that is named by its path, and not as a secret's location. A sandbox must not read them.
+    pub fn key_files(&self) -> Vec<&Path> {
+        // No `..`: whoever adds a section must decide here whether it names a key.
+        let Self {
+            audit: _,
+            ca: _,
+            tenancy,
+            secrets: _,
+            network: _,
+            vault: _,
+            limits: _,
+            monitoring: _,
+            approvals: _,
+            sinks: _,
+            sandboxes: _,
+            files: _,
+            warnings: _,
+        } = self;
+        let admin = tenancy.port.as_ref().map(|AdminPort { key, address: _, certificate: _ }| key.as_path());
+        [self.audit_key_file(), self.ca_key_file(), admin].into_iter().flatten().collect()
+    }
+
+    /// [`Config::files`], and those that it names but that only a gateway reads. A sandbox must not change them.
+    pub fn public_files(&self) -> Vec<&Path> {
+        let admin = self.tenancy.port.iter().map(|port| &port.certificate);
+        self.files.iter().chain(admin).map(PathBuf::as_path).collect()
     }
 
     /// The files that this was read from, which a sandbox must not be able to change.

@@ -135,3 +135,17 @@ fn i9_what_a_kubeconfig_names_cannot_be_changed() {
         assert_eq!(run(world, secret_from(CLUSTER)).shell(&script).exits(0).stdout, "notes\n");
     });
 }
+
+#[test]
+fn i9_the_admin_ports_key_is_hidden_and_its_certificate_is_read_only() {
+    isolated(|world| {
+        for name in ["admin.key", "admin.pem"] {
+            world.write(&format!("etc/tls/{name}"), format!("{name}\n"));
+        }
+        let setup =
+            grant(GRANT).more("admin: {listen: '127.0.0.1:7443', certificate: tls/admin.pem, key: tls/admin.key}");
+        let script = format!("cd ../etc/tls; cat admin.key admin.pem; {}", tampering("admin.key admin.pem"));
+        assert_eq!(world.run(setup.clone()).shell(&script).exits(0).stdout, "admin.pem\n");
+        world.run(setup).flags(&["--share", "../etc/tls/admin.key"]).shell("true").exits(125).says("holds a secret");
+    });
+}
