@@ -63,6 +63,13 @@ pub(crate) async fn obtain(
     };
     match outcome.state {
         State::Approved => {
+            // The approver was not asked about the rules that were approved for a time, which may be over by now.
+            let mut unasked = holds.0.clone();
+            unasked.retain(|hold| !open.iter().any(|asked| asked.is(hold)));
+            docket.strike_approved(&mut unasked);
+            if !unasked.is_empty() {
+                return Err(CHANGED);
+            }
             record.denial = None;
             policy.subject.audit.check()
         }

@@ -5,6 +5,7 @@ mod endings;
 mod proposals;
 mod protocols;
 mod requests;
+mod spans;
 mod webhook;
 
 use serde_json::{Value, json};
