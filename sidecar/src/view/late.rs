@@ -34,7 +34,9 @@ pub(super) fn hide_store(layout: &mut Layout, path: &Path, shared: &[Route]) -> 
 
 /// Refuses a path that is no file or folder yet, if the command could make it one. The layout must be complete.
 pub(super) fn check_awaited(layout: &mut Layout, path: &Path) -> Result<(), Error> {
-    let way = route(path, "cannot be protected")?;
+    let mut way = route(path, "cannot be protected")?;
+    // `/dev/null` is the usual way to name no file, and the sandbox has a `/dev` of its own.
+    way.folders.retain(|folder| !folder.starts_with("/dev"));
     layout.pin(&way);
     if path.is_file() || path.is_dir() || !could_create(layout, &way.end) {
         return Ok(());

@@ -110,7 +110,7 @@ fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
 
         world.upstream.on("/", |exchange| {
             exchange.read_body();
-            exchange.reply(200, &[], &json!({"SecretString": SECRET}).to_string());
+            exchange.reply(200, &[], json!({"SecretString": SECRET}).to_string());
         });
         let gateway = fresh().start();
         assert_eq!(sent(world, &gateway.sandbox()), SECRET);
