@@ -100,7 +100,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
 
     let runtime = setup::runtime(MAX_WORKERS)?;
     let _context = runtime.enter();
-    let gateway = runtime.block_on(Gateway::start(&state, &config, &log))?;
+    let gateway = runtime.block_on(Gateway::start(&state, &config, &std::path::absolute(&log)?))?;
     if let Some(warning) = gateway.ca_warning() {
         say(format!("warning: {warning}"));
     }
@@ -144,6 +144,10 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
         share: args.share.clone(),
         host_ports: args.host_port.clone(),
     })?;
+    if ambient.runs_program {
+        // As a helper does, it starts where `python -m` or `npx` finds nothing that the command wrote.
+        env::set_current_dir("/")?;
+    }
     fence.warnings().iter().for_each(|warning| say(format!("warning: {warning}")));
     attach(&sandbox, sockets)?;
     args.publish.iter().try_for_each(|&port| publish(&sandbox, &fence, port))?;

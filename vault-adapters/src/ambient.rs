@@ -18,7 +18,8 @@ pub struct Ambient {
     pub secrets: Vec<PathBuf>,
     /// Programs, certificates and the folders of `PATH`.
     pub public: Vec<PathBuf>,
-    runs_program: bool,
+    /// Whether an SDK may run a program, which starts in this process's working folder.
+    pub runs_program: bool,
     reads_aws: bool,
 }
 
@@ -46,6 +47,12 @@ impl Ambient {
         }
         if found.runs_program {
             found.note_search_path()?;
+            if let Some(file) = found.secrets.iter().find(|file| file.is_relative()) {
+                return Err(format!(
+                    "an AWS profile or a kubeconfig names a program, so the gateway leaves the working folder, and \
+                     would not find {file:?}. Set HOME, and name that file by an absolute path"
+                ));
+            }
         }
         Ok(found)
     }

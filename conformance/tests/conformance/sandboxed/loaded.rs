@@ -95,7 +95,7 @@ fn i9_a_named_file_must_exist_if_the_command_could_create_it() {
 fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
     isolated(|world| {
         let keys = json!({"Version": 1, "AccessKeyId": "AKIAOFTHEGATEWAY0000", "SecretAccessKey": ROTATED});
-        let program = world.write("home/tools/login", format!("#!/bin/sh\necho '{keys}'\n"));
+        let program = world.write("home/tools/login", format!("#!/bin/sh\n[ \"$(pwd)\" = / ] && echo '{keys}'\n"));
         fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
         let profile = world.write("home/dotfiles/aws", "[default]\ncredential_process = ~/tools/login\n");
         fs::create_dir(world.path("home/.aws")).unwrap();
@@ -107,6 +107,9 @@ fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
         for folder in [".".into(), world.path("work/bin"), world.path("home/absent")] {
             fresh().env("PATH", &format!("{}:{PATH}", folder.display())).shell("true").exits(125).says("PATH");
         }
+
+        world.write("work/keys", "");
+        fresh().env("AWS_SHARED_CREDENTIALS_FILE", "keys").shell("true").exits(125).says("absolute path");
 
         world.upstream.on("/", |exchange| {
             exchange.read_body();
