@@ -56,14 +56,21 @@ impl Registry {
         if let Some(earlier) = self.made_before(&row).await {
             return Ok((earlier, false));
         }
-        check_listed(&self.settings_for(row.tenant.as_deref()))?;
-        row.attach = Some(self.check_attach(caller, order.attach, None).await?);
+        let mut checks = 0;
         // No lock is held meanwhile, so a large grant delays no reload or revocation.
-        let source = match order.grant {
-            Some(text) => Some(self.grants.admit(caller, text, self.settings_for(row.tenant.as_deref())).await?),
-            None => None,
+        let (_entered, source) = loop {
+            let epoch = self.grants.epoch();
+            let settings = self.settings_for(row.tenant.as_deref());
+            check_listed(&settings)?;
+            row.attach = Some(self.check_attach(caller, order.attach.clone(), None).await?);
+            let source = match order.grant.clone() {
+                Some(text) => Some(self.grants.admit(caller, text, (epoch, settings)).await?),
+                None => None,
+            };
+            if let Some(entered) = self.enter_unless_reloaded(epoch, &mut checks).await? {
+                break (entered, source);
+            }
         };
-        let _entered = self.enter().await?;
         if let Some(source) = &source {
             row.set_grant(source);
             row.revision = 1;

@@ -59,10 +59,7 @@ impl Registry {
         }
         self.store.write(changes).await?;
 
-        self.gateway.set_settings(settings);
-        self.reloads.send_replace(());
-        self.views.lock().clear();
-        self.grants.forget();
+        self.switch_to(settings);
         for id in leaving {
             let Some(mut held) = self.hold_id(&id).await else { continue };
             self.dismiss(&mut held.family, held.at, &Caller::Operator);

@@ -1,6 +1,9 @@
 //! Compiled grants. Thousands of sandboxes mostly have the same few, so each is compiled and held once.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -38,12 +41,17 @@ pub(super) struct Source {
     outline: OnceLock<Arc<Outline>>,
 }
 
-/// A tenant and a digest. What a grant may name depends on whose it is.
-type Key = (Option<String>, String);
+/// Counts the configurations. It is read before the settings that it stands for, so they are never older than it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Epoch(u64);
+
+/// A tenant, a digest and an epoch. What a grant may name depends on whose it is, and on the configuration.
+type Key = (Option<String>, String, Epoch);
 
 #[derive(Default)]
 pub(super) struct Grants {
     admitted: Mutex<WeakMap<Key, Source>>,
+    epoch: AtomicU64,
     allowances: Allowances,
 }
 
@@ -84,15 +92,21 @@ impl Grants {
         &self,
         caller: &Caller,
         text: String,
-        settings: Arc<Settings>,
+        (epoch, settings): (Epoch, Arc<Settings>),
     ) -> Result<Arc<Source>, Refusal> {
-        let source = self.compile(caller, text, settings.clone()).await?;
+        let source = self.compile(caller, text, epoch, settings.clone()).await?;
         source.excesses.find(&source.grant, &settings, (&self.allowances, caller)).await?;
         Ok(source)
     }
 
-    async fn compile(&self, caller: &Caller, text: String, settings: Arc<Settings>) -> Result<Arc<Source>, Refusal> {
-        let key = (settings.tenant.as_ref().map(|view| view.name.clone()), sha256_hex(text.as_bytes()));
+    async fn compile(
+        &self,
+        caller: &Caller,
+        text: String,
+        epoch: Epoch,
+        settings: Arc<Settings>,
+    ) -> Result<Arc<Source>, Refusal> {
+        let key = (settings.tenant.as_ref().map(|view| view.name.clone()), sha256_hex(text.as_bytes()), epoch);
         let known = || self.admitted.lock().get(&key);
         if let Some(source) = known() {
             return Ok(source);
@@ -166,8 +180,13 @@ impl Grants {
         .into()
     }
 
-    /// For when the secrets that they were checked against have changed.
+    pub(super) fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(SeqCst))
+    }
+
+    /// For when the secrets that they were checked against have changed. One that is being compiled is never found.
     pub(super) fn forget(&self) {
+        self.epoch.fetch_add(1, SeqCst);
         self.admitted.lock().clear();
     }
 }

@@ -54,7 +54,7 @@ pub(crate) use self::{
 };
 use self::{
     family::{Family, Member},
-    grants::Grants,
+    grants::{Epoch, Grants},
     index::Index,
 };
 use crate::{
@@ -68,6 +68,8 @@ use crate::{
 
 /// More than any name or id.
 const MAX_KEY_BYTES: usize = 128;
+/// Of one call, which reloads keep overtaking.
+const MAX_CHECKS: usize = 8;
 /// For the ages of the grants to be stored. A stalled disk must not hold up a stop.
 const LAST_SAVES: Duration = Duration::from_secs(2);
 
@@ -163,6 +165,21 @@ impl Registry {
         is_open.ok_or_else(|| Code::Unavailable.because("The gateway is stopping. Call again once it is back."))
     }
 
+    /// For a call that made its checks with no lock, from `epoch` on. `None` if a reload came since: it must check again.
+    async fn enter_unless_reloaded(
+        &self,
+        epoch: Epoch,
+        checks: &mut usize,
+    ) -> Result<Option<RwLockReadGuard<'_, bool>>, Refusal> {
+        let entered = self.enter().await?;
+        if self.grants.epoch() == epoch {
+            return Ok(Some(entered));
+        }
+        *checks += 1;
+        let overtaken = "The configuration was reloaded each time that the call was checked. Call again.";
+        if *checks < MAX_CHECKS { Ok(None) } else { Err(Code::Unavailable.because(overtaken)) }
+    }
+
     async fn hold(&self, caller: &Caller, handle: &Handle) -> Result<Held, Refusal> {
         let (id, family) = self.index.lock().find(caller, handle)?;
         let family = family.lock_owned().await;
@@ -177,9 +194,19 @@ impl Registry {
     }
 
     fn settings_for(&self, tenant: Option<&str>) -> Arc<Settings> {
-        let settings = self.gateway.settings();
-        let Some(tenant) = tenant else { return settings };
-        self.views.lock().get_or_insert_with(tenant.into(), || settings.for_tenant(tenant))
+        let Some(tenant) = tenant else { return self.gateway.settings() };
+        // Read under the lock, or a view of the old settings could be kept after a reload has cleared the views.
+        self.views.lock().get_or_insert_with(tenant.into(), || self.gateway.settings().for_tenant(tenant))
+    }
+
+    /// Whoever sees the new epoch sees the new settings, and no view of the old.
+    fn switch_to(&self, settings: Arc<Settings>) {
+        let mut views = self.views.lock();
+        self.gateway.set_settings(settings);
+        views.clear();
+        drop(views);
+        self.grants.forget();
+        self.reloads.send_replace(());
     }
 }
 

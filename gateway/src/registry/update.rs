@@ -31,12 +31,19 @@ impl Registry {
     pub(crate) async fn update(&self, caller: &Caller, handle: &Handle, new: Amendment) -> Result<Report, Refusal> {
         let Row { id, tenant: owner, .. } = self.hold(caller, handle).await?.member().row.clone();
         let tenant = caller.speaks_for(new.tenant.clone())?.or(owner);
+        let mut checks = 0;
         // No lock is held meanwhile, so a large grant delays no reload or revocation.
-        let source = match new.grant.clone() {
-            Some(text) => Some(self.grants.admit(caller, text, self.settings_for(tenant.as_deref())).await?),
-            None => None,
+        let (_entered, source) = loop {
+            let epoch = self.grants.epoch();
+            let settings = self.settings_for(tenant.as_deref());
+            let source = match new.grant.clone() {
+                Some(text) => Some(self.grants.admit(caller, text, (epoch, settings)).await?),
+                None => None,
+            };
+            if let Some(entered) = self.enter_unless_reloaded(epoch, &mut checks).await? {
+                break (entered, source);
+            }
         };
-        let _entered = self.enter().await?;
         // By now the name may be another's.
         let held = self.hold(caller, &Handle { key: id, tenant: None }).await?;
         self.amend(held, caller, Amendment { tenant, ..new }, source).await
