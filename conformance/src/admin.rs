@@ -1,6 +1,13 @@
 //! A client of the admin API, on its socket, over TLS or on the console's port.
 
-use std::{collections::BTreeMap, fmt::Display, os::unix::net::UnixStream, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::{Read, Write},
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -65,6 +72,25 @@ impl Admin {
     /// Like [`Admin::call`], with more headers.
     pub fn call_with(&self, line: &str, headers: &[String], body: &str) -> Reply {
         self.start(line, headers, body).reply()
+    }
+
+    /// Like [`Admin::call_with`], on the socket. `meanwhile` runs once the gateway has taken the head and awaits the body.
+    #[track_caller]
+    pub fn call_around(&self, line: &str, headers: &[String], body: &str, meanwhile: impl FnOnce()) -> Reply {
+        const GO_ON: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+        let Place::Socket(path) = &self.place else { panic!("only on the socket") };
+        let mut head = vec![format!("{line} HTTP/1.1"), "host: tollkeep".into(), "expect: 100-continue".into()];
+        head.push(format!("content-length: {}", body.len()));
+        head.extend_from_slice(headers);
+        head.extend(self.token.iter().map(|token| format!("authorization: Bearer {token}")));
+        let (mut socket, mut interim) = (UnixStream::connect(path).unwrap(), [0_u8; GO_ON.len()]);
+        socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        socket.write_all(format!("{}\r\n\r\n", head.join("\r\n")).as_bytes()).unwrap();
+        socket.read_exact(&mut interim).unwrap();
+        assert_eq!(interim.as_slice(), GO_ON);
+        meanwhile();
+        socket.write_all(body.as_bytes()).unwrap();
+        Wire::unix(socket).reply()
     }
 
     /// What a GET of `target` yields.

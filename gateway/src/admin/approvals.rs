@@ -148,10 +148,11 @@ async fn deny(registry: Gateway, Extension(who): Who, Id(id): Id, Body(word): Bo
     (status = 200, body = View, description = "It is carried out."),
 ))]
 async fn take_signed(registry: Gateway, call: Request) -> Answer {
-    let webhook = registry.gateway.settings().webhook.clone();
-    let webhook = webhook.ok_or_else(|| Code::Unauthenticated.because("The gateway has no `approvals.webhook`."))?;
     let (head, body) = call.into_parts();
     let body = timeout(MAX_SIGNED.1, to_bytes(body, MAX_SIGNED.0)).await.ok().and_then(Result::ok);
+    // Only now, as a reload may have replaced the key meanwhile.
+    let webhook = registry.gateway.settings().webhook.clone();
+    let webhook = webhook.ok_or_else(|| Code::Unauthenticated.because("The gateway has no `approvals.webhook`."))?;
     let body = body.ok_or_else(|| invalid("body", "send all of it within 10 s, and at most 16 KiB"))?;
     Ok(json(StatusCode::OK, &webhook.take(&registry.gateway.desk, &head.headers, &body).await?.view()))
 }

@@ -1,6 +1,6 @@
 //! The parts of a call. Whatever is wrong with one becomes a refusal that names it.
 
-use std::{str::FromStr, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use http::request::Parts;
@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::{
     refusal::{Code, Refusal, invalid},
-    registry::Handle,
+    registry::{Handle, Registry},
 };
 
 /// Some 30,000 rules.
@@ -26,10 +26,10 @@ pub(super) struct Body<T>(pub(super) T);
 /// The query, from which each parameter is taken once.
 pub(super) struct Parameters(Vec<(String, String)>);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Registry>> for Body<T> {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, registry: &Arc<Registry>) -> Result<Self, Refusal> {
         let body = match timeout(BODY_TIME, Limited::new(request.into_body(), MAX_BODY_BYTES).collect()).await {
             Ok(Ok(body)) => body.to_bytes(),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
@@ -38,6 +38,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             Ok(Err(_)) => return Err(Code::Invalid.at("body", "The body was cut short. Send all of it.")),
             Err(_) => return Err(Code::TooSlow.at("body", "The body took over 30 s. Send it at once.")),
         };
+        registry.check_token()?;
         let text = match body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&body).trim_ascii_end() {
             [] => b"{}",
             text if text.trim_ascii_start().starts_with(b"{") => text,

@@ -45,7 +45,7 @@ pub(crate) use self::{port::Port, socket::Socket};
 use crate::{
     audit::{Note, Step},
     refusal::{Code, invalid},
-    registry::Registry,
+    registry::{Registry, bearing},
 };
 
 /// Of one listener. More wait in its queue.
@@ -134,9 +134,10 @@ impl Admin {
 
     async fn dispatch(&self, mut request: http::Request<Body>, session: Option<Session>) -> Response {
         request.extensions_mut().insert(self.console.clone());
+        let credential = session.as_ref().and_then(Session::credential);
         session.map(|session| request.extensions_mut().insert(session));
         // In a task of its own, so that a caller who hangs up leaves no change half made.
-        let answering = tokio::spawn(self.router.clone().call(request));
+        let answering = tokio::spawn(bearing(credential, self.router.clone().call(request)));
         match answering.await {
             Ok(Ok(reply)) => reply,
             Err(_) => Code::Unavailable.because("The call was cut short. Call again.").into_response(),

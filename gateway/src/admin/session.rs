@@ -49,13 +49,18 @@ impl Session {
         }
         let token = hash(token);
         let caller =
-            owner_of(&token, registry).ok_or_else(|| refused("The token is unknown. Ask the operator for one."))?;
+            registry.owner_of(&token).ok_or_else(|| refused("The token is unknown. Ask the operator for one."))?;
         Ok(Self { caller, token: Some(token) })
     }
 
     /// A reload may have taken the token away.
     pub(super) fn is_valid(&self, registry: &Registry) -> bool {
-        self.token.is_none_or(|token| owner_of(&token, registry).as_ref() == Some(&self.caller))
+        self.token.is_none_or(|token| registry.owner_of(&token).as_ref() == Some(&self.caller))
+    }
+
+    /// Its token, if it needed one, and whose that is.
+    pub(super) fn credential(&self) -> Option<(TokenHash, Caller)> {
+        self.token.map(|token| (token, self.caller.clone()))
     }
 }
 
@@ -68,8 +73,4 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
 /// Timing can tell of a hash at most, which leads to no token.
 pub(super) fn hash(token: &str) -> TokenHash {
     sha256(token.as_bytes())
-}
-
-fn owner_of(token: &TokenHash, registry: &Registry) -> Option<Caller> {
-    Some(registry.gateway.settings().tenancy.tokens.get(token)?.clone().map_or(Caller::Operator, Caller::Tenant))
 }

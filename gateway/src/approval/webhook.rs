@@ -112,7 +112,9 @@ async fn ask(sandbox: &Shared, item: &Item) {
     while let Some(webhook) = sandbox.policy().settings.webhook.clone() {
         let next = match webhook.post("requested", &item.view_in_full()).await {
             Ok(reply) if reply.headers().contains_key(SIGNATURE) => {
-                let (desk, own) = (sandbox.docket.desk.clone(), webhook.clone());
+                // The key as it is now, which a reload may have replaced since the notice left.
+                let Some(own) = sandbox.policy().settings.webhook.clone() else { return };
+                let desk = sandbox.docket.desk.clone();
                 // In a task of its own, as this one is dropped the moment that the item is settled.
                 let taken = tokio::spawn(async move { own.take(&desk, reply.headers(), reply.body()).await }).await;
                 let refused = |refusal: Refusal| format!("its decision was refused: {refusal}");

@@ -7,6 +7,7 @@ mod age;
 mod allowance;
 mod assign;
 mod attachment;
+mod bearer;
 mod create;
 mod environment;
 mod excess;
@@ -43,6 +44,7 @@ pub use self::{
 };
 pub(crate) use self::{
     attachment::Attachment,
+    bearer::bearing,
     create::Order,
     extend::Addition,
     name::{check_name, is_in_name},
@@ -162,7 +164,11 @@ impl Registry {
 
     async fn enter(&self) -> Result<RwLockReadGuard<'_, bool>, Refusal> {
         let is_open = Some(self.is_open.read().await).filter(|is_open| **is_open);
-        is_open.ok_or_else(|| Code::Unavailable.because("The gateway is stopping. Call again once it is back."))
+        let entered =
+            is_open.ok_or_else(|| Code::Unavailable.because("The gateway is stopping. Call again once it is back."))?;
+        // No reload can come between this and the change.
+        self.check_token()?;
+        Ok(entered)
     }
 
     /// For a call that made its checks with no lock, from `epoch` on. `None` if a reload came since: it must check again.

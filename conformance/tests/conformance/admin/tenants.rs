@@ -168,6 +168,32 @@ fn i11_a_withdrawn_token_or_tenant_stops_at_once() {
 }
 
 #[test]
+fn i11_a_token_that_is_withdrawn_before_the_body_comes_changes_nothing() {
+    isolated(|world| {
+        let (_port, mut gateway) = (port(world), world.serve(shared("", "")));
+        let red = world.admin().with_token(RED[0]);
+        red.create("job", A);
+        let before = world.admin().get("/v1/sandboxes/job?tenant=red");
+        for (line, body) in [
+            ("POST /v1/sandboxes", order("new", A, Value::Null)),
+            ("POST /v1/sandboxes/job/fork", order("new", A, Value::Null)),
+            ("PATCH /v1/sandboxes/job", json!({"grant": BOTH})),
+            ("POST /v1/sandboxes/job/pause", json!({})),
+            ("POST /v1/sandboxes/job/resume", json!({})),
+            ("DELETE /v1/sandboxes/job", json!({})),
+            ("POST /v1/approvals/any/approve", json!({})),
+        ] {
+            let withdraw = || assert!(gateway.reload(with_tenants("red: {}")));
+            red.call_around(line, &[], &body.to_string(), withdraw).refused("401 unauthenticated authorization");
+            assert!(gateway.reload(shared("", "")));
+        }
+        assert_eq!(red.names(""), ["job"]);
+        let after = red.get("/v1/sandboxes/job");
+        assert_eq!([&after["revision"], &after["state"]], [&before["revision"], &before["state"]]);
+    });
+}
+
+#[test]
 fn i11_secrets_and_private_ranges_are_closed_unless_they_list_the_tenant() {
     let opened = |tenant: &str| {
         let private = format!("a.example.com: {{ranges: 10.0.0.0/16, tenants: {tenant}}}, b.example.com: 10.0.0.0/16");

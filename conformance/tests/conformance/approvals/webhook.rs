@@ -99,6 +99,23 @@ fn p4_a_later_decision_needs_the_key_the_time_and_the_digest() {
 }
 
 #[test]
+fn p4_a_key_that_is_replaced_before_the_body_comes_decides_nothing() {
+    isolated(|world| {
+        let (mut gateway, admin) = (world.serve(hooked(world)), world.admin());
+        let _call = gateway.sandbox().start("POST api.example.com/pay/x");
+        let approve = decision(&await_notice(world, "approval.requested")["data"], "approve");
+        let replace = || {
+            world.write("etc/hook.key", format!("whsec_{}", STANDARD.encode([1_u8; 32])));
+            assert!(gateway.hang_up());
+        };
+        let reply = admin.call_around("POST /v1/webhook", &signed(KEY, 0, &approve), &approve, replace);
+        reply.refused("401 unauthenticated webhook-signature");
+        let taken = admin.call_with("POST /v1/webhook", &signed(&[1; 32], 0, &approve), &approve);
+        assert_eq!(taken.is(200)["state"], "approved");
+    });
+}
+
+#[test]
 fn p4_a_command_cannot_read_the_key_and_a_bad_one_is_not_shown() {
     isolated(|world| {
         let found = world.run(hooked(world)).shell("cat ../etc/hook.key; cat ../etc/grant.yaml");
