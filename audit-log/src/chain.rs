@@ -22,7 +22,7 @@ pub(crate) struct State {
     pub(crate) head: Link,
     pub(crate) has_started: bool,
     /// This writer's records since its last checkpoint, and when the first of them came.
-    unsigned: u64,
+    pub(crate) unsigned: u64,
     pub(crate) unsigned_since: Option<Instant>,
 }
 
@@ -46,6 +46,17 @@ impl Chain {
     }
 }
 
+impl State {
+    pub(crate) fn count_record(&mut self) {
+        self.unsigned += 1;
+        self.unsigned_since.get_or_insert_with(Instant::now);
+    }
+
+    pub(crate) fn count_checkpoint(&mut self) {
+        (self.unsigned, self.unsigned_since) = (0, None);
+    }
+}
+
 impl Batch<'_> {
     /// Adds the checkpoint that must come first, if the writer is new or has something to remark on.
     pub(crate) fn introduce(&mut self, remarks: Remarks) {
@@ -60,8 +71,7 @@ impl Batch<'_> {
         while let Some(end) = memchr::memchr(b'\n', lines) {
             let (line, rest) = lines.split_at(end + 1);
             self.seal(line.trim_ascii_end(), None);
-            self.state.unsigned += 1;
-            self.state.unsigned_since.get_or_insert_with(Instant::now);
+            self.state.count_record();
             lines = rest;
         }
     }
@@ -78,7 +88,7 @@ impl Batch<'_> {
             remarks,
         };
         self.seal(checkpoint.spell(&head).as_bytes(), Some(key));
-        (self.state.unsigned, self.state.unsigned_since) = (0, None);
+        self.state.count_checkpoint();
     }
 
     fn seal(&mut self, line: &[u8], key: Option<&SigningKey>) {

@@ -92,9 +92,22 @@ impl Live {
         }
     }
 
-    /// Adds all of `bytes` to a file of that `length` or, where it can be cut back, none.
-    pub(crate) fn append(&mut self, length: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes).inspect_err(|_| drop(self.file.set_len(length)))
+    /// Adds all of `bytes` to a file of that `length` or, where it can be cut back, none. A failure tells how many stayed.
+    pub(crate) fn append(&mut self, length: u64, bytes: &[u8]) -> Result<(), (io::Error, usize)> {
+        let mut written = 0;
+        while written < bytes.len() {
+            let error = match self.file.write(bytes.split_at(written).1) {
+                Ok(0) => io::Error::from(io::ErrorKind::WriteZero),
+                Ok(more) => {
+                    written += more;
+                    continue;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => error,
+            };
+            return Err((error, if self.file.set_len(length).is_ok() { 0 } else { written }));
+        }
+        Ok(())
     }
 
     /// Keeps every gateway from rotating the file. The caller has the turn, so none is doing that now.

@@ -23,10 +23,10 @@ use crate::{
     error::if_present,
     files,
     hex::{Fingerprint, Hex},
-    lines::{self, last_link},
+    lines::{self, last_link, link_before},
     live::Live,
     rotation::{Expired, Rotation},
-    seal::Link,
+    seal::{Link, Seal},
 };
 
 /// How long a rotation that failed is put off. One that only has to wait for a run is looked at sooner.
@@ -41,8 +41,10 @@ pub(crate) struct Store {
     is_in_sight: bool,
     /// The last record that this gateway wrote, now or before a restart.
     known: Cursor,
-    /// The file that it went to, unless that was before a restart.
+    /// The file that it went to, unless that was before a restart or in a write that failed.
     known_in: Option<(u64, u64)>,
+    /// That write failed just before the record's newline.
+    lacks_newline: bool,
     /// When a file was begun.
     begun: Option<((u64, u64), SystemTime)>,
     no_rotation_before: Option<Instant>,
@@ -66,6 +68,7 @@ impl Store {
             is_in_sight,
             known,
             known_in,
+            lacks_newline: false,
             begun,
             no_rotation_before,
             pruned,
@@ -86,6 +89,7 @@ impl Store {
 
     pub(crate) fn take_over(&mut self, old: &mut Self) {
         (self.known, self.known_in, self.syncing) = (old.known.clone(), old.known_in, old.syncing.take());
+        self.lacks_newline = old.lacks_newline;
     }
 
     /// From now on a file that was moved away is not replaced, so that its chain can be closed. A rotated one is.
@@ -141,12 +145,35 @@ impl Store {
         let mut batch = chain.batch(sealed);
         fill(&mut batch);
         let state = batch.finish()?;
-        self.live.append(length, batch.bytes)?;
-        let length = length + batch.bytes.len() as u64;
+        if let Err((error, stayed)) = self.live.append(length, sealed) {
+            self.own_up(chain, length, sealed, stayed);
+            return Err(error);
+        }
+        let length = length + sealed.len() as u64;
         chain.state = state;
         (self.known.record, self.known.offset) = (Some(chain.state.head), length);
-        self.known_in = Some(self.live.identity);
+        (self.known_in, self.lacks_newline) = (Some(self.live.identity), false);
         Ok(length)
+    }
+
+    /// Takes the whole records among the first `stayed` bytes of `sealed`, which follow `length` in a file that could not
+    /// be cut back, as this writer's. Its next checkpoint must count them, or they would pass for forged.
+    pub(crate) fn own_up(&mut self, chain: &mut Chain, length: u64, sealed: &[u8], stayed: usize) {
+        let mut start = 0;
+        // One that lacks only its newline is whole, as the next write adds that.
+        for end in memchr::memchr_iter(b'\n', sealed).take_while(|&end| end <= stayed) {
+            let line = sealed.get(start..end).unwrap_or_default();
+            start = end + 1;
+            let Some(seal) = Seal::of(line) else { continue };
+            if seal.signature.is_some() {
+                chain.state.count_checkpoint();
+            } else {
+                chain.state.count_record();
+            }
+            (self.known.record, self.known.offset) = (Some(seal.link), length + start as u64);
+            // So the next write catches up, and finds the chain's head.
+            (self.known_in, self.lacks_newline) = (None, end == stayed);
+        }
     }
 
     /// Finds the end of the chain if anyone else has touched the log, and remarks on what is amiss there.
@@ -185,6 +212,11 @@ impl Store {
     fn is_known_there(&self) -> io::Result<bool> {
         let Some(record) = self.known.record else { return Ok(true) };
         if self.known.is_in(&self.live.file)? {
+            return Ok(true);
+        }
+        let length = self.live.file.metadata()?.len();
+        let ends_there = self.lacks_newline && self.known.offset == length + 1;
+        if ends_there && link_before(&self.live.file, length)? == Some(record) {
             return Ok(true);
         }
         let rotated = files::rotated(&self.live.path)?;

@@ -1,5 +1,6 @@
 //! A log in a temporary folder, and the ways to write, edit and verify it that the tests share.
 
+mod full_disk;
 mod rotation;
 mod summary;
 mod tampering;
