@@ -1,16 +1,21 @@
 //! The command inherits the standard streams and can open them afresh, with the host's rights and behind every mask.
 
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access, geteuid};
+use socket2::{SockRef, Type};
 
 use crate::{Error, Plan};
 
-/// Refuses a stream that leads to something protected. Output that the user sent to such a file earns a warning.
+/// Refuses a stream that leads to something protected, or round the fence. Output that the user sent to a protected
+/// file earns a warning.
 pub(super) fn check(plan: &Plan) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
-    for number in 0..3 {
+    let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+    for (number, descriptor) in [input.as_fd(), output.as_fd(), errors.as_fd()].into_iter().enumerate() {
         let stream = PathBuf::from(format!("/proc/self/fd/{number}"));
         let Ok(metadata) = stream.metadata() else { continue };
         let file = stream.read_link().unwrap_or_else(|_| stream.clone());
@@ -20,6 +25,10 @@ pub(super) fn check(plan: &Plan) -> Result<Vec<String>, Error> {
         };
         if metadata.is_dir() {
             return Err(Error::path(&file, "is a folder, and cannot be a standard stream; redirect from a file"));
+        } else if metadata.file_type().is_socket() && !has_fixed_peer(descriptor) {
+            let problem = "is a socket that the command could connect elsewhere, past the fence, and cannot be a \
+                           standard stream; put a pipe in between, as in `cat | tollkeep run ... 2>&1 | cat`";
+            return Err(Error::path(&stream, problem));
         } else if is_among(&plan.secret_files) {
             return Err(Error::path(&file, "holds a secret, and cannot be a standard stream; name it by its path"));
         } else if is_among(&plan.read_only) && number > 0 {
@@ -33,6 +42,14 @@ pub(super) fn check(plan: &Plan) -> Result<Vec<String>, Error> {
         }
     }
     Ok(warnings)
+}
+
+/// A socket stays in the host's network namespace, and only these kinds can never be given another peer. Even an
+/// accepted TCP connection can be dissolved and made anew.
+fn has_fixed_peer(descriptor: BorrowedFd<'_>) -> bool {
+    let socket = SockRef::from(&descriptor);
+    socket.r#type().is_ok_and(|kind| kind == Type::STREAM || kind == Type::SEQPACKET)
+        && socket.peer_addr().is_ok_and(|peer| peer.is_unix())
 }
 
 /// The owner of a file can make it writable, unless its file system is read-only.

@@ -1,8 +1,14 @@
 //! Where no fence can be built, the command does not start, and the reason is given.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    net::{TcpListener, TcpStream, UdpSocket},
+    os::fd::OwnedFd,
+    process::Command,
+};
 
 use nix::mount::{MsFlags, mount};
+use socket2::{Domain, Socket, Type};
 use tollkeep_conformance::{Process, World, isolated};
 
 use super::{GRANT, build_probe, wrapped};
@@ -62,6 +68,36 @@ fn a_plan_that_cannot_be_kept_is_refused() {
             Process::spawn(command.stdin(input)).wait().exits(125).says("cannot be a standard stream");
         }
         assert!(!world.path("work/ran").exists());
+    });
+}
+
+#[test]
+fn d13_a_socket_that_could_be_connected_elsewhere_is_no_standard_stream() {
+    isolated(|world| {
+        let start = |redirection: &str, socket: OwnedFd| {
+            let script = format!(r#"exec "$@" {redirection}"#);
+            let command = world.run(GRANT).command(&["touch", "ran"]);
+            Process::spawn(wrapped(world, &["sh", "-c", &script, "sh"], &command).stdin(socket)).wait()
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let accepted = OwnedFd::from(listener.accept().unwrap().0);
+        for redirection in [">&0 </dev/null", "2>&0 </dev/null"] {
+            start(redirection, accepted.try_clone().unwrap()).exits(125);
+        }
+        let (datagrams, _peer) = Socket::pair(Domain::UNIX, Type::DGRAM, None).unwrap();
+        let unconnected = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+        for socket in [accepted, listener.into(), udp.into(), datagrams.into(), unconnected.into()] {
+            start("", socket).exits(125).says("put a pipe in between");
+        }
+        assert!(!world.path("work/ran").exists());
+
+        for kind in [Type::STREAM, Type::SEQPACKET] {
+            let (socket, _peer) = Socket::pair(Domain::UNIX, kind, None).unwrap();
+            start(">&0 2>&0", socket.into()).exits(0);
+            fs::remove_file(world.path("work/ran")).unwrap();
+        }
     });
 }
 
