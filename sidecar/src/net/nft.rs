@@ -3,7 +3,7 @@
 //! Attribute numbers are those of `linux/netfilter/nf_tables.h`; each function lists its own in order.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use socket2::{Domain, Socket, Type};
 
@@ -23,6 +23,8 @@ const FIRST_PRIORITY: i32 = -450;
 pub(crate) enum Hook {
     /// Every packet and fragment, as it arrives. Accepts by default.
     Arrival,
+    /// Every packet, once its link is settled. Accepts by default.
+    Departure,
     /// The first packet of each connection, at this hook. Accepts by default.
     Nat(i32),
     /// Every packet at this hook. Drops by default.
@@ -58,6 +60,7 @@ impl Table {
     pub(crate) fn chain(self, name: &str, hook: Hook, rules: &[Rule]) -> Table {
         let (kind, hook, priority, policy) = match hook {
             Hook::Arrival => ("filter", libc::NF_INET_PRE_ROUTING, FIRST_PRIORITY, libc::NF_ACCEPT),
+            Hook::Departure => ("filter", libc::NF_INET_POST_ROUTING, libc::NF_IP_PRI_FILTER, libc::NF_ACCEPT),
             Hook::Nat(hook) => ("nat", hook, libc::NF_IP_PRI_NAT_DST, libc::NF_ACCEPT),
             Hook::Filter(hook) => ("filter", hook, libc::NF_IP_PRI_FILTER, libc::NF_DROP),
         };
@@ -70,6 +73,13 @@ impl Table {
             let rule = Attributes::default().text(1, TABLE).text(2, name).nested(4, &rule.0);
             table.add(libc::NFT_MSG_NEWRULE, APPEND, &rule)
         })
+    }
+
+    /// Keeps what is addressed to loopback off every other link, to which a socket bound to that link would send it.
+    /// The output hook cannot tell: there a packet that was redirected still shows its old link.
+    pub(crate) fn confine_loopback(self) -> Table {
+        let rules = [Rule::default().leaves_by("lo").accept(), loopback_v4().discard(), loopback_v6().discard()];
+        self.chain("confine", Hook::Departure, &rules)
     }
 
     pub(crate) fn install(self, netfilter: &Socket) -> io::Result<()> {
@@ -266,6 +276,16 @@ impl Rule {
         // A list element, of name and data.
         Rule(self.0.nested(1, &Attributes::default().text(1, name).nested(2, data)))
     }
+}
+
+/// The packet is for 127.0.0.0/8.
+pub(super) fn loopback_v4() -> Rule {
+    Rule::default().family(libc::NFPROTO_IPV4).network_header(16, &[127])
+}
+
+/// The packet is for ::1.
+pub(super) fn loopback_v6() -> Rule {
+    Rule::default().destination(Ipv6Addr::LOCALHOST.into())
 }
 
 fn value(bytes: &[u8]) -> Attributes {

@@ -17,16 +17,21 @@
 //!         ct status dnat accept
 //!         reject
 //!     }
+//!     chain confine {
+//!         type filter hook postrouting priority 0
+//!         oifname lo accept
+//!         ip daddr 127.0.0.0/8 drop
+//!         ip6 daddr ::1 drop
+//!     }
 //! }
 //! ```
 
 use std::io;
-use std::net::Ipv6Addr;
 use std::os::fd::OwnedFd;
 
 use socket2::Socket;
 
-use super::nft::{Hook, Rule, Table};
+use super::nft::{Hook, Rule, Table, loopback_v4, loopback_v6};
 use super::{CAPTURE_PORT, DNS_PORT, netlink};
 use crate::error::Step;
 
@@ -43,21 +48,19 @@ pub(super) fn install(netfilter: &Socket) -> io::Result<()> {
     let capture = [
         Rule::default().protocol(libc::IPPROTO_UDP).port(DNS_PORT).redirect(CAPTURE_PORT),
         Rule::default().protocol(libc::IPPROTO_TCP).port(DNS_PORT).redirect(CAPTURE_PORT),
-        loopback_v4(),
-        loopback_v6(),
+        loopback_v4().accept(),
+        loopback_v6().accept(),
         Rule::default().protocol(libc::IPPROTO_TCP).redirect(CAPTURE_PORT),
     ];
-    let refuse = [loopback_v4(), loopback_v6(), Rule::default().redirected().accept(), Rule::default().reject(&table)];
+    let refuse = [
+        loopback_v4().accept(),
+        loopback_v6().accept(),
+        Rule::default().redirected().accept(),
+        Rule::default().reject(&table),
+    ];
     table
         .chain("capture", Hook::Nat(libc::NF_INET_LOCAL_OUT), &capture)
         .chain("refuse", Hook::Filter(libc::NF_INET_LOCAL_OUT), &refuse)
+        .confine_loopback()
         .install(netfilter)
-}
-
-fn loopback_v4() -> Rule {
-    Rule::default().family(libc::NFPROTO_IPV4).network_header(16, &[127]).accept()
-}
-
-fn loopback_v6() -> Rule {
-    Rule::default().destination(Ipv6Addr::LOCALHOST.into()).accept()
 }

@@ -25,6 +25,12 @@
 //!         reject
 //!     }
 //!     chain forward { type filter hook forward priority 0; policy drop }
+//!     chain confine {
+//!         type filter hook postrouting priority 0
+//!         oifname lo accept
+//!         ip daddr 127.0.0.0/8 drop
+//!         ip6 daddr ::1 drop
+//!     }
 //! }
 //! ```
 
@@ -54,7 +60,7 @@ pub fn capture(sidecar: u32) -> io::Result<()> {
         rule().leaves_by("lo").accept(),
         rule().user(sidecar).accept(),
         rule().reply().accept(),
-        // A packet that was redirected still shows its old link here.
+        // A packet that was redirected still shows its old link here. `confine` checks the new one.
         rule().destination(Ipv4Addr::LOCALHOST.into()).accept(),
         rule().destination(Ipv6Addr::LOCALHOST.into()).accept(),
         // The last packets of the sidecar's connections have no user. A SYN and UDP get no such rule: the workload
@@ -67,6 +73,7 @@ pub fn capture(sidecar: u32) -> io::Result<()> {
         .chain("capture", Hook::Nat(libc::NF_INET_LOCAL_OUT), &capture)
         .chain("refuse", Hook::Filter(libc::NF_INET_LOCAL_OUT), &refuse)
         .chain("forward", Hook::Filter(libc::NF_INET_FORWARD), &[])
+        .confine_loopback()
         .install(&netlink::open(libc::NETLINK_NETFILTER)?)
         .map_err(super::fence::with_remedy)
 }
