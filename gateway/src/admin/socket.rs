@@ -31,7 +31,9 @@ impl Socket {
     pub(crate) fn serve(admin: Admin, path: PathBuf) -> Result<Self, Error> {
         let bind = || {
             fs::remove_file(&path).ok();
-            let listener = reach(&path, |short| UnixListener::bind(short))?;
+            // `tollkeep run` masks a socket by the name that it was bound to, and cannot place a relative one.
+            let whole = std::path::absolute(&path).ok().filter(|whole| SocketAddr::from_pathname(whole).is_ok());
+            let listener = reach(whole.as_ref().unwrap_or(&path), |short| UnixListener::bind(short))?;
             fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             Ok((Arc::new(listener), fs::metadata(&path)?.uid()))
         };

@@ -182,9 +182,29 @@ mod os {
         pub(super) stat: Stat,
     }
 
+    /// `tollkeep run` masks a socket by the name that it was bound to, so that is its real path where it can be. Were a
+    /// folder above swapped just then, the open folder would lack the new file, and the socket would never listen.
     pub(super) fn bind(socket: &Socket, site: &Site) -> io::Result<()> {
         fchmod(socket, NEW)?;
-        socket.bind(&SockAddr::unix(path_of(&site.folder).join(&site.name))?)
+        if real_address(site).is_some_and(|address| socket.bind(&address).is_ok()) {
+            return Ok(());
+        }
+        socket.bind(&SockAddr::unix(path_of(&site.folder).join(&site.name))?)?;
+        let message = format!(
+            "{:?} cannot be bound by its real path, which is over 107 bytes long or out of the gateway's sight, so \
+             `tollkeep run` will not mask it. Choose another path, or give its folder to each run's --hide",
+            site.path
+        );
+        tollkeep_logging::warn("socket_warning", message);
+        Ok(())
+    }
+
+    /// `None` if the path is too long, or does not lead to the open folder, as with one in another mount namespace.
+    fn real_address(site: &Site) -> Option<SockAddr> {
+        let folder = path_of(&site.folder).read_link().ok()?;
+        let (named, open) = (folder.metadata().ok()?, site.folder.metadata().ok()?);
+        let is_same = (named.dev(), named.ino()) == (open.dev(), open.ino());
+        SockAddr::unix(folder.join(&site.name)).ok().filter(|_| is_same)
     }
 
     impl Entry {

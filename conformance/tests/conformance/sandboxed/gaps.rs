@@ -160,6 +160,35 @@ fn sockets_under_other_names_are_out_of_reach_without_landlock() {
 }
 
 #[test]
+fn a_gateways_own_sockets_are_masked_or_warned_of() {
+    isolated(|world| {
+        let serve = |path: &str| {
+            let sandboxes = format!("vm: {{grant: grant.yaml, attach: {{vsock_uds: {path}}}}}");
+            world.write_serve_setup(&grant(GRANT).sandboxes(&sandboxes));
+            let arguments = ["serve", "--config", "../etc/config.yaml", "--state-dir", "../other"];
+            Process::spawn(world.command(false).args(arguments))
+        };
+        let mut gateway = serve("vm.sock");
+        gateway.await_stderr("tollkeep: ready");
+        // From another folder than the gateway's, where a relative name leads nowhere.
+        let in_sight = |flags: &[&str]| {
+            let run = world.bare_run().flags(&["--allow", "api.example.com"]).flags(flags);
+            let script = "for name in etc/vm.sock other/admin.sock; do [ -S ../../$name ] && echo $name; done; true";
+            let mut command = run.env("TOLLKEEP_NESTED_MOUNTS", "1").command(&["sh", "-c", script]);
+            Process::spawn(command.current_dir(world.path("work/below"))).wait().exits(0).stdout
+        };
+        fs::create_dir(world.path("work/below")).unwrap();
+        assert_eq!(in_sight(&[]), "");
+        assert_eq!(in_sight(&["--share", "../../etc", "--share", "../../other"]), "etc/vm.sock\nother/admin.sock\n");
+        drop(gateway);
+
+        let deep = "a-long-folder/".repeat(10);
+        fs::create_dir_all(world.path(&format!("etc/{deep}"))).unwrap();
+        serve(&format!("{deep}vm.sock")).await_stderr("will not mask it");
+    });
+}
+
+#[test]
 fn a_dead_socket_in_the_working_folder_can_be_removed() {
     isolated(|world| {
         drop(UnixListener::bind(world.path("work/left")).unwrap());
