@@ -21,6 +21,7 @@ pub(super) struct Layout {
     pub(super) mounts: Mounts,
     changes: BTreeMap<PathBuf, Change>,
     read_only: BTreeSet<PathBuf>,
+    devices: BTreeSet<PathBuf>,
     pinned: BTreeSet<PathBuf>,
     shared: Vec<PathBuf>,
     files: Vec<Vec<u8>>,
@@ -35,6 +36,7 @@ impl Layout {
             mounts: Mounts::read(),
             changes: BTreeMap::new(),
             read_only: BTreeSet::new(),
+            devices: BTreeSet::new(),
             pinned: BTreeSet::new(),
             shared: Vec::new(),
             files: Vec::new(),
@@ -178,13 +180,20 @@ impl Layout {
         }
     }
 
+    /// Lets a device, or those in a folder, be opened, provided that it stays in sight.
+    pub(super) fn allow_device(&mut self, path: &Path) {
+        self.devices.insert(path.to_owned());
+    }
+
     pub(super) fn finish(self) -> Draft {
         fn list(paths: impl IntoIterator<Item = PathBuf>) -> Vec<HostPath> {
             paths.into_iter().map(HostPath::from).collect()
         }
+        let devices = list(self.devices.iter().filter(|path| self.is_visible(path)).cloned());
         let view = View {
             changes: self.changes.into_iter().map(|(path, change)| (path.into(), change)).collect(),
             read_only: list(self.read_only),
+            devices,
             pinned: list(self.pinned),
             shared: list(self.shared),
             working_folder: self.working_folder.into(),

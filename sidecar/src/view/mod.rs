@@ -34,6 +34,8 @@ pub(crate) struct View {
     /// Sorted, so that a folder comes before what is in it.
     pub(crate) changes: Vec<(HostPath, Change)>,
     pub(crate) read_only: Vec<HostPath>,
+    /// The host's devices, and folders of them, that can be opened. No other can, but for the terminal.
+    pub(crate) devices: Vec<HostPath>,
     /// Folders and links on the way to something protected, which must not be renamed or removed.
     pub(crate) pinned: Vec<HostPath>,
     pub(crate) shared: Vec<HostPath>,
@@ -103,6 +105,7 @@ impl Draft {
         }
         layout.hide_folder(&state);
         shared.iter().for_each(|route| layout.expose(route));
+        shared.iter().filter(|route| system::is_device(&route.end)).for_each(|route| layout.allow_device(&route.end));
         layout.expose_working_folder();
         user.restore_own_folders(&mut layout);
         for path in &plan.stores {

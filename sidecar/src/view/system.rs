@@ -1,7 +1,7 @@
 //! The parts of the system that every sandbox has its own copy of: `/dev`, `/run`, name resolution and trusted roots.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{getegid, geteuid, gethostname};
@@ -47,6 +47,13 @@ pub(super) fn is_ours(path: &Path) -> bool {
     ["/", "/dev", "/dev/pts", "/run"].iter().any(|ours| path == Path::new(ours)) || path.starts_with("/proc")
 }
 
+/// Whether to share this is to share devices: it is one, or a folder of them such as `/dev/snd`.
+pub(super) fn is_device(path: &Path) -> bool {
+    let holds_devices = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    let kind = path.metadata().map(|found| found.file_type());
+    kind.is_ok_and(|kind| kind.is_char_device() || kind.is_block_device() || kind.is_dir() && holds_devices)
+}
+
 pub(super) fn trust_folder() -> &'static str {
     if is_real_folder("/run") { "/run/tollkeep" } else { "/dev/tollkeep" }
 }
@@ -62,6 +69,7 @@ pub(super) fn replace_folders(layout: &mut Layout) {
         let wanted = |name: &str| DEVICES.contains(&name) || GPUS.iter().any(|gpu| name.starts_with(gpu));
         if entry.file_name().to_str().is_some_and(wanted) {
             layout.set(entry.path(), Change::Keep);
+            layout.allow_device(&entry.path());
         }
     }
 

@@ -279,6 +279,27 @@ fn devices_and_kernel_controls_are_out_of_reach() {
     );
 }
 
+/// No node can be made in a user namespace, so the host's `/dev/zero` is mounted in an ordinary folder.
+#[test]
+fn i9_a_device_outside_dev_cannot_be_opened_unless_it_is_shared_by_name() {
+    isolated(|world| {
+        let elsewhere = tempfile::tempdir().unwrap();
+        let node = elsewhere.path().join("zero");
+        fs::write(&node, "").unwrap();
+        mount(Some("/dev/zero"), &node, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+        let (folder, name) = (elsewhere.path().to_str().unwrap(), node.to_str().unwrap());
+        for (flags, expected) in
+            [(&[][..], "1\n0\n"), (&["--share", folder][..], "1\n0\n"), (&["--share", name][..], "1\n1\n")]
+        {
+            for run in by_user_and_root(world) {
+                let script = "for node in /dev/zero $NODE; do head -c1 $node | wc -c; done";
+                assert_eq!(run.flags(flags).env("NODE", name).shell(script).exits(0).stdout, expected, "{flags:?}");
+            }
+        }
+        nix::mount::umount(&node).unwrap();
+    });
+}
+
 #[test]
 fn trust_variables_replace_the_users_and_the_systems_bundle_is_overlaid() {
     sandboxed(

@@ -40,8 +40,28 @@ pub(super) fn mount_tmpfs(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 pub(super) fn set_read_only(path: &Path, flags: libc::c_int) -> io::Result<()> {
+    change_attributes(path, flags, libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+/// Lets no device be opened on any mount that is there now, or on one that is later bound from those.
+pub(super) fn bar_devices() -> io::Result<()> {
+    change_attributes(Path::new("/"), libc::AT_RECURSIVE, libc::MOUNT_ATTR_NODEV, 0)
+}
+
+/// Undoes [`bar_devices`] for the mount at `path` and those below it. What the host itself has barred stays so.
+pub(super) fn allow_devices(path: &Path) -> io::Result<()> {
+    for flags in [libc::AT_RECURSIVE, 0] {
+        match change_attributes(path, flags, 0, libc::MOUNT_ATTR_NODEV) {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(())
+}
+
+fn change_attributes(path: &Path, flags: libc::c_int, set: u64, clear: u64) -> io::Result<()> {
     // `mount_attr`: the flags to set, those to clear, the propagation and a user namespace.
-    let change: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+    let change: [u64; 4] = [set, clear, 0, 0];
     let flags = flags | libc::AT_SYMLINK_NOFOLLOW;
     // SAFETY: the path ends with NUL, and the pointer and size are those of a live array.
     let result = path.with_nix_path(|path| unsafe {

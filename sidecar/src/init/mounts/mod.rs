@@ -18,7 +18,7 @@ pub(super) use masks::Masks;
 
 use crate::error::{Step, unless_gone};
 use crate::view::{Change, View};
-use calls::{Handle, NONE, bind, mount_tmpfs, set_read_only};
+use calls::{Handle, NONE, allow_devices, bar_devices, bind, mount_tmpfs, set_read_only};
 use masks::Mask;
 use terminals::Terminal;
 
@@ -42,6 +42,8 @@ pub(super) fn mount_proc() -> io::Result<()> {
 
 /// Returns the masks, and a file that must stay open for the terminal to keep its name.
 pub(super) fn apply(view: &View, files: Vec<Vec<u8>>) -> io::Result<(Masks, Option<File>)> {
+    // A node can lie in any folder, and root needs no capability to open it. Docker leaves one for the host's disk.
+    bar_devices().step("barring devices")?;
     // Whatever comes from the host is opened before anything is covered.
     let source = |path: &Path| Handle::open(path).step(format_args!("opening {path:?}"));
     let needs_source = |change: &Change| matches!(change, Change::Keep | Change::Shadow);
@@ -54,6 +56,9 @@ pub(super) fn apply(view: &View, files: Vec<Vec<u8>>) -> io::Result<(Masks, Opti
     let mut builder = Builder { view, masks };
     for ((path, change), source) in view.changes.iter().zip(sources) {
         builder.change(path, change, source).step(format_args!("mounting on {path:?}"))?;
+    }
+    for path in &view.devices {
+        unless_gone(builder.restore_device(path)).step(format_args!("allowing the device {path:?}"))?;
     }
     let mut masks = builder.masks;
     let terminal_name = terminals::mount_own(terminal).step("mounting /dev/pts")?;
@@ -143,6 +148,14 @@ impl Builder<'_> {
         let folder = source.metadata()?.is_dir();
         self.create(path, |path| if folder { fs::create_dir(path) } else { fs::write(path, "") })?;
         bind(&source.path(), path)
+    }
+
+    fn restore_device(&self, path: &Path) -> io::Result<()> {
+        // It needs a mount of its own.
+        if self.view.change(path) != Some(&Change::Keep) {
+            bind(&Handle::open(path)?.path(), path)?;
+        }
+        allow_devices(path)
     }
 
     fn mask(&mut self, path: &Path, staged: String) -> io::Result<()> {

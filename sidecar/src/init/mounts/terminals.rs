@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::ttyname;
 
-use super::calls::{Handle, bind};
+use super::calls::{Handle, allow_devices, bind};
 
 /// The highest terminal number that is worth counting up to. The kernel allows 4096 terminals by default.
 const MAX_TERMINAL_NUMBER: usize = 512;
@@ -43,6 +43,7 @@ pub(super) fn mount_own(terminal: Option<Terminal>) -> io::Result<Option<File>> 
         fs::write(&name, "")?;
     }
     bind(&device.path(), &name)?;
+    allow_devices(&name)?;
     Ok(held)
 }
 
