@@ -206,11 +206,12 @@ impl<'a> User<'a> {
     fn expand(&self, pattern: &str) -> Vec<PathBuf> {
         if let Some(variable) = pattern.strip_prefix('$') {
             let paths = self.get(variable).into_iter().flat_map(std::env::split_paths);
-            return paths.filter(|path| path.is_absolute()).collect();
+            return paths.filter_map(from_working_folder).collect();
         }
         let Some(inside) = pattern.strip_prefix("~/").map(Path::new) else { return vec![pattern.into()] };
-        let moved =
-            MOVED.iter().filter_map(|(usual, name)| Some(self.path_in(name)?.join(inside.strip_prefix(usual).ok()?)));
+        let moved = MOVED.iter().filter_map(|(usual, name)| {
+            Some(from_working_folder(self.get(name)?)?.join(inside.strip_prefix(usual).ok()?))
+        });
         self.homes.iter().map(|home| home.join(inside)).chain(moved).collect()
     }
 
@@ -221,6 +222,11 @@ impl<'a> User<'a> {
     fn get(&self, name: &str) -> Option<&'a OsStr> {
         self.env.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_os_str())
     }
+}
+
+/// Where a variable's value leads for a program that starts here. An empty one leads nowhere.
+fn from_working_folder(path: impl AsRef<Path>) -> Option<PathBuf> {
+    std::path::absolute(path).ok()
 }
 
 /// Their folders are not frozen unasked, because the same programs write there when they run inside.

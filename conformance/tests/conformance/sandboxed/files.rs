@@ -197,6 +197,27 @@ fn credential_stores_are_hidden_unless_shared() {
 }
 
 #[test]
+fn a_store_that_a_variable_names_by_a_relative_path_is_hidden() {
+    isolated(|world| {
+        for (variable, value, file) in [
+            ("GOOGLE_APPLICATION_CREDENTIALS", "key.json", "key.json"),
+            ("KUBECONFIG", "absent::../tmp/cluster", "../tmp/cluster"),
+            ("DOCKER_CONFIG", "./docker", "docker/config.json"),
+            ("CARGO_HOME", "cargo", "cargo/credentials.toml"),
+        ] {
+            world.write(&format!("work/{file}"), "login\n");
+            let read = |value: &str, flags: &[&str]| {
+                let run = world.run(GRANT).env(variable, value).flags(flags);
+                run.shell(&format!("cat {file}; true")).exits(0).stdout
+            };
+            assert!(!read(value, &[]).contains("login"), "{variable}");
+            assert_eq!(read(value, &["--share", file]), "login\n", "{variable}");
+            assert_eq!(read("", &[]), "login\n", "{variable}");
+        }
+    });
+}
+
+#[test]
 fn a_store_that_the_host_replaces_is_hidden_again() {
     isolated(|world| {
         world.write("home/.aws/credentials", "old");
