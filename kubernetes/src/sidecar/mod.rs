@@ -18,7 +18,7 @@ use tollkeep_gateway::{Server, attach::Attach, config::Config};
 use tollkeep_logging as log;
 use tollkeep_vault_adapters::{FetchError, SecretKey, SecretsApi};
 
-use self::link::Link;
+use self::link::{Fault, Link};
 use crate::{
     Error, Keeper, Plan, PodId,
     inject::SECRETS_FOLDER,
@@ -102,14 +102,7 @@ async fn follow(
 ) -> Infallible {
     let (mut tag, mut backoff, mut failure) = (String::new(), FIRST_BACKOFF, None);
     loop {
-        let stale = |why| format!("cannot follow the controller, so the last grants stay in force: {why}");
-        let taken = link.news(&tag).await.map_err(stale).and_then(|news| {
-            let Some(news) = news else { return Ok(()) };
-            // After a failure, any news is new.
-            tag.clear();
-            tag = take(news, &folder, &configs, &plans)?;
-            Ok(())
-        });
+        let taken = heed(link.news(&tag).await, &mut tag, &folder, &configs, &plans);
         match taken {
             Ok(()) => {
                 if failure.take().is_some() {
@@ -125,6 +118,35 @@ async fn follow(
                 sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                 backoff = (backoff * 2).min(MAX_BACKOFF);
             }
+        }
+    }
+}
+
+/// Acts on one answer. Only an outage leaves the last grants in force, since nothing can withdraw them meanwhile.
+fn heed(
+    answer: Result<Option<News>, Fault>,
+    tag: &mut String,
+    folder: &Path,
+    configs: &watch::Sender<()>,
+    plans: &watch::Sender<Option<Plan>>,
+) -> Result<(), String> {
+    match answer {
+        Ok(None) => Ok(()),
+        Ok(Some(news)) => {
+            // After a failure, any news is new.
+            tag.clear();
+            *tag = take(news, folder, configs, plans)?;
+            Ok(())
+        }
+        Err(Fault::Outage(why)) => Err(format!("cannot follow the controller, so the pod keeps what it has: {why}")),
+        Err(Fault::Other(cause)) => {
+            tag.clear();
+            let why = format!(
+                "its sidecar cannot follow the controller. If that lasts, see that its service account exists, \
+                 and replace the pod.\n{cause}"
+            );
+            plans.send_replace(Some(Plan(Ruling::Shut(why.clone()))));
+            Err(format!("the pod gets nothing out, as {why}"))
         }
     }
 }
@@ -192,6 +214,30 @@ impl SecretsApi for Mounted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn i4_a_failure_that_is_no_outage_shuts_the_pod_until_the_next_news() {
+        let folder = tempfile::tempdir().unwrap();
+        let ((config_changed, _configs), (plan_changed, plans)) = (watch::channel(()), watch::channel(None));
+        let open = Plan(Ruling::Open { grants: Vec::new(), ceilings: Vec::new() });
+        let news = || Ok(Some(News { tag: "tag".into(), files: Files::new(), plan: open.clone() }));
+        let mut tag = String::new();
+        for (answer, is_open) in [
+            (news(), true),
+            (Ok(None), true),
+            (Err(Fault::Outage("refused".into())), true),
+            (Err(Fault::Other("401".into())), false),
+            (Err(Fault::Outage("refused".into())), false),
+            (news(), true),
+        ] {
+            let is_answered = answer.is_ok();
+            assert_eq!(heed(answer, &mut tag, folder.path(), &config_changed, &plan_changed).is_ok(), is_answered);
+            let plan: Plan = plans.borrow().clone().unwrap();
+            assert_eq!((plan == open, matches!(plan.0, Ruling::Shut(_))), (is_open, !is_open));
+            // With its old tag, a shut pod would be told that nothing has changed.
+            assert_eq!(tag.is_empty(), !is_open);
+        }
+    }
 
     #[test]
     fn i4_a_configuration_that_cannot_be_taken_shuts_the_pod_until_one_can() {

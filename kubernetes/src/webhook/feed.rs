@@ -42,7 +42,7 @@ pub(crate) struct News {
 type Refusal = (StatusCode, String);
 
 impl News {
-    /// A sidecar that can be given no configuration is shut. If it were refused, it would keep its last grants.
+    /// A sidecar that can be given no configuration is shut, and told why.
     fn new(excerpt: Result<Files, String>, plan: &Plan) -> Self {
         let (files, plan) = match excerpt {
             Ok(files) => (files, plan.clone()),
