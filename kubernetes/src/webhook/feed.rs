@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{
     API_DEADLINE, Controller,
     excerpt::Files,
-    https::{self, Reply},
+    https::{self, Lane, Reply},
 };
 use crate::{Plan, PodId, digest_of, inject::AUDIENCE, plan::Ruling};
 
@@ -59,7 +59,8 @@ pub(super) async fn answer(controller: Arc<Controller>, request: Request<Incomin
         match (&head.method, head.uri.path()) {
             (&Method::GET, NEWS_PATH) => news(&controller, &pod, &head).await,
             (&Method::POST, NOTICES_PATH) => {
-                let notice = https::read_json(&head, body).await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+                let (notice, _paid) =
+                    https::read_json(&head, body, Lane::Quick).await.map_err(|why| (StatusCode::BAD_REQUEST, why))?;
                 controller.directory.report(&pod, notice);
                 Ok(https::plain(StatusCode::NO_CONTENT, ""))
             }

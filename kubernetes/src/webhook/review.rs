@@ -16,7 +16,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use super::{
     API_DEADLINE, Controller,
-    https::{self, Reply},
+    https::{self, Lane, Reply},
 };
 use crate::{
     abridged,
@@ -62,8 +62,9 @@ pub(super) async fn answer(controller: Arc<Controller>, request: Request<Incomin
         "/inject" | "/verify" | "/binding" | "/grant" => {}
         _ => return https::plain(StatusCode::NOT_FOUND, "There is no such webhook."),
     }
-    let question = match https::read_json::<Review>(&head, body).await {
-        Ok(review) => review.request,
+    let lane = if path == "/grant" { Lane::Slow } else { Lane::Quick };
+    let (question, _paid) = match https::read_json::<Review>(&head, body, lane).await {
+        Ok((review, paid)) => (review.request, paid),
         Err(why) => return https::plain(StatusCode::BAD_REQUEST, why),
     };
     let uid = question.uid.clone();
