@@ -179,8 +179,29 @@ fn beside_sidecar(container: &Value, pod: &Value, add: &mut impl FnMut(String)) 
     for capability in workload::DROPPED.into_iter().filter(|name| !workload::drops(container, name)) {
         add(format!("keeps {capability}. Drop it."));
     }
-    let user = container.pointer("/securityContext/runAsUser").or(pod.pointer("/spec/securityContext/runAsUser"));
+    let user = user_of(container, pod);
     if user.is_some() && user.and_then(Value::as_u64) == sidecar_user(pod) {
         add("runs as the sidecar's user, whose traffic is not captured. Choose another.".into());
     }
+}
+
+/// Warnings of what may get past the fence later. The workload can learn the sidecar's user, and a tag can be pushed again
+/// with that `USER`.
+pub(crate) fn cautions(pod: &Value, mode: Mode) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for container in workload_of(pod) {
+        if mode == Mode::Sidecar && user_of(container, pod).is_none() && !text(container, "/image").contains('@') {
+            warnings.push(format!(
+                "Container {} would be unfenced if its image's tag were pushed again with the sidecar's user. \
+                 Set runAsUser, or name the image by its digest.",
+                name_of(container)
+            ));
+        }
+    }
+    warnings
+}
+
+/// `None` if the image decides.
+fn user_of<'a>(container: &'a Value, pod: &'a Value) -> Option<&'a Value> {
+    container.pointer("/securityContext/runAsUser").or(pod.pointer("/spec/securityContext/runAsUser"))
 }

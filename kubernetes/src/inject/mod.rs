@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::{
     enrolment::{admitted_mode, check_binding, chosen_mode},
+    hazards::cautions,
     parts::{AUDIENCE, INIT, SECRETS_FOLDER, TOKEN_FILE},
     settings::{Capture, Mode, Settings},
 };

@@ -238,6 +238,25 @@ fn the_sidecar_takes_a_user_that_no_container_has() {
 }
 
 #[test]
+fn i8_an_image_that_could_later_take_the_sidecars_user_gets_a_warning() {
+    let (none, user) = (json!({}), json!({"securityContext": {"runAsUser": 1000}}));
+    let pinned = json!({"image": format!("app:1@sha256:{}", "0".repeat(64))});
+    let first = json!({"initContainers": [{"name": "first", "image": "first:1"}]});
+    for (mode, spec, container, warned) in [
+        (Mode::Sidecar, &none, &none, vec!["app"]),
+        (Mode::Sidecar, &first, &user, vec!["first"]),
+        (Mode::Sidecar, &user, &none, vec![]),
+        (Mode::Sidecar, &none, &user, vec![]),
+        (Mode::Sidecar, &none, &pinned, vec![]),
+        (Mode::Node, &none, &none, vec![]),
+    ] {
+        let warnings = cautions(&injected(mode, pod(spec, container)), mode);
+        let named: Vec<_> = warnings.iter().map(|warning| warning.split(' ').nth(1).unwrap()).collect();
+        assert_eq!(named, warned, "{spec} {container}");
+    }
+}
+
+#[test]
 fn variables_replace_the_containers_own_with_a_warning() {
     let from_secret = json!({"name": "API_TOKEN", "valueFrom": {"secretKeyRef": {"name": "api", "key": "token"}}});
     let java = json!({"name": "JAVA_TOOL_OPTIONS", "value": "-Xmx1g"});

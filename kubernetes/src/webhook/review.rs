@@ -108,7 +108,10 @@ async fn inject(controller: &Controller, question: Question) -> Result<Admitted,
 
 fn verify(controller: &Controller, question: &Question) -> Result<Admitted, String> {
     let check = if question.sub_resource.is_empty() { inject::verify } else { inject::verify_workload };
-    check(&question.object, &plan_of_admitted(controller, question)?).map(|()| Admitted::default())
+    let plan = plan_of_admitted(controller, question)?;
+    check(&question.object, &plan)?;
+    // Only now, since another webhook may have set a user or a digest.
+    Ok(Admitted { patch: None, warnings: inject::cautions(&question.object, plan.mode) })
 }
 
 async fn judge_binding(controller: &Controller, question: &Question) -> Result<Admitted, String> {
