@@ -126,6 +126,8 @@ impl<'a> Hearing<'a> {
         self.check_whole_request(|rule| rule.selectors.is_empty())?;
 
         let mut permit = if self.claimants.is_empty() { self.allow_whole(&calls)? } else { None };
+        let (method, has_body) = (input.request.method(), !input.is_empty());
+        let is_usual = |call: &Call<'_>| input.is_message || call.protocol().is_sent_by(method, has_body);
         let mut ungranted = None;
         for call in &calls {
             self.check_call(call)?;
@@ -134,7 +136,7 @@ impl<'a> Hearing<'a> {
                     self.list(call, permit.as_ref());
                 }
             } else if ungranted.is_none() {
-                match self.allow_call(call)? {
+                match self.allow_call(call, is_usual(call))? {
                     Some(own) => permit = Some(permit.map(|so_far| so_far.and(&own)).unwrap_or(own)),
                     None => ungranted = Some(call),
                 }
@@ -142,7 +144,16 @@ impl<'a> Hearing<'a> {
         }
         // Every call has met the deny rules by now, so their order does not choose between the two denials.
         match permit.filter(|_| ungranted.is_none()) {
-            None => Err(self.no_rule(ungranted.or(calls.iter().find(|call| call.is_certain()))).into()),
+            None => {
+                let mut denial = self.no_rule(ungranted.or(calls.iter().find(|call| call.is_certain())));
+                if let Denial::NoRule { action, .. } = &mut denial
+                    && ungranted.is_some_and(|call| !is_usual(call))
+                {
+                    let (place, usual) = if has_body { ("body", "POST") } else { ("URL", "GET") };
+                    *action = format!("{action} in the {place} of a {method}, rather than of a {usual}");
+                }
+                Err(denial.into())
+            }
             Some(permit) if self.questions.is_empty() => {
                 let permit = self.for_aws(permit, &calls)?;
                 self.raise_doubts(&guards, input, &calls);
@@ -322,8 +333,11 @@ impl<'a> Hearing<'a> {
     }
 
     /// While a fact is missing, the permit is what the call would get at best.
-    fn allow_call(&mut self, call: &Call<'_>) -> Result<Option<Permit>, Denial> {
+    fn allow_call(&mut self, call: &Call<'_>, by_usual_method: bool) -> Result<Option<Permit>, Denial> {
         let (to, mut picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
+        // These do not allow it, but their conditions hold if another rule does.
+        let unwilling: Vec<_> =
+            picked.extract_if(.., |((_, rule), _)| !by_usual_method && rule.implies_methods()).collect();
         if picked.is_empty() {
             picked.extend(self.allow.iter().filter(|(rank, _)| *rank == STAND_IN).map(|&rule| (rule, Vec::new())));
         }
@@ -331,7 +345,7 @@ impl<'a> Hearing<'a> {
         if call.is_upkeep() {
             self.tally.keep_up(picked.iter().map(|((_, rule), _)| *rule));
         } else {
-            let near = self.picking(&self.near, call)?.into_iter().map(|((_, rule), _)| (rule, false));
+            let near = self.picking(&self.near, call)?.into_iter().chain(unwilling).map(|((_, rule), _)| (rule, false));
             self.tally.count(picked.iter().map(|((_, rule), asks)| (*rule, asks.is_empty())).chain(near));
         }
         let adds_to_it = |rule: &Rule| rule.is_tracked() || sure.as_ref().is_none_or(|sure| !sure.covers(rule));

@@ -237,6 +237,12 @@ impl<'a> Memory<'a> {
             if self.deeds(protocol).next().is_none() {
                 return own().next().map_or(Ok(false), |_| Err(Doubt::Unread(protocol)));
             }
+            let method = self.head.request.method();
+            // The log does not say whether there was a body.
+            let is_usual = self.exchange.form == Form::Message
+                || protocol.is_sent_by(method, true)
+                || protocol.is_sent_by(method, false) && self.head.request.query().is_some();
+            let own = || own().filter(move |rule| is_usual || !rule.implies_methods());
             all(self.deeds(protocol).map(|deed| any(own().map(|rule| all([self.fits(rule), self.picks(rule, deed)])))))
         }))
     }

@@ -163,6 +163,12 @@ impl Rule {
             || method == Method::HEAD && self.methods.contains(&Method::GET)
     }
 
+    /// Whether it allows calls only by [their usual methods](Protocol::is_sent_by), since it names none. By any other, the
+    /// request may be for a handler that ignores the call.
+    pub(crate) fn implies_methods(&self) -> bool {
+        self.methods.is_empty() && matches!(self.protocol(), Some(Protocol::Graphql | Protocol::JsonRpc))
+    }
+
     pub(super) fn has_path(&self, head: &Head<'_>) -> bool {
         self.paths.is_empty()
             || self.paths.iter().any(|pattern| head.paths(self.effect).iter().any(|path| pattern.matches_url(path)))

@@ -25,6 +25,7 @@ use std::fmt;
 
 pub use aws::AwsTarget;
 pub(crate) use git::pushed_ids;
+use http::Method;
 pub use input::{Body, Extent};
 pub(crate) use input::{FORM, Input, Stop};
 pub(crate) use recognise::recognise;
@@ -117,6 +118,15 @@ impl Protocol {
     /// Whether an allow rule can judge its WebSocket messages.
     pub(crate) fn has_messages(self) -> bool {
         matches!(self, Self::Graphql | Self::JsonRpc)
+    }
+
+    /// Whether its clients send calls by this method, with or without a body. The other protocols' parsers see to that.
+    pub(crate) fn is_sent_by(self, method: &Method, has_body: bool) -> bool {
+        match self {
+            Self::Graphql if !has_body => method == Method::GET || method == Method::HEAD,
+            Self::Graphql | Self::JsonRpc => method == Method::POST,
+            Self::Aws | Self::Git | Self::Grpc | Self::Mcp => true,
+        }
     }
 
     pub(crate) fn read(self, node: &Node, effect: Effect, budget: &mut RegexBudget) -> Result<Selector, Problem> {

@@ -326,3 +326,20 @@ fn graphql_example_does_what_it_says() {
     ];
     queries(&include_str!("../../../examples/graphql.yaml").replace("shop.example.com", "api.test"), &cases);
 }
+
+#[test]
+fn graphql_is_allowed_only_by_its_usual_methods_unless_the_rule_names_another() {
+    for query in ["{__typename}", "{viewer}"] {
+        let in_url = |method: &str| format!("{method} /graphql?query={}", encoded(query));
+        let in_body = |method: &str| post(json!({"query": query})).replacen("POST", method, 1);
+        let usual = [in_url("GET"), in_url("HEAD"), in_body("POST")];
+        let odd = [in_url("DELETE"), in_url("POST"), in_body("PUT"), in_body("GET")];
+        let [usual, odd]: [Vec<&str>; 2] = [&usual[..], &odd[..]].map(|all| all.iter().map(String::as_str).collect());
+        super::allows("graphql: {field: viewer}", &usual, &odd);
+        super::allows("methods: [GET, POST, PUT, DELETE], graphql: {field: viewer}", &odd, &[]);
+        super::denies("graphql: {field: other}", &[], &odd);
+        if query == "{viewer}" {
+            super::denies("graphql: {field: viewer}", &odd, &[]);
+        }
+    }
+}

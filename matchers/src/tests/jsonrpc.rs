@@ -201,3 +201,25 @@ fn a_body_that_cannot_be_read_is_refused_in_the_callers_protocol() {
         check(&waiting, &Denial::TooLarge { what: "body is too long", setting: None });
     }
 }
+
+#[test]
+fn a_call_is_allowed_only_by_post_unless_its_rule_names_the_method() {
+    let by = |method: &str| post("/db", call(1, "get", "")).replacen("POST", method, 1);
+    let [posted, put, delete, get] = ["POST", "PUT", "DELETE", "GET"].map(by);
+    allows("jsonrpc: {method: get}", &[&posted], &[&put, &delete, &get]);
+    allows("methods: [POST, PUT], jsonrpc: {method: get}", &[&posted, &put], &[&delete, &get]);
+    denies("jsonrpc: {method: get}", &[&posted, &put, &delete, &get], &[]);
+    denies("jsonrpc: {method: other}", &[], &[&posted, &put, &delete, &get]);
+
+    let both = grant(
+        "allow: [{id: held, host: api.test, jsonrpc: {}, secret: s, approval: required},
+                 {host: api.test, methods: PUT, jsonrpc: {}}]",
+    );
+    let permit = decide(&both, &put).unwrap();
+    assert_eq!((permit.secrets().count(), permit.tally().holds().count()), (0, 1));
+    assert_eq!(decide(&both, &posted).unwrap().secrets().count(), 1);
+    assert_eq!(
+        decide(&both, &delete).unwrap_err().to_string(),
+        "No rule allows the JSON-RPC method get at api.test/db in the body of a DELETE, rather than of a POST."
+    );
+}

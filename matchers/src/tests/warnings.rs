@@ -106,3 +106,23 @@ fn a_rule_that_captures_or_names_an_issuer_is_not_called_useless() {
         warns(&[wide, &format!("{{id: narrow, host: api.test, secret: s, {keys}}}")], "", wanted);
     }
 }
+
+#[test]
+fn a_rule_for_calls_with_a_secret_is_told_to_name_its_endpoint() {
+    let (host, some) = (Some("any path of its host be posted to"), Some("any path that its `*` matches"));
+    for calls in ["graphql: {operation: query}", "jsonrpc: {}", "methods: POST, mcp: {}"] {
+        for (keys, wanted) in [
+            ("secret: s", host),
+            ("secret: s, path: [/a, /v1/**]", some),
+            ("secret: s, path: [/a, /b]", None),
+            ("path: /v1/**", None),
+        ] {
+            warns(&[&format!("{{host: api.test, {calls}, {keys}}}")], "", wanted);
+        }
+    }
+}
+
+#[test]
+fn a_rule_that_names_an_unusual_method_is_not_called_useless() {
+    warns(&[RPC, "{host: api.test, path: /rpc, methods: PUT, jsonrpc: {method: get}}"], "", None);
+}

@@ -63,7 +63,8 @@ pub(super) fn warn(grant: &Grant, places: &Places, is_thorough: bool, report: &m
         };
         let Some(node) = places.get(&rule.name) else { continue };
         idle_already.extend(found.as_ref().map(|_| &rule.name));
-        match found.or_else(|| template(rule)).or_else(|| pathless(rule)).or_else(|| wide_handshake(rule)) {
+        let found = found.or_else(|| template(rule)).or_else(|| pathless(rule));
+        match found.or_else(|| wide_secret(rule)).or_else(|| wide_handshake(rule)) {
             Some((message, help)) => problems.push(node.problem(message).help(help)),
             None if is_thorough => unsuspected.push((node.offset(), rule)),
             None => {}
@@ -175,9 +176,23 @@ fn pathless(rule: &Rule) -> Finding {
     })
 }
 
+fn is_wide(rule: &Rule) -> bool {
+    rule.paths.is_empty() || rule.paths.iter().any(|path| path.as_str().contains('*'))
+}
+
+fn wide_secret(rule: &Rule) -> Finding {
+    let protocol = rule.protocol().filter(|it| matches!(it, Protocol::Graphql | Protocol::JsonRpc | Protocol::Mcp))?;
+    (!rule.secrets.is_empty() && is_wide(rule)).then(|| {
+        let paths = if rule.paths.is_empty() { "of its host" } else { "that its `*` matches" };
+        let (name, title) = (&rule.name, protocol.title());
+        let message =
+            format!("the rule {name} lets any path {paths} be posted to with its secret, if the body is {title}");
+        (message, "another handler may ignore that body and act: give the rule the endpoint's exact `path`")
+    })
+}
+
 fn wide_handshake(rule: &Rule) -> Finding {
-    let is_wide = rule.paths.is_empty() || rule.paths.iter().any(|path| path.as_str().contains('*'));
-    (rule.websocket && rule.reads_inside() && is_wide).then(|| {
+    (rule.websocket && rule.reads_inside() && is_wide(rule)).then(|| {
         let message = format!("the rule {} lets a GET of many paths pass for a WebSocket handshake", rule.name);
         (message, "give it the socket's exact `path`, such as /ws")
     })
@@ -207,6 +222,7 @@ fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
         && (wide.capture == narrow.capture || !narrow.captures())
         && (wide.body.is_empty() || wide.body == narrow.body)
         && same_calls(wide, narrow)
+        && (!wide.implies_methods() || narrow.implies_methods())
         && covers_requests(wide, narrow, &narrow.paths)
         && all_among(&wide.query, &narrow.query, |a, b| a.key == b.key && a.condition == b.condition)
         && all_among(&wide.headers, &narrow.headers, |a, b| a.name == b.name && a.condition == b.condition)

@@ -130,7 +130,9 @@ pub(super) fn drafts(model: &Model<'_>, base: &Draft) -> Vec<Draft> {
     if base.mode == Mode::Message {
         return vec![base.clone().json(json!({"type": "subscribe", "id": "1", "payload": {key: value}}))];
     }
-    vec![base.clone().json(json!({key: value})), base.clone().parameter(key, &value)]
+    // A POST is the easiest to read, where it shows the same.
+    let in_body = base.clone().json(json!({key: value}));
+    vec![Draft { method: "POST".into(), ..in_body.clone() }, in_body, base.clone().parameter(key, &value)]
 }
 
 fn selection<'a>(leaves: impl Iterator<Item = &'a str>) -> String {

@@ -78,6 +78,12 @@ impl Logic {
         self.chosen(Choice::Call(protocol), options)
     }
 
+    /// Follows `Protocol::is_sent_by` for GraphQL, and for JSON-RPC, whose calls always have a body.
+    pub(super) fn is_sent_as_usual(&self) -> Formula {
+        let is_empty = self.body_is(&[BodyKind::Empty]);
+        self.any([self.all([!is_empty, self.method(["POST"])]), self.all([is_empty, self.method(["GET", "HEAD"])])])
+    }
+
     /// What holds of every request of this kind.
     pub(super) fn mode_laws(&self, mode: Mode) -> Formula {
         match mode {
