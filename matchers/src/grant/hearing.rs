@@ -336,8 +336,9 @@ impl<'a> Hearing<'a> {
     fn allow_call(&mut self, call: &Call<'_>, by_usual_method: bool) -> Result<Option<Permit>, Denial> {
         let (to, mut picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
         // These do not allow it, but their conditions hold if another rule does.
+        let method = self.head.request.method();
         let unwilling: Vec<_> =
-            picked.extract_if(.., |((_, rule), _)| !by_usual_method && rule.implies_methods()).collect();
+            picked.extract_if(.., |((_, rule), _)| !by_usual_method && !rule.takes_odd_call(method)).collect();
         if picked.is_empty() {
             picked.extend(self.allow.iter().filter(|(rank, _)| *rank == STAND_IN).map(|&rule| (rule, Vec::new())));
         }

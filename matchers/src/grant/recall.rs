@@ -242,7 +242,7 @@ impl<'a> Memory<'a> {
             let is_usual = self.exchange.form == Form::Message
                 || protocol.is_sent_by(method, true)
                 || protocol.is_sent_by(method, false) && self.head.request.query().is_some();
-            let own = || own().filter(move |rule| is_usual || !rule.implies_methods());
+            let own = || own().filter(move |rule| is_usual || rule.takes_odd_call(method));
             all(self.deeds(protocol).map(|deed| any(own().map(|rule| all([self.fits(rule), self.picks(rule, deed)])))))
         }))
     }

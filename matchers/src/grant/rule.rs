@@ -163,10 +163,17 @@ impl Rule {
             || method == Method::HEAD && self.methods.contains(&Method::GET)
     }
 
-    /// Whether it allows calls only by [their usual methods](Protocol::is_sent_by), since it names none. By any other, the
-    /// request may be for a handler that ignores the call.
-    pub(crate) fn implies_methods(&self) -> bool {
-        self.methods.is_empty() && matches!(self.protocol(), Some(Protocol::Graphql | Protocol::JsonRpc))
+    /// Whether it allows calls only by [their usual methods](Protocol::is_sent_by), and by those others that it names. By
+    /// any other, the request may be for a handler that ignores the call.
+    pub(crate) fn minds_methods(&self) -> bool {
+        matches!(self.protocol(), Some(Protocol::Graphql | Protocol::JsonRpc))
+    }
+
+    /// For a request that it matches, whose call is not sent as usual. Naming GET or POST changes nothing, so a rule with
+    /// those stays within the same rule without them.
+    pub(super) fn takes_odd_call(&self, method: &Method) -> bool {
+        !self.minds_methods()
+            || !(self.methods.is_empty() || [Method::GET, Method::HEAD, Method::POST].contains(method))
     }
 
     pub(super) fn has_path(&self, head: &Head<'_>) -> bool {

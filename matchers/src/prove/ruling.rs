@@ -203,8 +203,8 @@ impl<'a> Ruling<'a> {
             Mode::Handshake => (is_heard, is_heard, if rule.reads_inside() { NO } else { is_met }),
             _ => {
                 let fits = l.all([is_heard, tests.body]);
-                let is_bound = self.mode == Mode::Request && rule.implies_methods();
-                let by_method = if is_bound { l.is_sent_as_usual() } else { YES };
+                let is_bound = self.mode == Mode::Request && rule.minds_methods();
+                let by_method = if is_bound { l.is_sent_acceptably(!rule.methods.is_empty()) } else { YES };
                 (fits, l.all([fits, tests.picks.call, by_method]), l.all([is_met, tests.body, tests.picks.usage]))
             }
         };

@@ -336,10 +336,20 @@ fn graphql_is_allowed_only_by_its_usual_methods_unless_the_rule_names_another() 
         let odd = [in_url("DELETE"), in_url("POST"), in_body("PUT"), in_body("GET")];
         let [usual, odd]: [Vec<&str>; 2] = [&usual[..], &odd[..]].map(|all| all.iter().map(String::as_str).collect());
         super::allows("graphql: {field: viewer}", &usual, &odd);
-        super::allows("methods: [GET, POST, PUT, DELETE], graphql: {field: viewer}", &odd, &[]);
+        super::allows(
+            "methods: [GET, POST, PUT, DELETE], graphql: {field: viewer}",
+            &[odd[0], odd[2]],
+            &[odd[1], odd[3]],
+        );
         super::denies("graphql: {field: other}", &[], &odd);
         if query == "{viewer}" {
             super::denies("graphql: {field: viewer}", &odd, &[]);
         }
     }
+}
+
+#[test]
+fn a_presets_graphql_endpoint_draws_no_warning() {
+    let text = "allow: [{preset: github-read, with: {repo: acme/app}, secret: s}]";
+    assert_eq!(super::warnings(text), Vec::<String>::new());
 }

@@ -176,13 +176,12 @@ fn pathless(rule: &Rule) -> Finding {
     })
 }
 
-fn is_wide(rule: &Rule) -> bool {
-    rule.paths.is_empty() || rule.paths.iter().any(|path| path.as_str().contains('*'))
-}
-
 fn wide_secret(rule: &Rule) -> Finding {
     let protocol = rule.protocol().filter(|it| matches!(it, Protocol::Graphql | Protocol::JsonRpc | Protocol::Mcp))?;
-    (!rule.secrets.is_empty() && is_wide(rule)).then(|| {
+    // What lies under /graphql is GraphQL's too.
+    let is_open = |path: &str| path.strip_suffix("/graphql/**").unwrap_or(path).contains('*');
+    let is_wide = rule.paths.is_empty() || rule.paths.iter().any(|path| is_open(path.as_str()));
+    (!rule.secrets.is_empty() && is_wide).then(|| {
         let paths = if rule.paths.is_empty() { "of its host" } else { "that its `*` matches" };
         let (name, title) = (&rule.name, protocol.title());
         let message =
@@ -192,7 +191,8 @@ fn wide_secret(rule: &Rule) -> Finding {
 }
 
 fn wide_handshake(rule: &Rule) -> Finding {
-    (rule.websocket && rule.reads_inside() && is_wide(rule)).then(|| {
+    let is_wide = rule.paths.is_empty() || rule.paths.iter().any(|path| path.as_str().contains('*'));
+    (rule.websocket && rule.reads_inside() && is_wide).then(|| {
         let message = format!("the rule {} lets a GET of many paths pass for a WebSocket handshake", rule.name);
         (message, "give it the socket's exact `path`, such as /ws")
     })
@@ -222,7 +222,7 @@ fn subsumes(wide: &Rule, narrow: &Rule) -> bool {
         && (wide.capture == narrow.capture || !narrow.captures())
         && (wide.body.is_empty() || wide.body == narrow.body)
         && same_calls(wide, narrow)
-        && (!wide.implies_methods() || narrow.implies_methods())
+        && (!wide.minds_methods() || !wide.methods.is_empty() || narrow.methods.is_empty())
         && covers_requests(wide, narrow, &narrow.paths)
         && all_among(&wide.query, &narrow.query, |a, b| a.key == b.key && a.condition == b.condition)
         && all_among(&wide.headers, &narrow.headers, |a, b| a.name == b.name && a.condition == b.condition)

@@ -78,10 +78,12 @@ impl Logic {
         self.chosen(Choice::Call(protocol), options)
     }
 
-    /// Follows `Protocol::is_sent_by` for GraphQL, and for JSON-RPC, whose calls always have a body.
-    pub(super) fn is_sent_as_usual(&self) -> Formula {
+    /// Follows `Protocol::is_sent_by` and `Rule::takes_odd_call` for GraphQL, and for JSON-RPC, whose calls always have a body.
+    pub(super) fn is_sent_acceptably(&self, names_methods: bool) -> Formula {
         let is_empty = self.body_is(&[BodyKind::Empty]);
-        self.any([self.all([!is_empty, self.method(["POST"])]), self.all([is_empty, self.method(["GET", "HEAD"])])])
+        let (posted, fetched) = (self.method(["POST"]), self.method(["GET", "HEAD"]));
+        let usual = self.any([self.all([!is_empty, posted]), self.all([is_empty, fetched])]);
+        if names_methods { self.any([usual, self.all([!posted, !fetched])]) } else { usual }
     }
 
     /// What holds of every request of this kind.

@@ -102,6 +102,8 @@ fn calls() {
         ("jsonrpc: {method: [a, b]}", "jsonrpc: {method: a} | jsonrpc: {method: b}", WITHIN),
         ("jsonrpc: {method: 'eth_*'}", "jsonrpc: {} | !jsonrpc: {method: eth_send}", "eth_send"),
         ("jsonrpc: {}", "methods: POST, jsonrpc: {}", WITHIN),
+        ("methods: [GET, POST], jsonrpc: {}", "jsonrpc: {}", WITHIN),
+        ("methods: POST, graphql: {field: a}", "graphql: {field: a}", WITHIN),
         ("methods: PUT, jsonrpc: {}", "jsonrpc: {}", "PUT https://api.test/"),
         ("graphql: {field: a}", "methods: [GET, POST], graphql: {field: a}", WITHIN),
         ("graphql: {field: a}", "methods: POST, graphql: {field: a}", "?query="),
