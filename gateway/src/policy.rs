@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use tollkeep_matchers::{Denial, Grant, Host};
+use tollkeep_matchers::{Denial, Grant, Host, HostPattern};
 
 use crate::{
     audit::{Audit, Subject, Who},
@@ -35,6 +35,8 @@ pub(crate) struct Policy {
     pub(crate) withdrawn: Vec<String>,
     pub(crate) bindings: Bindings,
     pub(crate) captures: Captures,
+    /// Where a token that is captured under the grant or a bound would be masked.
+    capture_hosts: Vec<HostPattern>,
     pub(crate) subject: Arc<Subject>,
     /// Here and not in the sandbox, so that no connection outlives the roots that verified it.
     pub(crate) pool: Arc<Pool>,
@@ -85,7 +87,10 @@ impl Policy {
         let subject = Subject::new((who, generation), (grant.name(), revision), audit.share(&settings.limits));
         let subject = Arc::new(subject.after(before.map(|before| &*before.subject)));
         secrets.iter().filter(|secret| secret.is_one_sandboxs()).for_each(|secret| secret.belongs_to(&subject));
+        let grants = bounds.iter().map(|bound| &bound.grant).chain([&grant]);
+        let capture_hosts = grants.flat_map(|grant| grant.capture_hosts()).cloned().collect();
         Self {
+            capture_hosts,
             withdrawn: grant.secrets().filter(|name| !is_usable(name)).map(Into::into).collect(),
             guards: settings.secrets.iter().filter(is_named).cloned().collect(),
             noted: Noted::new(&grant, &bounds),
@@ -128,6 +133,11 @@ impl Policy {
         }
         self.captures.add_to(&mut screen, host);
         screen
+    }
+
+    /// Whether a capture could add to the screen for `host`.
+    pub(crate) fn may_capture_for(&self, host: &Host) -> bool {
+        self.capture_hosts.iter().any(|pattern| pattern.matches(host))
     }
 
     /// For text that a person will read, whichever host it is for.

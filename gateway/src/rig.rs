@@ -15,9 +15,11 @@ use crate::{
     bound::{Bound, BoundKind, Since},
     broker::{Bindings, Placeholders},
     config::Config,
+    handle::Sandbox,
     history::History,
     layers::Ruling,
     policy::{Policy, Terms},
+    sandbox::{Addresses, Shared},
 };
 
 pub(crate) struct Rig {
@@ -43,6 +45,11 @@ impl Rig {
 
     pub(crate) fn policy(&self, own: &str) -> Policy {
         self.bounded(own, &[])
+    }
+
+    pub(crate) fn sandbox(&self, policy: Policy) -> Arc<Shared> {
+        let addresses = Arc::new(Addresses::new(None, None, Vec::new()).into());
+        Sandbox::new(&self.gateway, policy.into(), addresses).0
     }
 
     pub(crate) fn bounded(&self, own: &str, bounds: &[(BoundKind, &str)]) -> Policy {

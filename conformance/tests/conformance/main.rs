@@ -38,6 +38,7 @@ mod history;
 mod identity;
 mod import;
 mod init;
+mod later_secrets;
 mod learning;
 mod limits;
 mod logins;

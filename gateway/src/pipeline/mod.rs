@@ -45,7 +45,7 @@ use crate::{
     history::Ticket,
     policy::Policy,
     quota::NO_ROOM,
-    redact::{Screen, offer_readable_codings, redact, redact_head},
+    redact::{LiveScreen, offer_readable_codings, redact, redact_head},
     sandbox::Mailbox,
     sift::{Runner, Sifted, declined, sift},
     standing::{Gate, Standing},
@@ -243,7 +243,7 @@ impl Exchange<'_> {
     async fn answer(
         &mut self,
         mut reply: Response<Download>,
-        screen: Screen,
+        screen: LiveScreen,
         (permit, plan): (&Permit, &Plan<'_>),
         Following { standing, witness, handshake, capturing, sifting }: Following<'_>,
     ) -> Result<Answer, Denial> {
@@ -260,7 +260,8 @@ impl Exchange<'_> {
         if let Some(capturing) = capturing {
             return Box::pin(self.capture(*capturing, reply, screen)).await.map(Answer::Local);
         }
-        let reply = redact(reply, screen, &sandbox.budget, limits)?;
+        let may_get_token = self.policy.may_capture_for(&permit.endpoint().host);
+        let reply = redact(reply, screen, may_get_token, &sandbox.budget, limits)?;
         let reply = if permit.is_only_to_upgrade() {
             declined(reply)?
         } else {
@@ -296,7 +297,7 @@ impl Exchange<'_> {
         scheme: Scheme,
         mut head: Parts,
         mut body: Upload,
-    ) -> Result<(Response<Download>, Screen), Denial> {
+    ) -> Result<(Response<Download>, LiveScreen), Denial> {
         let (Policy { settings, pool, .. }, to) = (&**self.policy, permit.endpoint());
         body.check_arrived_chunks().await.map_err(bad_body)?;
         let (manner, quota) = (Manner::of(&head, scheme), &self.link.sandbox.quota);
@@ -318,10 +319,10 @@ impl Exchange<'_> {
         }
         self.record.secrets = plan.secrets();
         let attached_at = std::time::Instant::now();
-        let mut screen = self.policy.screen_for(&to.host);
+        let mut screen = LiveScreen::new(&self.link.sandbox, self.policy, &to.host);
         // A captured token may have been replaced since the request was surveyed.
-        self.record.secrets.iter().for_each(|secret| secret.add_to(&mut screen));
-        if !screen.is_empty() {
+        self.record.secrets.iter().for_each(|secret| secret.add_to(screen.current()));
+        if !screen.last().is_empty() || self.policy.may_capture_for(&to.host) {
             offer_readable_codings(&mut head.headers);
         }
 
@@ -334,7 +335,7 @@ impl Exchange<'_> {
             let (mut interim, ()) = interim.into_parts();
             if reply::prepare(interim.status, &mut interim.headers).is_ok() {
                 plan.withhold_session(&mut interim.headers);
-                redact_head(&mut interim, &screen);
+                redact_head(&mut interim, screen.clone().current());
                 release(Response::from_parts(interim, ()));
             }
         };

@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 use super::{Exchange, Handling, Link, inspect::Inspected, refuse};
 use crate::{
     broker::{Bindings, Capturing, MAX_TOKEN_BODY_BYTES, Rejection, Sheet, Survey, remove_session},
-    redact::{Coding, Decoder, Screen, offer_readable_codings, redact_head},
+    redact::{Coding, Decoder, LiveScreen, offer_readable_codings, redact_head},
     transport::{Inbound, remove_description},
     upstream::Download,
 };
@@ -64,7 +64,7 @@ impl Exchange<'_> {
         &mut self,
         capturing: Capturing<'_>,
         reply: Response<Download>,
-        mut screen: Screen,
+        mut screen: LiveScreen,
     ) -> Result<Response<Vec<u8>>, Denial> {
         let withheld = |cause: &str| Denial::NotCaptured { cause: cause.into() };
         let (mut head, body) = reply.into_parts();
@@ -72,11 +72,12 @@ impl Exchange<'_> {
             return Err(withheld("it is a redirect, or only a part"));
         }
         let mut text = read_whole(&head.headers, body).await.map_err(withheld)?;
+        let screen = screen.current();
         head.extensions.remove::<Rejection>().iter_mut().for_each(|rejection| rejection.read(&text));
         match Sheet::read(&head.headers, &text).filter(|_| !text.is_empty()) {
-            _ if capturing.is_from_sts() => capturing.capture_keys(head.status, &mut text, &mut screen).await?,
+            _ if capturing.is_from_sts() => capturing.capture_keys(head.status, &mut text, screen).await?,
             Some(mut sheet) => {
-                capturing.capture(head.status, &mut sheet, &mut screen).await?;
+                capturing.capture(head.status, &mut sheet, screen).await?;
                 text = sheet.write();
             }
             None if head.status.is_success() && !text.is_empty() => {
@@ -87,7 +88,7 @@ impl Exchange<'_> {
         remove_session(&mut head.headers);
         remove_description(&mut head.headers);
         let masked = screen.mask(&text);
-        if redact_head(&mut head, &screen) || masked.is_some() {
+        if redact_head(&mut head, screen) || masked.is_some() {
             self.record.set_masked();
         }
         Ok(Response::from_parts(head, masked.unwrap_or_else(|| text.to_vec())))

@@ -10,6 +10,7 @@ mod filter;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod grpc;
+mod live;
 mod needle;
 mod scanner;
 mod screen;
@@ -36,6 +37,7 @@ use self::{
 };
 pub(crate) use self::{
     coding::{Coding, Decoder, offer_readable_codings},
+    live::{Changes, LiveScreen},
     scanner::{Latest, Scanner},
     screen::Screen,
 };
@@ -56,17 +58,19 @@ const CHECKSUM_PREFIXES: [&str; 10] = [
     "x-ms-blob-content-md5",
 ];
 
-/// Masks the head of `reply` now, and its body as it is read. With an empty `screen` everything passes byte for byte.
+/// Masks the head of `reply` now, and its body as it is read. With an empty `screen` everything passes byte for byte,
+/// unless the host `may_get_token`: a body that was not scanned from its start is cut if the screen grows.
 pub(crate) fn redact(
     reply: Response<Download>,
-    screen: Screen,
+    mut screen: LiveScreen,
+    may_get_token: bool,
     budget: &Arc<Budget>,
     limits: &Limits,
 ) -> Result<Response<Redacted>, Denial> {
     let (mut head, source) = reply.into_parts();
-    let is_scanned = !screen.is_empty() && !source.is_end_stream();
+    let is_scanned = (!screen.current().is_empty() || may_get_token) && !source.is_end_stream();
     let filter = is_scanned.then(|| filter_for(&mut head, budget, limits)).transpose()?;
-    let masked = redact_head(&mut head, &screen);
+    let masked = redact_head(&mut head, screen.last());
     let rejection = head.extensions.remove::<Rejection>().map(Box::new);
     Ok(Response::from_parts(head, Redacted { source, screen, filter, trailers: None, masked, rejection }))
 }
@@ -111,7 +115,7 @@ fn has_checksum(headers: &HeaderMap) -> bool {
 /// A reply's body, with its secrets masked. If it fails, whatever it was holding back is dropped.
 pub(crate) struct Redacted {
     source: Download,
-    screen: Screen,
+    screen: LiveScreen,
     filter: Option<Filter>,
     trailers: Option<HeaderMap>,
     masked: bool,
@@ -132,11 +136,16 @@ impl Body for Redacted {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let Self { source, screen, filter, trailers, masked, rejection } = self.get_mut();
-        let Some(filter) = filter else { return Pin::new(source).poll_frame(cx) };
+        let Some(filter) = filter else {
+            let frame = ready!(Pin::new(source).poll_frame(cx)?);
+            return Poll::Ready(
+                frame.map(|frame| screen.current().is_empty().then_some(frame).ok_or(Broken::FirstSecret)),
+            );
+        };
         loop {
             // A small input can decode to gigabytes, and other tasks must get their turn meanwhile.
             let turn = ready!(tokio::task::coop::poll_proceed(cx));
-            let output = filter.next(screen)?;
+            let output = filter.next(screen.last())?;
             if matches!(output, Output::Release(_)) {
                 turn.made_progress();
             }
@@ -150,14 +159,22 @@ impl Body for Redacted {
                     return Poll::Ready(Some(Ok(Frame::data(data))));
                 }
                 Output::Done => return Poll::Ready(trailers.take().map(|fields| Ok(Frame::trailers(fields)))),
-                Output::NeedsInput => match ready!(Pin::new(&mut *source).poll_frame(cx)?).map(Frame::into_data) {
-                    Some(Ok(data)) => filter.give(screen, data, source.is_end_stream()),
-                    end => {
-                        *trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                        *masked |= trailers.as_mut().is_some_and(|fields| screen.mask_fields(fields));
-                        filter.give(screen, Bytes::new(), true);
+                Output::NeedsInput => {
+                    let frame = ready!(Pin::new(&mut *source).poll_frame(cx)?);
+                    screen.current();
+                    if screen.is_full() {
+                        return Poll::Ready(Some(Err(Broken::TooManySecrets)));
                     }
-                },
+                    let screen = screen.last();
+                    match frame.map(Frame::into_data) {
+                        Some(Ok(data)) => filter.give(screen, data, source.is_end_stream()),
+                        end => {
+                            *trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                            *masked |= trailers.as_mut().is_some_and(|fields| screen.mask_fields(fields));
+                            filter.give(screen, Bytes::new(), true);
+                        }
+                    }
+                }
             }
         }
     }

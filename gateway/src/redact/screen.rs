@@ -47,6 +47,10 @@ impl Screen {
         self.secrets.is_empty()
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.secrets.len()
+    }
+
     pub(crate) fn finds(&self, text: &[u8]) -> bool {
         !self.find(text).is_empty()
     }

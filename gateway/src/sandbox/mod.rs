@@ -21,6 +21,7 @@ use crate::{
     approval::{Desk, Docket},
     policy::Policy,
     quota::{Budget, Quota},
+    redact::Changes,
     tls::Leaves,
 };
 
@@ -30,6 +31,8 @@ const MAX_ERRANDS: usize = 32;
 /// What the tasks of one generation of a sandbox share. Sandboxes share none of it with each other.
 pub(crate) struct Shared {
     policy: ArcSwap<Policy>,
+    /// Of the policy, and of the captured tokens.
+    pub(crate) changes: Arc<Changes>,
     pub(crate) updated: Notify,
     pub(crate) addresses: Arc<Mutex<Addresses>>,
     pub(crate) leaves: Leaves,
@@ -56,6 +59,7 @@ impl Shared {
     ) -> Self {
         let settings = policy.settings.clone();
         Self {
+            changes: policy.captures.changes(),
             policy: ArcSwap::new(policy),
             updated: Notify::new(),
             addresses,
@@ -77,8 +81,14 @@ impl Shared {
         self.policy.load_full()
     }
 
+    /// The policy of the moment, unless that is still `known`.
+    pub(crate) fn policy_after(&self, known: &Arc<Policy>) -> Option<Arc<Policy>> {
+        let now = self.policy.load();
+        (!Arc::ptr_eq(&now, known)).then(|| Arc::clone(&now))
+    }
+
     pub(crate) fn update(&self, policy: Arc<Policy>) {
-        self.policy.store(policy.clone());
+        self.changes.make(|| self.policy.store(policy.clone()));
         self.updated.notify_waiters();
         self.docket.review(&policy);
     }

@@ -20,6 +20,8 @@ pub(crate) enum Broken {
     TooLarge,
     SignedChunkTooLarge,
     SecretInStoredObject,
+    FirstSecret,
+    TooManySecrets,
     Withheld,
     Withdrawn,
 }
@@ -34,6 +36,8 @@ impl Broken {
             Self::BadCoding => "The body's content coding was corrupt.",
             Self::TooLarge => "A message that had to be read whole was over limits.body_bytes or limits.buffer_bytes.",
             Self::SecretInStoredObject => "A stored object holds a secret, and masking it would break its checksum.",
+            Self::FirstSecret => "The host got its first secret while a reply that was not scanned was open.",
+            Self::TooManySecrets => "The host got too many new secrets while the reply was open.",
             Self::Withheld => "A message in the reply could not be passed on safely.",
             Self::Withdrawn => "The grant no longer allows it.",
         }

@@ -14,7 +14,7 @@ use super::WebSocket;
 use crate::{
     broker::Plan,
     pipeline,
-    redact::{Screen, redact_head},
+    redact::{LiveScreen, redact_head},
     transport::items,
     upstream::{self, Download, Switched},
 };
@@ -38,7 +38,7 @@ impl Handshake {
         self: Box<Self>,
         reply: Response<Download>,
         plan: &Plan<'_>,
-        screen: Screen,
+        mut screen: LiveScreen,
     ) -> Result<Response<Box<WebSocket>>, Denial> {
         let request = self.0.request();
         check(request.headers(), reply.headers()).map_err(|cause| upstream::failed(request.endpoint(), cause))?;
@@ -49,7 +49,7 @@ impl Handshake {
         pipeline::prepare(StatusCode::OK, &mut head.headers)?;
         head.headers.remove(CONTENT_LENGTH);
         plan.withhold_session(&mut head.headers);
-        let masked = redact_head(&mut head, &screen);
+        let masked = redact_head(&mut head, screen.current());
         name_the_upgrade(&mut head.headers);
         Ok(Response::from_parts(head, Box::new(WebSocket { upgrade: self.0, upstream, screen, masked })))
     }

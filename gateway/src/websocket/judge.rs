@@ -15,7 +15,7 @@ use crate::{
     pipeline::{self, Link},
     policy::Policy,
     quota::Leave,
-    redact::Screen,
+    redact::LiveScreen,
     standing::watch,
     upstream::Channel,
 };
@@ -33,8 +33,7 @@ pub(super) struct Judge<'a> {
     pub(super) exchange: Exchange,
     /// The secrets that the upstream has been given. Whatever follows on the connection acts with them.
     pub(super) secrets: Mutex<Vec<Arc<Brokered>>>,
-    /// Only ever grows, since the upstream remembers what a reload forgets.
-    pub(super) screen: Mutex<Screen>,
+    pub(super) screen: Mutex<LiveScreen>,
 }
 
 pub(super) enum Ruling {
@@ -141,8 +140,9 @@ impl Judge<'_> {
         ticket.depart();
         let Some((plan, swapped)) = plan.zip(swapped) else { return Ok((Ruling::Forward, was_read)) };
 
-        self.watch(policy);
         record.secrets = plan.secrets();
+        // The policy that gave them may have been replaced already.
+        record.secrets.iter().for_each(|secret| secret.add_to(self.screen.lock().current()));
         let mut given = self.secrets.lock();
         given.retain(|old| record.secrets.iter().all(|new| new.config.name != old.config.name));
         given.extend_from_slice(&record.secrets);
@@ -203,17 +203,13 @@ impl Judge<'_> {
 
     /// Returns when the connection could no longer be opened, with the secrets that it has had.
     pub(super) async fn withdrawn(&self) -> Denial {
-        let mut generation = Arc::downgrade(&self.link.sandbox.policy().settings);
-        self.watch(&self.link.sandbox.policy());
         let mut approved = None;
         let check = |policy: &Arc<Policy>| {
             let permits = self.reopen(policy)?;
             approved.get_or_insert_with(|| Holds::of(policy, &permits)).cover(policy, &permits)?;
             self.check_given(&permits, policy)?;
-            if generation.as_ptr() != Arc::as_ptr(&policy.settings) {
-                generation = Arc::downgrade(&policy.settings);
-                self.watch(policy);
-            }
+            // A secret may come and go between two messages.
+            self.screen.lock().current();
             let mut ticket = Ticket::held(policy, &permits);
             ticket.check()?;
             // It may now be a use of rules that it was not opened under.
@@ -248,10 +244,6 @@ impl Judge<'_> {
             layers::Ruling::Denied(denial) => Err(denial),
             _ => Err(Denial::Upgrade { protocol: "websocket".into() }),
         }
-    }
-
-    fn watch(&self, policy: &Policy) {
-        self.screen.lock().extend(policy.screen_for(&self.upgrade.endpoint().host));
     }
 }
 

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     audit::Record,
     pipeline::Link,
-    redact::Screen,
+    redact::LiveScreen,
     transport::{Progress, Stream},
     upstream::Switched,
 };
@@ -40,7 +40,7 @@ const MAX_REASON_BYTES: usize = 256;
 pub(crate) struct WebSocket {
     pub(super) upgrade: KeptRequest,
     pub(super) upstream: Switched,
-    pub(super) screen: Screen,
+    pub(super) screen: LiveScreen,
     pub(super) masked: bool,
 }
 
@@ -211,7 +211,14 @@ impl Relay<'_> {
                 }
                 Err(Unread::Refused(code, _)) => return notice(code, "The upstream sent an invalid WebSocket frame."),
             };
-            if self.judge.screen.lock().mask_in_place(&mut message.payload) {
+            let (masked, is_full) = {
+                let mut screen = self.judge.screen.lock();
+                (screen.current().mask_in_place(&mut message.payload), screen.is_full())
+            };
+            if is_full {
+                return notice(CloseCode::Away, "The host got too many new secrets while the WebSocket was open.");
+            }
+            if masked {
                 self.masked.store(true, Relaxed);
                 self.on_masked.notify_one();
             }

@@ -56,7 +56,7 @@ pub use tally::{Charge, Tally};
 use thiserror::Error;
 
 use crate::{
-    Endpoint, FormWatch, Host, Preset, Request, RuleName,
+    Endpoint, FormWatch, Host, HostPattern, Preset, Request, RuleName,
     document::{Node, Report},
     effect::Effect,
 };
@@ -152,6 +152,12 @@ impl Grant {
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let names = self.allow.rules().iter().flat_map(|rule| &rule.secrets).map(|name| &**name);
         names.collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
+    /// The hosts that its rules capture tokens from, or for.
+    pub fn capture_hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        let rules = self.allow.rules().iter();
+        rules.filter_map(|rule| rule.capture.as_ref().map(|it| rule.hosts.iter().chain(it.hosts()))).flatten()
     }
 
     /// The names under which the use of its rules is remembered, in order.

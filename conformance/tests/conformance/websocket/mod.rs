@@ -38,7 +38,7 @@ impl Socket {
         Self { wire: connection.wire().clone(), is_client: true }
     }
 
-    fn accept(exchange: &mut Exchange, more: &[&str]) -> Self {
+    pub(crate) fn accept(exchange: &mut Exchange, more: &[&str]) -> Self {
         let key = derive_accept_key(exchange.request.headers.get("sec-websocket-key").unwrap().as_bytes());
         let accept = format!("sec-websocket-accept: {key}");
         exchange.head(101, &[&["connection: upgrade", "upgrade: websocket", &accept], more].concat());

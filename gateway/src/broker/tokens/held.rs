@@ -15,7 +15,7 @@ use tollkeep_vault_adapters::Versions;
 use crate::{
     broker::{Binding, Bindings, Brokered},
     config::{Captured, Part, Role},
-    redact::Screen,
+    redact::{Changes, Screen},
 };
 
 /// Each is looked for in every request, and in the replies of its hosts. A pull takes one for each image.
@@ -46,12 +46,13 @@ struct Shared {
     /// For each login, the access token that the sandbox was last told of.
     told: Mutex<HashMap<String, Weak<Versions>>>,
     refreshes: Arc<Semaphore>,
+    changes: Arc<Changes>,
 }
 
 impl Default for Shared {
     fn default() -> Self {
-        let (tokens, dropped, told) = Default::default();
-        Self { tokens, dropped, told, refreshes: Semaphore::new(MAX_REFRESHES).into() }
+        let (tokens, dropped, told, changes) = Default::default();
+        Self { tokens, dropped, told, changes, refreshes: Semaphore::new(MAX_REFRESHES).into() }
     }
 }
 
@@ -87,6 +88,11 @@ impl Captures {
     /// `None` if the sandbox has too many under way.
     pub(crate) fn admit_refresh(&self) -> Option<OwnedSemaphorePermit> {
         self.shared.refreshes.clone().try_acquire_owned().ok()
+    }
+
+    /// Tells the sandbox's open replies of a new token.
+    pub(crate) fn changes(&self) -> Arc<Changes> {
+        self.shared.changes.clone()
     }
 
     pub(crate) fn all(&self) -> Tokens {
@@ -130,7 +136,7 @@ impl Captures {
             return Err(Denial::NotCaptured { cause: "the sandbox has too many tokens that have not expired".into() });
         }
         dropped.append(&mut leaving);
-        self.shared.tokens.store(tokens.into());
+        self.shared.changes.make(|| self.shared.tokens.store(tokens.into()));
         Ok(())
     }
 

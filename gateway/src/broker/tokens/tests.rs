@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     broker::{Survey, secret::expose},
     policy::Policy,
-    redact::Screen,
+    redact::{LiveScreen, Screen},
     rig::{Rig, head, permit, with_request},
 };
 
@@ -84,6 +84,18 @@ async fn a_token_is_masked_at_its_hosts_and_its_issuer_until_it_has_long_been_ov
     for (host, expected) in [("api.test", [true, false]), ("b.test", [true, false]), ("c.test", [false, false])] {
         let screen = policy.screen_for(&Host::parse(host).unwrap());
         assert_eq!(["a-live-token", "an-old-token"].map(|token| screen.finds(token.as_bytes())), expected, "{host}");
+    }
+}
+
+#[tokio::test]
+async fn an_open_reply_expects_a_token_at_the_hosts_of_a_capture_and_learns_of_it() {
+    let sandbox = Rig::new("version: 1").await.sandbox(policy().await);
+    let policy = sandbox.policy();
+    for (host, expected) in [("api.test", true), ("b.test", true), ("c.test", false)] {
+        let (token, host) = (format!("a-token-for-{host}"), Host::parse(host).unwrap());
+        let mut screen = LiveScreen::new(&sandbox, &policy, &host);
+        capture(&policy, json!({"token": token})).await.unwrap();
+        assert_eq!([policy.may_capture_for(&host), screen.current().finds(token.as_bytes())], [expected; 2]);
     }
 }
 
