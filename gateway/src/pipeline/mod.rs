@@ -319,7 +319,7 @@ impl Exchange<'_> {
         }
         self.record.secrets = plan.secrets();
         let attached_at = std::time::Instant::now();
-        let mut screen = LiveScreen::new(&self.link.sandbox, self.policy, &to.host);
+        let mut screen = self.link.sandbox.live_screen(self.policy, &to.host);
         // A captured token may have been replaced since the request was surveyed.
         self.record.secrets.iter().for_each(|secret| secret.add_to(screen.current()));
         if !screen.last().is_empty() || self.policy.may_capture_for(&to.host) {

@@ -8,7 +8,6 @@ use std::sync::{
 use tollkeep_matchers::Host;
 
 use super::Screen;
-use crate::{policy::Policy, sandbox::Shared};
 
 /// A sandbox can capture tokens without end, and a reply forgets none. One that has taken on this many is cut.
 const MAX_NEW_SECRETS: usize = 1024;
@@ -29,12 +28,20 @@ impl Changes {
     }
 }
 
+/// A sandbox, as far as its open replies need to know it.
+pub(crate) trait Followed: Send + Sync {
+    fn changes(&self) -> &Changes;
+
+    /// By the policy and the tokens of the moment.
+    fn screen_for(&self, host: &Host) -> Screen;
+}
+
 /// The screen of one reply or WebSocket. It only grows, since the upstream remembers what a reload forgets.
 /// It holds no policy, which would keep that policy's leases alive.
 #[derive(Clone)]
 pub(crate) struct LiveScreen {
     screen: Screen,
-    sandbox: Arc<Shared>,
+    sandbox: Arc<dyn Followed>,
     host: Host,
     /// How many of the sandbox's changes `screen` is known to cover.
     seen: u64,
@@ -42,23 +49,20 @@ pub(crate) struct LiveScreen {
 }
 
 impl LiveScreen {
-    /// `policy` allowed the request, and may have been replaced since.
-    pub(crate) fn new(sandbox: &Arc<Shared>, policy: &Arc<Policy>, host: &Host) -> Self {
-        let seen = sandbox.changes.ended.load(SeqCst);
-        let mut screen = policy.screen_for(host);
-        if let Some(newer) = sandbox.policy_after(policy) {
-            screen.extend(newer.screen_for(host));
-        }
+    /// `first` must cover at least the sandbox's secrets of the moment at which it is called.
+    pub(crate) fn new(sandbox: Arc<dyn Followed>, host: &Host, first: impl FnOnce() -> Screen) -> Self {
+        let seen = sandbox.changes().ended.load(SeqCst);
+        let screen = first();
         let full_at = screen.count() + MAX_NEW_SECRETS;
-        Self { screen, sandbox: sandbox.clone(), host: host.clone(), seen, full_at }
+        Self { screen, sandbox, host: host.clone(), seen, full_at }
     }
 
     /// Call it after the bytes to be scanned have arrived. On a stream, check [`Self::is_full`] next.
     pub(crate) fn current(&mut self) -> &mut Screen {
-        let changes = &self.sandbox.changes;
+        let changes = self.sandbox.changes();
         if changes.begun.load(SeqCst) != self.seen && !self.is_full() {
             self.seen = changes.ended.load(SeqCst);
-            self.screen.extend(self.sandbox.policy().screen_for(&self.host));
+            self.screen.extend(self.sandbox.screen_for(&self.host));
         }
         &mut self.screen
     }

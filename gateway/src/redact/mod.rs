@@ -37,7 +37,7 @@ use self::{
 };
 pub(crate) use self::{
     coding::{Coding, Decoder, offer_readable_codings},
-    live::{Changes, LiveScreen},
+    live::{Changes, Followed, LiveScreen},
     scanner::{Latest, Scanner},
     screen::Screen,
 };

@@ -11,6 +11,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tollkeep_matchers::Host;
 
 pub(crate) use self::{
     addresses::Addresses,
@@ -21,7 +22,7 @@ use crate::{
     approval::{Desk, Docket},
     policy::Policy,
     quota::{Budget, Quota},
-    redact::Changes,
+    redact::{Changes, Followed, LiveScreen, Screen},
     tls::Leaves,
 };
 
@@ -32,7 +33,7 @@ const MAX_ERRANDS: usize = 32;
 pub(crate) struct Shared {
     policy: ArcSwap<Policy>,
     /// Of the policy, and of the captured tokens.
-    pub(crate) changes: Arc<Changes>,
+    changes: Arc<Changes>,
     pub(crate) updated: Notify,
     pub(crate) addresses: Arc<Mutex<Addresses>>,
     pub(crate) leaves: Leaves,
@@ -81,10 +82,15 @@ impl Shared {
         self.policy.load_full()
     }
 
-    /// The policy of the moment, unless that is still `known`.
-    pub(crate) fn policy_after(&self, known: &Arc<Policy>) -> Option<Arc<Policy>> {
-        let now = self.policy.load();
-        (!Arc::ptr_eq(&now, known)).then(|| Arc::clone(&now))
+    /// For a reply from `host`. `policy` allowed the request, and may have been replaced since.
+    pub(crate) fn live_screen(self: &Arc<Self>, policy: &Arc<Policy>, host: &Host) -> LiveScreen {
+        LiveScreen::new(self.clone(), host, || {
+            let (mut screen, now) = (policy.screen_for(host), self.policy.load());
+            if !Arc::ptr_eq(&now, policy) {
+                screen.extend(now.screen_for(host));
+            }
+            screen
+        })
     }
 
     pub(crate) fn update(&self, policy: Arc<Policy>) {
@@ -109,5 +115,15 @@ impl Shared {
     /// Runs `task` to its end, even if the sandbox closes. It must end by itself, as one does with its connection.
     pub(crate) fn spawn_to_end(&self, task: impl Future + Send + 'static) {
         self.tasks.spawn(self.quota.turns.clone().run(Box::pin(task)));
+    }
+}
+
+impl Followed for Shared {
+    fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    fn screen_for(&self, host: &Host) -> Screen {
+        self.policy.load().screen_for(host)
     }
 }

@@ -135,23 +135,23 @@ fn i4_a_message_that_waits_for_its_secret_meets_the_grant_of_the_moment_it_leave
     isolated(|world| {
         let [asked, go, secret] = ["tmp/asked", "tmp/go", "secrets/github"].map(|name| world.path(name));
         let script = format!(": > {asked:?}; until [ -e {go:?} ]; do sleep 0.05; done; cat {secret:?}");
-        let secrets = format!(
-            "github: {{from: 'exec:/bin/sh {}', env: GH_TOKEN, hosts: [api.example.com],
-                       slots: ['websocket:$.params.token']}}",
-            world.write("etc/helper", script).display()
-        );
-        let allowing = |methods: &str| {
+        let slow = format!("exec:/bin/sh {}", world.write("etc/helper", script).display());
+        let allowing = |methods: &str, from: &str| {
             let rule = "host: api.example.com, path: /live, websocket: allow, secret: github";
-            grant(&format!("allow: [{{{rule}, jsonrpc: {{method: [{methods}]}}}}]")).secrets(&secrets)
+            grant(&format!("allow: [{{{rule}, jsonrpc: {{method: [{methods}]}}}}]")).secrets(&format!(
+                "github: {{from: '{from}', env: GH_TOKEN, hosts: [api.example.com], slots: ['websocket:$.params.token']}}"
+            ))
         };
         let heard = Heard::echo(world);
-        let mut gateway = world.serve(allowing("pay, look"));
+        let mut gateway = world.serve(allowing("pay, look", "file:../secrets/github"));
         let sandbox = gateway.sandbox();
         let [paying, looking] = [(); 2].map(|()| Socket::open(&sandbox, upgrade("api.example.com/live")));
+        // A handshake would have waited for this source itself.
+        assert!(gateway.reload(allowing("pay, look", &slow)));
         paying.send(TEXT, call("pay", sandbox.token()));
         looking.send(TEXT, call("look", sandbox.token()));
         eventually("the secret to be asked for", || asked.exists().then_some(()));
-        assert!(gateway.reload(allowing("look")));
+        assert!(gateway.reload(allowing("look", &slow)));
         world.write("tmp/go", "");
 
         assert!(paying.text(TEXT).contains("no_rule"));

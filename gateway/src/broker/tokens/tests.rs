@@ -93,7 +93,7 @@ async fn an_open_reply_expects_a_token_at_the_hosts_of_a_capture_and_learns_of_i
     let policy = sandbox.policy();
     for (host, expected) in [("api.test", true), ("b.test", true), ("c.test", false)] {
         let (token, host) = (format!("a-token-for-{host}"), Host::parse(host).unwrap());
-        let mut screen = LiveScreen::new(&sandbox, &policy, &host);
+        let mut screen = sandbox.live_screen(&policy, &host);
         capture(&policy, json!({"token": token})).await.unwrap();
         assert_eq!([policy.may_capture_for(&host), screen.current().finds(token.as_bytes())], [expected; 2]);
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::rig::Rig;
+use crate::{policy::Policy, rig::Rig, sandbox::Shared};
 
 const KEY: &[u8] = b"a-secret-of-some-length";
 
@@ -16,7 +16,7 @@ async fn setting() -> (Arc<Shared>, Arc<Policy>, Host, [Rig; 2]) {
 async fn a_screen_takes_on_each_new_secret_once_and_keeps_it_but_not_its_policy() {
     let (sandbox, newer, host, _rigs) = setting().await;
     let first = sandbox.policy();
-    let mut live = LiveScreen::new(&sandbox, &first, &host);
+    let mut live = sandbox.live_screen(&first, &host);
     assert!(live.current().is_empty());
     for policy in [&newer, &newer, &first] {
         sandbox.update(policy.clone());
@@ -30,30 +30,30 @@ async fn a_screen_takes_on_each_new_secret_once_and_keeps_it_but_not_its_policy(
 async fn a_screen_starts_with_the_secrets_of_its_requests_policy_and_of_a_newer_one() {
     let (sandbox, newer, host, _rigs) = setting().await;
     let first = sandbox.policy();
-    assert!(sandbox.policy_after(&first).is_none());
-    assert!(LiveScreen::new(&sandbox, &newer, &host).last().finds(KEY));
+    assert!(sandbox.live_screen(&first, &host).last().is_empty());
+    assert!(sandbox.live_screen(&newer, &host).last().finds(KEY));
     sandbox.update(newer);
-    assert!(LiveScreen::new(&sandbox, &first, &host).last().finds(KEY));
+    assert!(sandbox.live_screen(&first, &host).last().finds(KEY));
 }
 
 #[tokio::test]
 async fn a_screen_is_made_anew_until_a_change_has_ended_and_not_after() {
     let (sandbox, newer, host, _rigs) = setting().await;
     sandbox.update(newer);
-    let mut live = LiveScreen::new(&sandbox, &sandbox.policy(), &host);
+    let mut live = sandbox.live_screen(&sandbox.policy(), &host);
     let mut is_made_anew = || {
         live.screen = Screen::default();
         live.current().finds(KEY)
     };
     assert!(!is_made_anew());
-    sandbox.changes.make(|| assert_eq!([is_made_anew(), is_made_anew()], [true, true]));
+    sandbox.changes().make(|| assert_eq!([is_made_anew(), is_made_anew()], [true, true]));
     assert_eq!([is_made_anew(), is_made_anew()], [true, false]);
 }
 
 #[tokio::test]
 async fn a_screen_stops_growing_at_its_limit() {
     let (sandbox, newer, host, _rigs) = setting().await;
-    let mut live = LiveScreen::new(&sandbox, &sandbox.policy(), &host);
+    let mut live = sandbox.live_screen(&sandbox.policy(), &host);
     for _ in 0..1024 {
         assert!(!live.is_full());
         live.current().watch(&Arc::default());
