@@ -7,20 +7,26 @@ use tollkeep_conformance::{
 
 const KEY_ID: &str = "ASIACanary7QmREALKEY";
 const EMPTY: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+/// The SHA-256 of `{"TableName":"notes"}`.
+const NOTES: &str = "9e2494a8be95ec0c29f5de7c8a3edf2a73c0469a5819e04eee4092aaa5872f09";
 const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
 
 fn setup() -> Setup {
+    setup_with("")
+}
+
+fn setup_with(secret: &str) -> Setup {
     let rules = "
         allow:
           - {host: [api.example.com, h2.example.com], aws: {service: s3, bucket: reports, key: out/**}, secret: aws}
           - {host: api.example.com, aws: {service: s3, bucket: public}, foreign_credentials: allow}
           - {host: db.example.com, aws: {service: dynamodb}, body: {$.TableName: notes}, secret: aws}
           - {host: other.example.com, secret: aws}";
-    grant(rules).env("ID", KEY_ID).env("KEY", SECRET).env("SESSION", ROTATED).secrets(
-        "aws: {hosts: ['*.example.com'], aws: {
+    grant(rules).env("ID", KEY_ID).env("KEY", SECRET).env("SESSION", ROTATED).secrets(&format!(
+        "aws: {{hosts: ['*.example.com'], aws: {{
            access_key_id: 'env:ID', secret_access_key: 'env:KEY', session_token: 'env:SESSION',
-           endpoints: {api.example.com: s3, h2.example.com: s3, db.example.com: dynamodb}}}",
-    )
+           endpoints: {{api.example.com: s3, h2.example.com: s3, db.example.com: dynamodb}}}}}}{secret}"
+    ))
 }
 
 fn signed_by(id: &str) -> String {
@@ -87,13 +93,25 @@ fn s1_a_signature_covers_the_amz_headers_and_the_judged_body() {
         assert_eq!(wrong.denial(), Some("ambiguous_request"));
         gateway.sandbox().send(scan().header(UNSIGNED)).ok();
         let seen = world.upstream.last().headers;
-        assert_eq!(
-            seen.get("x-amz-content-sha256"),
-            Some("9e2494a8be95ec0c29f5de7c8a3edf2a73c0469a5819e04eee4092aaa5872f09")
-        );
+        assert_eq!(seen.get("x-amz-content-sha256"), Some(NOTES));
         let signature = seen.get("authorization").unwrap();
         assert!(signature.contains(&format!("Credential={KEY_ID}/")));
         assert!(signature.contains("host;x-amz-content-sha256;x-amz-date;x-amz-security-token;x-amz-target,"));
+    });
+}
+
+#[test]
+fn s1_a_signature_covers_a_body_as_it_is_rewritten_for_a_token_endpoint() {
+    let app = ", app: {from: 'env:KEY', env: APP, hosts: [db.example.com], slots: ['body:$.client_secret'],
+                 token_endpoint: 'https://db.example.com/'}";
+    isolated(|world| {
+        let gateway = world.serve(setup_with(app));
+        let scan = request("POST db.example.com/").header(&ours().replace("/s3/", "/dynamodb/")).header(UNSIGNED);
+        let scan = scan.header("x-amz-target: DynamoDB_20120810.Scan").body(r#"{ "TableName": "notes" }"#);
+        gateway.sandbox().send(scan.header("content-type: application/x-amz-json-1.0")).ok();
+        let seen = world.upstream.last();
+        assert_eq!(seen.body, br#"{"TableName":"notes"}"#);
+        assert_eq!(seen.headers.get("x-amz-content-sha256"), Some(NOTES));
     });
 }
 

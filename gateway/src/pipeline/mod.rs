@@ -313,8 +313,8 @@ impl Exchange<'_> {
 
         self.policy.read_secrets_of(&to.host).await?;
         plan.attach(&connection, &mut head).await?;
-        plan.attach_to_body(&mut head.headers, &mut body).await?;
-        if let Some(chunks) = plan.sign(&connection, &mut head).await? {
+        let rewritten = plan.attach_to_body(&mut head.headers, &mut body).await?;
+        if let Some(chunks) = plan.sign(&connection, &mut head, rewritten).await? {
             body.sign_with(chunks.charged_to(&self.link.sandbox.budget, settings.limits)).map_err(bad_body)?;
         }
         self.record.secrets = plan.secrets();

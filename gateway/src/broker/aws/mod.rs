@@ -74,9 +74,16 @@ impl<'a> Plan<'a> {
     }
 
     /// Signs the request that `connection` is about to carry, if it is to be signed, after which its signed headers
-    /// must not change. Returns the signer of the body, if its chunks need one.
-    pub(crate) async fn sign(&self, connection: &Verified<'_>, head: &mut Parts) -> Result<Option<Chunks>, Denial> {
-        let Some((signing, payload)) = self.signing()?.zip(self.payload.as_ref()) else { return Ok(None) };
+    /// must not change. Returns the signer of the body, if its chunks need one. `rewritten` is the digest of a body that we wrote.
+    pub(crate) async fn sign(
+        &self,
+        connection: &Verified<'_>,
+        head: &mut Parts,
+        rewritten: Option<Payload>,
+    ) -> Result<Option<Chunks>, Denial> {
+        let Some((signing, payload)) = self.signing()?.zip(rewritten.as_ref().or(self.payload.as_ref())) else {
+            return Ok(None);
+        };
         if !std::ptr::eq(connection.permit(), self.permit) {
             return Err(misused(signing.binding, SecretMisuse::UnboundHost));
         }

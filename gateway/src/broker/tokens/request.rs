@@ -7,7 +7,7 @@ use tollkeep_matchers::{Denial, Flaw, Permit, Request, SecretMisuse};
 
 use super::{MAX_BYTES, Sheet};
 use crate::{
-    broker::{Binding, Bindings, Place, Plan, Survey, Use, expose, misused, unfit},
+    broker::{Binding, Bindings, Payload, Place, Plan, Survey, Use, expose, misused, unfit},
     config::{Role, Slot},
     transport::remove_digests,
     upstream::Upload,
@@ -129,8 +129,13 @@ fn fold(key: &str) -> String {
 
 impl Plan<'_> {
     /// Writes the body anew, with its secrets. The head has been through [`Plan::attach`], which checked the connection.
-    pub(crate) async fn attach_to_body(&self, headers: &mut HeaderMap, body: &mut Upload) -> Result<(), Denial> {
-        let Some(mut sheet) = self.sheet.clone() else { return Ok(()) };
+    /// Returns the digest of what it wrote, which a signature must cover.
+    pub(crate) async fn attach_to_body(
+        &self,
+        headers: &mut HeaderMap,
+        body: &mut Upload,
+    ) -> Result<Option<Payload>, Denial> {
+        let Some(mut sheet) = self.sheet.clone() else { return Ok(None) };
         for Use { binding, place } in &self.uses {
             let Place::Body(path) = place else { continue };
             let versions = binding.secret.fetch().await?;
@@ -145,7 +150,8 @@ impl Plan<'_> {
         remove_digests(headers);
         headers.remove(header::CONTENT_ENCODING);
         headers.insert(header::CONTENT_LENGTH, text.len().into());
+        let payload = Payload::of(&text);
         body.replace(Bytes::from_owner(text));
-        Ok(())
+        Ok(Some(payload))
     }
 }
