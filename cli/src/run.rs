@@ -13,7 +13,7 @@ use std::{
 
 use clap::value_parser;
 use tollkeep_gateway::{
-    Gateway, Location, Remedy, RunId, Sandbox, Server, Summary,
+    Ambient, Gateway, Location, Remedy, RunId, Sandbox, Server, Summary,
     attach::DoorError,
     config::{Config, RunOptions},
 };
@@ -84,6 +84,8 @@ pub(crate) fn main(args: &Args, state: &StateArgs) -> ExitCode {
 
 fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     tollkeep_sidecar::protect_process()?;
+    // An SDK searches our PATH, even for `sh`. The command gets the original.
+    let path = tollkeep_sidecar::replace_path(&Ambient::search_path())?;
     if let Some(port) = args.publish.iter().find(|port| args.host_port.contains(port)) {
         return Err(
             format!("port {port} is given to both --publish and --host-port. A port leads one way only.").into()
@@ -131,7 +133,7 @@ fn run(args: &Args, state: &StateArgs) -> Result<ExitStatus, Failure> {
     let public = config.public_files().into_iter().chain([log.as_path()]).filter(|file| file.is_file());
     let (fence, sockets) = Fence::build(Plan {
         command: args.command.clone(),
-        env: environment(gateway, &sandbox),
+        env: environment(gateway, &sandbox, path),
         trust: setup::trust(gateway),
         state_dir: state.path().into(),
         secret_files: locations.iter().filter_map(file_of).chain(keys).chain(logins).collect(),
@@ -173,14 +175,16 @@ fn quoted(path: &Path) -> String {
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// Our own environment, with placeholders in place of anything that holds a secret.
-fn environment(gateway: &Gateway, sandbox: &Sandbox) -> Vec<(OsString, OsString)> {
+/// Our own environment, with the original `path`, and placeholders in place of anything that holds a secret.
+fn environment(gateway: &Gateway, sandbox: &Sandbox, path: Option<OsString>) -> Vec<(OsString, OsString)> {
     let mut placeholders = sandbox.variables();
     crate::git::number_after_ours(&mut placeholders);
     let withheld = Withheld::find(gateway);
     let is_replaced = |name: &OsString| name.to_str().is_some_and(|name| placeholders.contains_key(name));
+    let original =
+        env::vars_os().filter(|(name, _)| name != "PATH").chain(path.map(|path| (OsString::from("PATH"), path)));
     let mut kept: Vec<_> =
-        env::vars_os().filter(|(name, value)| !withheld.covers(name, value) && !is_replaced(name)).collect();
+        original.filter(|(name, value)| !withheld.covers(name, value) && !is_replaced(name)).collect();
     kept.retain(|(name, value)| !gateway.holds_secret(name) && !gateway.holds_secret(value));
     kept.extend(placeholders.into_iter().map(|(name, value)| (name.into(), value.into())));
     crate::git::fill_gaps(&mut kept);

@@ -50,13 +50,11 @@ fn note_user(user: &AuthInfo, ambient: &mut Ambient) {
     ambient.secrets.extend(user.token_file.iter().chain(&user.client_key).map(PathBuf::from));
     ambient.public.extend(user.client_certificate.iter().map(PathBuf::from));
     if let Some(exec) = &user.exec {
-        let mut words: Vec<String> = exec.command.iter().chain(exec.args.iter().flatten()).cloned().collect();
+        let words: Vec<String> = exec.command.iter().chain(exec.args.iter().flatten()).cloned().collect();
         for variable in exec.env.iter().flatten() {
-            let Some(value) = variable.get("value") else { continue };
-            if variable.get("name").is_some_and(|name| name == "PATH") {
-                ambient.public.extend(env::split_paths(value).map(|folder| PathBuf::from(".").join(folder)));
+            if let (Some(name), Some(value)) = (variable.get("name"), variable.get("value")) {
+                ambient.note_variable(name, value);
             }
-            words.push(value.clone());
         }
         ambient.note_command(&words);
     }

@@ -58,6 +58,6 @@ pub use notify::notify_service_manager;
 #[cfg(target_os = "linux")]
 pub use plan::Plan;
 #[cfg(target_os = "linux")]
-pub use process::exit_like;
+pub use process::{exit_like, replace_path};
 pub use process::protect_process;
 pub use trust::Trust;

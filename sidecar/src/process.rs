@@ -34,6 +34,22 @@ pub fn protect_process() -> io::Result<()> {
     Ok(())
 }
 
+/// Sets this process's `PATH`, and returns what it was. It fails once a second thread has started.
+#[cfg(target_os = "linux")]
+pub fn replace_path(path: &std::ffi::OsStr) -> io::Result<Option<std::ffi::OsString>> {
+    let threads = std::fs::read_dir("/proc/self/task")
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot read /proc/self/task: {error}. Mount /proc.")))?;
+    if threads.count() != 1 {
+        return Err(io::Error::other(
+            "cannot set PATH, since a second thread has started. If LD_PRELOAD names a library, unset it.",
+        ));
+    }
+    let original = std::env::var_os("PATH");
+    // SAFETY: this is the only thread, so nothing else reads the environment or starts a thread meanwhile.
+    unsafe { std::env::set_var("PATH", path) };
+    Ok(original)
+}
+
 /// Ends this process as a command ended: with the same exit code, or by the same signal, so that a shell which waits
 /// for it reacts as it would to the command.
 #[cfg(target_os = "linux")]
@@ -63,5 +79,14 @@ impl Limits {
             setrlimit(Resource::RLIMIT_NOFILE, self.descriptors.0, self.descriptors.1)?;
         }
         Ok(setrlimit(Resource::RLIMIT_CORE, self.core.0, self.core.1)?)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn path_is_not_set_beside_another_thread() {
+        let refused = std::thread::spawn(|| super::replace_path("/nowhere".as_ref())).join().unwrap();
+        assert!(refused.unwrap_err().to_string().contains("second thread"));
     }
 }

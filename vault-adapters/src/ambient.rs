@@ -1,12 +1,14 @@
 //! What the SDKs of AWS and Kubernetes read and run without being told. They do so at first use, when a sandbox has
 //! started, so it must not be able to create, replace or edit any of it.
 
-use std::{env, path::PathBuf};
+use std::{env, ffi::OsString, path::PathBuf};
 
 use crate::{Location, Origin, aws, exec, kubernetes};
 
 /// Programs that read AWS's profiles, and so run what those name.
 const AWS_PROGRAMS: [&str; 3] = ["aws", "aws-iam-authenticator", "aws-vault"];
+/// What the C library searches when there is no `PATH`.
+const SYSTEM_PATH: &str = "/usr/bin:/bin";
 
 /// The paths that sources depend on though no configuration names them. Any of them may be missing.
 #[derive(Debug, Default)]
@@ -24,6 +26,15 @@ pub struct Ambient {
 }
 
 impl Ambient {
+    /// Our `PATH`, less the folders that cannot be kept from a sandbox. An SDK searches this process's `PATH`, and
+    /// [`Ambient::find`] lists only these folders, so it must be set to this.
+    pub fn search_path() -> OsString {
+        let lists = [exec::search_path(), exec::sound_folders(SYSTEM_PATH.as_ref())];
+        let folders = lists.into_iter().find(|folders| !folders.is_empty());
+        // An empty PATH would mean the working folder.
+        folders.and_then(|folders| env::join_paths(folders).ok()).unwrap_or_else(|| "/dev/null".into())
+    }
+
     /// For these secrets, and every location that is read. The error says why a sandbox cannot be kept from it.
     pub fn find(origins: &[&Origin], locations: &[Location]) -> Result<Self, String> {
         let runs = |name: &str| {
@@ -46,7 +57,7 @@ impl Ambient {
             aws::note_ambient(&mut found);
         }
         if found.runs_program {
-            found.note_search_path()?;
+            found.public.extend(exec::search_path());
             if let Some(file) = found.secrets.iter().find(|file| file.is_relative()) {
                 return Err(format!(
                     "an AWS profile or a kubeconfig names a program, so the gateway leaves the working folder, and \
@@ -61,6 +72,26 @@ impl Ambient {
     pub fn note_command(&mut self, words: &[String]) {
         self.runs_program = true;
         self.public.extend(words.first().filter(|program| program.contains('/')).map(PathBuf::from));
+        self.note_words(words);
+    }
+
+    /// Takes in a variable that such a command is given.
+    pub fn note_variable(&mut self, name: &str, value: &str) {
+        match name {
+            "PATH" => self.public.extend(env::split_paths(value).map(|folder| PathBuf::from(".").join(folder))),
+            _ if value.is_empty() => {}
+            "AWS_CONFIG_FILE" | "AWS_SHARED_CREDENTIALS_FILE" => {
+                self.reads_aws = true;
+                self.note_profiles(value.as_ref());
+            }
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"
+            | "AWS_WEB_IDENTITY_TOKEN_FILE"
+            | "GOOGLE_APPLICATION_CREDENTIALS" => self.secrets.push(value.into()),
+            _ => self.note_words(&[value.to_owned()]),
+        }
+    }
+
+    fn note_words(&mut self, words: &[String]) {
         let search = exec::search_path();
         for word in words.iter().map(|word| exec::option(word).1) {
             let places = search.iter().map(|folder| folder.join(word)).chain([PathBuf::from(word)]);
@@ -70,22 +101,5 @@ impl Ambient {
                 self.public.push(file);
             }
         }
-    }
-
-    /// An SDK searches the whole of our `PATH`, even for `sh`, so no folder can be left out as it is for a helper.
-    fn note_search_path(&mut self) -> Result<(), String> {
-        let (Some(path), sound) = (env::var_os("PATH"), exec::search_path()) else { return Ok(()) };
-        for folder in env::split_paths(&path) {
-            if folder.is_relative() || (folder.is_dir() && !sound.contains(&folder)) {
-                return Err(format!(
-                    "an AWS profile or a kubeconfig names a program, which runs outside the sandbox, and PATH has \
-                     \"{}\", which is relative or in the working folder. Take it out of PATH, and set it inside: \
-                     -- env PATH=... CMD",
-                    folder.to_string_lossy().escape_debug()
-                ));
-            }
-            self.public.push(folder);
-        }
-        Ok(())
     }
 }

@@ -4,7 +4,9 @@
 //! [`Helper::files`] lists what a sandbox must not be able to change.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     io::{BufRead, BufReader, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -181,13 +183,17 @@ fn anchored(word: String, folder: &Path) -> String {
 
 /// Our PATH, less the folders that cannot be kept from a sandbox: the missing, the relative and a project's own.
 pub(crate) fn search_path() -> Vec<PathBuf> {
+    sound_folders(&env::var_os("PATH").unwrap_or_default())
+}
+
+pub(crate) fn sound_folders(path: &OsStr) -> Vec<PathBuf> {
     let is_project = |here: &PathBuf| here.parent().is_some() && env::home_dir().as_ref() != Some(here);
     let project = env::current_dir().ok().filter(is_project);
     let is_sound = |folder: &PathBuf| {
         let is_outside = |real: PathBuf| project.as_ref().is_none_or(|project| !real.starts_with(project));
         folder.is_absolute() && folder.is_dir() && folder.canonicalize().is_ok_and(is_outside)
     };
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(is_sound).collect()
+    env::split_paths(path).filter(is_sound).collect()
 }
 
 /// The files that the `#!` line of `program` names.

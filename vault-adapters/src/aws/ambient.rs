@@ -55,21 +55,31 @@ pub(crate) fn is_secrets_manager(location: &Location) -> bool {
     location.to_string().starts_with("aws-sm:")
 }
 
+impl Ambient {
+    /// Takes in a file of profiles, with the programs and token files that they name.
+    pub(crate) fn note_profiles(&mut self, file: &Path) {
+        let file = at_home(file);
+        let text = if file.is_file() { fs::read_to_string(&file).unwrap_or_default() } else { String::new() };
+        for command in settings(&text, "credential_process") {
+            self.note_command(&words(&command));
+        }
+        self.secrets.extend(settings(&text, "web_identity_token_file").into_iter().map(PathBuf::from));
+        self.secrets.push(file);
+    }
+}
+
 /// Adds all that the SDK may read or run, for any profile.
 pub(crate) fn note_ambient(ambient: &mut Ambient) {
     let store = at_home(Path::new("~/.aws"));
     let profiles = [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
         .map(|(variable, usual)| path_in(variable).unwrap_or_else(|| store.join(usual)));
-    for text in profiles.iter().filter(|file| file.is_file()).filter_map(|file| fs::read_to_string(file).ok()) {
-        for command in settings(&text, "credential_process") {
-            ambient.note_command(&words(&command));
-        }
-        ambient.secrets.extend(settings(&text, "web_identity_token_file").into_iter().map(PathBuf::from));
+    for file in &profiles {
+        ambient.note_profiles(file);
     }
     // These, like the profiles, may be links out of the store.
     ambient.stores.extend(["sso/cache", "cli"].map(|cache| store.join(cache)).into_iter().filter(|it| it.is_dir()));
     ambient.stores.push(store);
-    ambient.secrets.extend(profiles.into_iter().chain(FILE_VARIABLES.into_iter().filter_map(path_in)));
+    ambient.secrets.extend(FILE_VARIABLES.into_iter().filter_map(path_in));
     ambient.public.extend(env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from));
 }
 

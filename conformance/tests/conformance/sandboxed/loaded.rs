@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use tollkeep_conformance::{ROTATED, Run, SECRET, Setup, World, grant, isolated};
+use tollkeep_conformance::{Process, ROTATED, Run, SECRET, Setup, World, grant, isolated};
 
 use super::{GRANT, secret_from};
 use crate::{
@@ -22,6 +22,11 @@ const CLUSTER: &str = "k8s:team/app#token";
 fn run(world: &World, setup: Setup) -> Run<'_> {
     let run = world.run(setup).env("PATH", PATH).env("AWS_EC2_METADATA_DISABLED", "true");
     run.env("AWS_ENDPOINT_URL", "http://127.0.0.1:8443").env("AWS_REGION", "eu-west-1")
+}
+
+fn write_program(world: &World, name: &str, line: &str) {
+    let program = world.write(name, format!("#!/bin/sh\n{line}\n"));
+    fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// A script that prints each change that works on one of `files`.
@@ -86,7 +91,7 @@ fn i9_a_named_file_must_exist_if_the_command_could_create_it() {
         }
         // Without HOME, the SDK looks in a folder named `~` in the working folder.
         let mut homeless = run(world, secret_from(AWS)).command(&["true"]);
-        tollkeep_conformance::Process::spawn(homeless.env_remove("HOME")).wait().exits(125).says("HOME");
+        Process::spawn(homeless.env_remove("HOME")).wait().exits(125).says("HOME");
         run(world, secret_from(AWS)).env("HOME", "/dev/null").shell("true").exits(0);
     });
 }
@@ -95,18 +100,24 @@ fn i9_a_named_file_must_exist_if_the_command_could_create_it() {
 fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
     isolated(|world| {
         let keys = json!({"Version": 1, "AccessKeyId": "AKIAOFTHEGATEWAY0000", "SecretAccessKey": ROTATED});
-        let program = world.write("home/tools/login", format!("#!/bin/sh\n[ \"$(pwd)\" = / ] && echo '{keys}'\n"));
-        fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+        let keys = world.write("secrets/aws", keys.to_string());
+        write_program(world, "home/tools/login", &format!("[ \"$(pwd)\" = / ] && cat '{}'", keys.display()));
         let profile = world.write("home/dotfiles/aws", "[default]\ncredential_process = ~/tools/login\n");
         fs::create_dir(world.path("home/.aws")).unwrap();
         symlink(profile, world.path("home/.aws/config")).unwrap();
         let fresh = || run(world, from(BROKERED, AWS));
         assert_eq!(fresh().shell(&tampering("~/tools/login ~/dotfiles/aws")).exits(0).stdout, "");
 
-        fs::create_dir(world.path("work/bin")).unwrap();
-        for folder in [".".into(), world.path("work/bin"), world.path("home/absent")] {
-            fresh().env("PATH", &format!("{}:{PATH}", folder.display())).shell("true").exits(125).says("PATH");
+        // The command keeps its PATH, and is looked up by it, whether or not the gateway can use any of it.
+        write_program(world, "work/bin/own", "echo \"$PATH\"");
+        let own = world.path("work/bin").display().to_string();
+        let ordinary = format!(".:{own}:{}:{PATH}:", world.path("home/absent").display());
+        for path in [&ordinary, &own] {
+            let mut command = fresh().env("PATH", path).command(&["own"]);
+            assert_eq!(Process::spawn(&mut command).wait().exits(0).stdout, format!("{path}\n"));
         }
+        let mut pathless = fresh().command(&["/usr/bin/printenv", "PATH"]);
+        Process::spawn(pathless.env_remove("PATH")).wait().exits(1);
 
         world.write("work/keys", "");
         fresh().env("AWS_SHARED_CREDENTIALS_FILE", "keys").shell("true").exits(125).says("absolute path");
@@ -115,7 +126,10 @@ fn i9_a_profile_and_its_program_cannot_be_changed_and_still_work() {
             exchange.read_body();
             exchange.reply(200, &[], json!({"SecretString": SECRET}).to_string());
         });
-        let gateway = fresh().start();
+        let gateway = fresh().env("PATH", &ordinary).start();
+        for name in ["work/bin/sh", "work/bin/cat", "home/absent/cat"] {
+            write_program(world, name, "exit 1");
+        }
         assert_eq!(sent(world, &gateway.sandbox()), SECRET);
     });
 }
@@ -135,6 +149,36 @@ fn i9_what_a_kubeconfig_names_cannot_be_changed() {
         });
         world.write("home/.kube/config", config.to_string());
         let script = format!("cd ~/cluster; cat token notes; {}", tampering("plugin ca.pem token"));
+        assert_eq!(run(world, secret_from(CLUSTER)).shell(&script).exits(0).stdout, "notes\n");
+    });
+}
+
+#[test]
+fn i9_what_a_plugins_variables_name_is_kept_from_the_command() {
+    isolated(|world| {
+        let variables = [
+            "AWS_CONFIG_FILE",
+            "AWS_SHARED_CREDENTIALS_FILE",
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        ];
+        let env = variables.map(|name| {
+            let profile = format!("[default]\ncredential_process = ~/tools/{name}\n");
+            write_program(world, &format!("home/tools/{name}"), "true");
+            json!({"name": name, "value": world.write(&format!("home/cluster/{name}"), profile)})
+        });
+        world.write("home/cluster/notes", "notes\n");
+        let config = json!({
+            "current-context": "own",
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+            "clusters": [{"name": "own", "cluster": {"server": "https://127.0.0.1:8443"}}],
+            "users": [{"name": "own", "user": {"exec": {"command": "false", "env": env}}}],
+        });
+        world.write("home/.kube/config", config.to_string());
+        let files = variables.join(" ");
+        let changes = tampering(&format!("{files} ~/tools/AWS_CONFIG_FILE ~/tools/AWS_SHARED_CREDENTIALS_FILE"));
+        let script = format!("cd ~/cluster; cat {files} notes; {changes}");
         assert_eq!(run(world, secret_from(CLUSTER)).shell(&script).exits(0).stdout, "notes\n");
     });
 }
