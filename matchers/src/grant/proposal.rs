@@ -86,6 +86,11 @@ impl Grant {
         self.allow.rules().iter().filter(move |other| other.is_tracked() && shares_a_host(other))
     }
 
+    /// A rule whose conditions would be lifted if the allow rules of `other` were added.
+    pub(crate) fn displaced_by_rules_of(&self, other: &Self) -> Option<crate::RuleName> {
+        other.allow.rules().iter().find_map(|rule| self.displaced_by(rule)).map(|rule| rule.name.clone())
+    }
+
     /// On a claimed path only the rules of the claiming protocol match, so no other rule's conditions apply there.
     fn displaced_by<'a>(&'a self, rule: &'a Rule) -> Option<&'a Rule> {
         let protocol = rule.protocol()?;

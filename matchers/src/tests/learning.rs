@@ -489,3 +489,21 @@ fn a_replay_knows_that_a_query_can_ask_for_a_token() {
         assert_eq!(Replay::of(&log, &wide, None).has_changes(), loses_its_secret, "{request}");
     }
 }
+
+#[test]
+fn a_learned_claim_lifts_no_condition() {
+    let extended = |keys: &str| {
+        let mut records = observed(&[tool("search", json!({}))]);
+        records[0]["unmapped"]["secrets"] = json!(["s"]);
+        let base = grant(&format!("allow: [{{id: ask, host: api.test, methods: POST, {keys}}}]"));
+        Lesson::of(&activity(records), &base, true)
+    };
+    for keys in ["approval: required", "limit: {total: 5}", "path: /mcp, approval: required"] {
+        let lesson = extended(keys);
+        assert!(lesson.is_empty(), "{keys}\n{}", lesson.to_grant());
+        assert!(lesson.remarks()[0].contains("would claim requests of the rule ask"), "{keys}");
+    }
+    for keys in ["path: /mcp", "path: /other, approval: required"] {
+        assert!(extended(keys).to_grant().contains("search"), "{keys}");
+    }
+}

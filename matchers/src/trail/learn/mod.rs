@@ -11,7 +11,7 @@ mod wish;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
-    sketch::{Kind, Learned, Sketch},
+    sketch::{Kind, Learned, Sketch, Wish},
     wish::Context,
 };
 use super::{Activity, MAX_WORD, Times, counted};
@@ -106,7 +106,7 @@ impl Lesson {
             let (mut sketch, mut taken) = (Sketch::default(), Vec::new());
             let own: Vec<_> = wanted.extract_if(.., |(_, wish)| rank(&wish.kind) == round).collect();
             for (step, wish) in own {
-                match self.obstacle(&step.seen, &wish.kind) {
+                match self.obstacle(&step.seen, &wish) {
                     Some(why) => self.leave(&step.seen, &step.times, why),
                     None => {
                         taken.push((step, matches!(wish.kind, Kind::Call(.., None))));
@@ -162,16 +162,21 @@ impl Lesson {
         Some(Step { seen, times, note })
     }
 
-    fn obstacle(&self, seen: &Seen, kind: &Kind) -> Option<&'static str> {
-        match (kind, self.known.handling(&seen.to)) {
+    fn obstacle(&self, seen: &Seen, wish: &Wish) -> Option<String> {
+        match (&wish.kind, self.known.handling(&seen.to)) {
             (Kind::Tunnel(kind), _) => {
-                (!self.known.admits_tunnel(&seen.to, *kind)).then_some("other rules must see inside that port")
+                (!self.known.admits_tunnel(&seen.to, *kind)).then(|| "other rules must see inside that port".into())
             }
-            (_, Handling::Tunnel(_)) => Some("the grant has a tunnel to that port"),
+            (_, Handling::Tunnel(_)) => Some("the grant has a tunnel to that port".into()),
             (Kind::Plain(_), _) => {
-                (!self.known.claimants(seen).is_empty()).then_some("its path is a protocol's, and it is no call")
+                (!self.known.claimants(seen).is_empty()).then(|| "its path is a protocol's, and it is no call".into())
             }
-            (Kind::Call(..), _) => None,
+            (Kind::Call(..), _) => {
+                let rule = self.known.displaced_by_rules_of(&compile(&wish.claim())?)?;
+                Some(format!(
+                    "its rule would claim requests of the rule {rule}, and so lift its conditions. Add it by hand"
+                ))
+            }
         }
     }
 

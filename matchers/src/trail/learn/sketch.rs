@@ -76,6 +76,20 @@ struct Shape {
     is_socket: bool,
 }
 
+impl Wish {
+    /// Rules that claim what it would. Upkeep may have no rule alone, and yet adds its path to another's.
+    pub(super) fn claim(&self) -> Vec<Learned> {
+        if let Kind::Call(head, protocol, None, None) = &self.kind {
+            let place = (Shape::default(), BTreeSet::from([head.path.clone()]));
+            let calls = Some((protocol.key(), Yaml::map()));
+            return vec![request_rule(self.to.clone(), head.scheme, place, calls, Tally::default())];
+        }
+        let mut alone = Sketch::default();
+        alone.add(self.clone());
+        alone.finish()
+    }
+}
+
 impl Tally {
     fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
