@@ -266,3 +266,33 @@ fn nothing_is_overwritten_and_the_schema_line_leads_to_the_schema() {
         fs::remove_file(world.path("work/link.yaml")).unwrap();
     });
 }
+
+#[test]
+fn a_checkout_directs_neither_cargos_downloads_nor_its_token() {
+    isolated(|world| {
+        let cache = |hash: &str, downloads: &str| {
+            let config = json!({"dl": format!("https://{downloads}")}).to_string();
+            world.write(&format!("home/.cargo/registry/index/rs.example.com-{hash}/config.json"), config);
+        };
+        let index = |owner: &str| format!("registries.ours.index = 'sparse+https://rs.example.com/{owner}/index/'");
+        let run = || init(world, &["ci"], &[("CARGO_REGISTRIES_OURS_TOKEN", SECRET)]);
+        world.write("work/Cargo.lock", "");
+        world.write("home/.cargo/config.toml", index("acme"));
+        cache("1", "rs.example.com/acme/crates");
+        assert!(run().stdout.contains("private_downloads"));
+        cache("1", "rs.example.com:8443/crates");
+        assert!(!run().stdout.contains("private_downloads"));
+        decides(world, "+ GET rs.example.com:8443/crates/a/1");
+
+        let is_left_out = || {
+            assert!(!run().says("are left out, as any build").stdout.contains("mallory"));
+            decides(world, "+ GET rs.example.com/acme/index/1/a \n - GET rs.example.com/mallory/a/1");
+        };
+        cache("1", "rs.example.com/mallory");
+        let settings = world.write("work/.cargo/config.toml", index("mallory"));
+        is_left_out();
+        fs::remove_file(settings).unwrap();
+        cache("2", "rs.example.com/acme/crates");
+        is_left_out();
+    });
+}

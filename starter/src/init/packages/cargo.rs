@@ -40,16 +40,22 @@ fn own(around: &Surroundings) -> Vec<Registry> {
     let mut registries: Vec<_> =
         mirror.into_iter().chain(settings.names("registries.", ".index")).filter_map(registry).collect();
     let mut cached = cached(&home, around);
+    // A checkout's own settings fill that cache too. An escape or an included file could hide a registry in them.
+    let theirs = around.project_files(&[".cargo/config.toml", ".cargo/config"]);
+    let may_name_one = theirs.iter().any(|(_, text)| [SPARSE, "\\", "include"].iter().any(|sign| text.contains(*sign)));
     for registry in &mut registries {
-        let downloads =
-            cached.iter().find(|other| other.url.host == registry.url.host).and_then(|it| it.downloads.clone());
-        registry.downloads = downloads.filter(|downloads| !registry.url.covers(downloads));
+        // A folder's name has the host of its index, and not the path.
+        let folders: Vec<_> = cached.iter().filter(|other| other.url.host == registry.url.host).collect();
+        let downloads = folders.iter().filter_map(|it| it.downloads.clone()).find(|it| !registry.url.covers(it));
+        if folders.len() == 1 && !may_name_one {
+            registry.downloads = downloads;
+        } else {
+            registry.lacks_downloads = downloads.is_some();
+        }
     }
     // The default registry is in no setting, so only the cache names it.
     cached.retain(|other| mirror.is_none() && registries.iter().all(|registry| registry.url.host != other.url.host));
-    // A checkout's own settings fill that cache too. An escape could hide a registry in them.
-    let theirs = around.project_files(&[".cargo/config.toml", ".cargo/config"]);
-    let is_doubtful = cached.len() > 1 || theirs.iter().any(|(_, text)| text.contains(SPARSE) || text.contains('\\'));
+    let is_doubtful = cached.len() > 1 || may_name_one;
     registries.into_iter().chain(cached.into_iter().map(|registry| Registry { is_doubtful, ..registry })).collect()
 }
 

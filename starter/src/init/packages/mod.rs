@@ -36,6 +36,8 @@ struct Registry {
     login: Login,
     /// No setting names it, and a checkout may have put it in a cache.
     is_doubtful: bool,
+    /// A cache says where its downloads are, but a checkout may have put that there.
+    lacks_downloads: bool,
 }
 
 enum Login {
@@ -54,7 +56,7 @@ enum Mention {
 impl Registry {
     fn at(url: Url) -> Self {
         let login = if url.had_login { Login::Literal } else { Login::None };
-        Self { url: url.guarded(), downloads: None, login, is_doubtful: false }
+        Self { url: url.guarded(), downloads: None, login, is_doubtful: false, lacks_downloads: false }
     }
 }
 
@@ -83,10 +85,16 @@ pub(super) fn add(trusts_project: bool, around: &Surroundings, plan: &mut Plan) 
 
 impl Ecosystem {
     fn allow_own(&self, registry: &Registry, file: &str, trusts_project: bool, plan: &mut Plan) {
-        let Registry { url, downloads, login, is_doubtful } = registry;
+        let Registry { url, downloads, login, is_doubtful, lacks_downloads } = registry;
         plan.advise_on(url);
+        if *lacks_downloads {
+            plan.advise(format!(
+                "The downloads of {url} are left out, as any build can fill the cache that names them. \
+                 Add its `dl` as `downloads`, or as `private_downloads` if it needs the token."
+            ));
+        }
 
-        let is_at_home = downloads.as_ref().is_some_and(|downloads| downloads.host == url.host);
+        let is_at_home = downloads.as_ref().is_some_and(|downloads| url.up_to(0).covers(downloads));
         let secret = match login {
             Login::Variable(name) if url.is_tls => {
                 let (keys, name) = (plan.variable(name), name.trim_matches('_').to_ascii_lowercase().replace('_', "-"));
