@@ -482,3 +482,18 @@ fn what_cannot_be_read_is_refused_with_its_place() {
         world.tollkeep(&["import", "missing"]).exits(2).says("cannot read missing");
     });
 }
+
+#[test]
+fn an_mcp_server_whose_rule_is_commented_out_is_denied() {
+    let policy = "
+transforms: [{name: allowlist, config: {domains: [mcp.example.com, other.example.com]}}]
+mcp:
+  servers:
+    - name: tools
+      rules: [{host: mcp.example.com, paths: [/mcp], methods: [POST, DELET]}]
+      tools: [{name: search}]";
+    isolated(|world| {
+        import(world, policy).says("this server is denied");
+        decides(world, &format!("- POST mcp.example.com/mcp {} \n + GET other.example.com/", call("drop", json!({}))));
+    });
+}

@@ -35,7 +35,10 @@ pub(super) fn read(policy: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
                         (other.line, &other.scope, &other.keys) != (rule.line, &rule.scope, &rule.keys)
                     });
                 }
+                let first = sheet.allow.len();
                 sheet.allow(Rule::new(line, common.scope, rule.way).with("mcp", selectors.clone()))?;
+                // A rule that is commented out claims nothing.
+                is_exact &= sheet.allow.get(first).is_none_or(|added| !added.is_off);
             }
             // Only a claim keeps the plain rules from letting every tool through.
             if let Some(unclaimed) = reading.around.or_else(|| (!is_exact).then(|| reading.scope.clone())) {
