@@ -497,3 +497,21 @@ mcp:
         decides(world, &format!("- POST mcp.example.com/mcp {} \n + GET other.example.com/", call("drop", json!({}))));
     });
 }
+
+#[test]
+fn a_policy_that_is_commented_out_keeps_its_path_shut_and_opens_no_range() {
+    let policy = "
+network_policies:
+  rest:
+    endpoints: [{host: api.example.com, port: 443, protocol: rest, access: read-write}]
+  graph:
+    novelty: 1
+    endpoints:
+      - {host: api.example.com, port: 443, path: /graphql, protocol: graphql, access: read-only}
+      - {host: api.example.com, port: 5432, allowed_ips: [10.1.0.0/16]}";
+    isolated(|world| {
+        assert!(!import(world, policy).stdout.contains("10.1.0.0"));
+        decides(world, r#"- POST api.example.com/graphql {"query": "mutation {drop}"}"#);
+        decides(world, "+ POST api.example.com/rest \n - CONNECT api.example.com:5432");
+    });
+}

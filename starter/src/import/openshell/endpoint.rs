@@ -65,9 +65,9 @@ pub(super) struct Endpoint<'a> {
 }
 
 impl<'a> Endpoint<'a> {
-    /// Adds its rules, and returns the ports that it passes unread.
-    pub(super) fn read(node: &'a Node, sheet: &mut Sheet) -> Result<Vec<u16>, Problem> {
-        let is_off = sheet.note_unknown(node, &[KEYS, CREDENTIALS], COMMENTED_OUT)?;
+    /// Adds its rules, and returns the ports that it passes unread. With `is_off`, its whole policy is commented out.
+    pub(super) fn read(node: &'a Node, is_off: bool, sheet: &mut Sheet) -> Result<Vec<u16>, Problem> {
+        let is_off = sheet.note_unknown(node, &[KEYS, CREDENTIALS], COMMENTED_OUT)? || is_off;
         let ports = key_of(node, "ports").map_or_else(|| items(node, "port"), |_| items(node, "ports"));
         let ports = ports.iter().map(|port| port.integer(1..=u16::MAX)).collect::<Result<Vec<_>, _>>()?;
         if ports.is_empty() {

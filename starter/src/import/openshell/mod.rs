@@ -39,10 +39,10 @@ pub(super) fn read(root: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
         let heading = text(policy, "name")?.unwrap_or(key.text()?);
         for endpoint in items(policy, "endpoints") {
             let first = sheet.allow.len();
-            let blind = Endpoint::read(endpoint, sheet)?;
+            let blind = Endpoint::read(endpoint, is_off, sheet)?;
             unclaimed.extend(unclaimed_place(endpoint)?.map(|place| (sheet.line(endpoint), place)));
             for (rule, at) in sheet.allow.iter_mut().zip(0..).skip(first) {
-                (rule.heading, rule.is_off) = (Some(heading.into()), rule.is_off || is_off);
+                rule.heading = Some(heading.into());
                 let port = blind.iter().find(|port| rule.way.has_port(**port));
                 blind_ports.extend(port.map(|port| (at, *port)));
             }
