@@ -515,3 +515,16 @@ network_policies:
         decides(world, "+ POST api.example.com/rest \n - CONNECT api.example.com:5432");
     });
 }
+
+#[test]
+fn an_unknown_key_of_a_masked_variable_is_wider() {
+    isolated(|world| {
+        for (key, status) in [("injectHosts", 0), ("injecthosts", 1)] {
+            let variable = json!({"name": "API_TOKEN", "mode": "mask", key: ["a.example.com"]});
+            let network = json!({"allowedDomains": ["a.example.com", "b.example.com"]});
+            world.write("work/policy", json!({"network": network, "credentials": {"envVars": [variable]}}).to_string());
+            let output = world.tollkeep(&["import", "--strict", "policy"]).exits(status);
+            assert_eq!(output.stderr.contains("wider: `injecthosts`"), status == 1, "{output:?}");
+        }
+    });
+}

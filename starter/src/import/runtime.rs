@@ -100,6 +100,8 @@ fn credentials(credentials: &Node, sheet: &mut Sheet) -> Result<(), Problem> {
             sheet.note_line(line, Narrower, "keys of AWS are left out; they need an `aws` secret and `aws` rules");
             continue;
         }
+        let known = ["name", "mode", "injectHosts", "extract", "decode"];
+        sheet.note_unknown(variable, &[&known], (Wider, "so whatever it limits is left open"))?;
         if text(variable, "mode")? == Some("mask") && is_whole {
             let scopes = match given(variable, "injectHosts") {
                 Some(hosts) => scopes(hosts.items(), sheet)?,
