@@ -337,8 +337,11 @@ impl<'a> Hearing<'a> {
         let (to, mut picked) = (self.head.request.endpoint(), self.picking(&self.allow, call)?);
         // These do not allow it, but their conditions hold if another rule does.
         let method = self.head.request.method();
-        let unwilling: Vec<_> =
-            picked.extract_if(.., |((_, rule), _)| !by_usual_method && !rule.takes_odd_call(method)).collect();
+        let unwilling: Vec<_> = picked
+            .extract_if(.., |((_, rule), _)| {
+                (!by_usual_method && !rule.takes_odd_call(method)) || rule.falls_short_of(call)
+            })
+            .collect();
         if picked.is_empty() {
             picked.extend(self.allow.iter().filter(|(rank, _)| *rank == STAND_IN).map(|&rule| (rule, Vec::new())));
         }

@@ -7,7 +7,12 @@ use super::{
     flag::spell_origin,
     rule::{Head, Rule},
 };
-use crate::{Denial, Endpoint, effect::Effect, inert, protocol::Call};
+use crate::{
+    Denial, Endpoint,
+    effect::Effect,
+    inert,
+    protocol::{Call, Selector},
+};
 
 /// How much of a path a denial repeats.
 const MAX_PATH_SHOWN: usize = 512;
@@ -22,6 +27,20 @@ pub(super) fn spell(head: &Head<'_>, action: Option<&Action>) -> String {
     match action {
         Some(action) => format!("{action} at {origin}{path}"),
         None => format!("{} {origin}{path}", request.method()),
+    }
+}
+
+const UNREACHED_SOURCE: &str = ". To allow a copy's source in another bucket, a rule needs `bucket`. \
+    One with `path` needs `bucket` and `key` for any source";
+
+impl Rule {
+    /// Whether `call` reads a copy's source that this rule matches, but says too little to allow.
+    pub(super) fn falls_short_of(&self, call: &Call<'_>) -> bool {
+        let Call::Aws(call) = call else { return false };
+        let own = self.selectors.iter().filter_map(|it| if let Selector::Aws(own) = it { Some(own) } else { None });
+        let has_path = !self.paths.is_empty();
+        own.clone().any(|it| !it.reaches(call, has_path) && it.matches(call))
+            && !own.clone().any(|it| it.reaches(call, has_path) && it.matches(call))
     }
 }
 
@@ -44,7 +63,10 @@ impl Grant {
             let has_origin = rule.has_origin(request.scheme(), *port);
             (has_origin, rule.has_path(head), is_near, shared, rule.has_method(request.method()), Reverse(rank))
         });
-        let hint = |rule: &Rule| rule.summary().hint(!rule.has_origin(request.scheme(), *port));
+        let hint = |rule: &Rule| {
+            let more = if call.is_some_and(|(call, _)| rule.falls_short_of(call)) { UNREACHED_SOURCE } else { "" };
+            rule.summary().hint(!rule.has_origin(request.scheme(), *port)) + more
+        };
         let nearest = nearest.map(|(_, rule)| (rule.name.clone(), hint(rule)));
         Denial::NoRule { action: spell(head, call.map(|(_, action)| action)), nearest, redirected_by: None }
     }

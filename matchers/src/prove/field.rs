@@ -67,6 +67,8 @@ pub(super) enum Name {
     AwsAction,
     /// Empty if there is none.
     Bucket,
+    /// The bucket that a copy writes to, where the call reads its source in another.
+    Destination,
     Repository,
     Ref,
     PushOption,
@@ -94,6 +96,8 @@ pub(super) enum Choice {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Flag {
     HasQuery,
+    /// A copy's source is not in its destination's bucket.
+    OtherBucket,
     /// A GraphQL query is given by its hash alone.
     ByHash,
     /// The object in which this path takes its last step has a key that resembles the wanted one.
@@ -176,7 +180,7 @@ impl Field {
             }
             Self::Name(Name::AwsService | Name::AwsRegion) => t.some(Symbols::BYTES),
             Self::Name(Name::AwsAction) => t.some(Symbols::word("")),
-            Self::Name(Name::Bucket) => {
+            Self::Name(Name::Bucket | Name::Destination) => {
                 let name = t.then(t.one(Symbols::word("")), t.run(Symbols::word(".-_")));
                 t.optional(t.except(name, t.then(Term::ANY, t.text("."))))
             }
@@ -223,6 +227,7 @@ impl fmt::Display for Field {
             Self::Name(Name::AwsRegion) => "the region",
             Self::Name(Name::AwsAction) => "the action",
             Self::Name(Name::Bucket) => "the bucket",
+            Self::Name(Name::Destination) | Self::Flag(Flag::OtherBucket) => "the copy's destination",
             Self::Name(Name::Repository) => "the repository",
             Self::Name(Name::Ref) => "the ref",
             Self::Name(Name::PushOption) => "the push option",

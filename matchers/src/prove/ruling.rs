@@ -205,7 +205,11 @@ impl<'a> Ruling<'a> {
                 let fits = l.all([is_heard, tests.body]);
                 let is_bound = self.mode == Mode::Request && rule.minds_methods();
                 let by_method = if is_bound { l.is_sent_acceptably(!rule.methods.is_empty()) } else { YES };
-                (fits, l.all([fits, tests.picks.call, by_method]), l.all([is_met, tests.body, tests.picks.usage]))
+                (
+                    fits,
+                    l.all([fits, tests.picks.call, by_method, l.reaches_source(rule)]),
+                    l.all([is_met, tests.body, tests.picks.usage]),
+                )
             }
         };
         let is_suspected = if self.mode == Mode::Handshake { NO } else { l.all([tests.suspects, is_met]) };
@@ -287,7 +291,7 @@ impl<'a> Ruling<'a> {
     }
 
     pub(super) fn is_allowed(&self) -> Formula {
-        self.logic.all([self.granted, !self.malformed, self.allows_aws_method()])
+        self.logic.all([self.granted, !self.malformed, self.allows_aws_method(), self.allows_destination()])
     }
 
     /// As a bound, a tunnel lets through whatever the sandbox's own grant inspects there.

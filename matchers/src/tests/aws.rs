@@ -198,6 +198,29 @@ fn s3_operations_and_what_their_headers_add() {
 }
 
 #[test]
+fn a_host_or_path_says_nothing_of_a_copys_source() {
+    let (in_host, in_path) = ("host: b.s3.amazonaws.com", "host: s3.amazonaws.com, path: /b/out/**");
+    for (place, keys, source, expected) in [
+        (in_host, "", "b/k", ALLOWED),
+        (in_host, "", "c/k", NO_RULE),
+        (in_host, ", key: '**'", "c/k", NO_RULE),
+        (in_host, ", bucket: '*'", "c/k", ALLOWED),
+        (in_path, "", "c/k", NO_RULE),
+        (in_path, "", "b/k", NO_RULE),
+        (in_path, ", bucket: b", "b/k", NO_RULE),
+        (in_path, ", bucket: b, key: out/**", "b/out/k", ALLOWED),
+    ] {
+        let rules = grant(&format!("allow: [{{{place}, aws: {{service: s3{keys}}}}}]"));
+        let url = if place == in_host { "b.s3.amazonaws.com/out/x" } else { "s3.amazonaws.com/b/out/x" };
+        let request = format!("PUT https://{url}\nx-amz-copy-source: {source}");
+        assert_eq!(outcome(&rules, &request), expected, "{place}{keys}: {source}");
+        if let Err(denial) = decide(&rules, &request) {
+            assert!(denial.hint().contains("a rule needs `bucket`"), "{}", denial.hint());
+        }
+    }
+}
+
+#[test]
 fn a_setting_has_only_the_methods_that_s3_gives_it() {
     let rules = denying("{action: [DeleteObject, DeleteBucket, CreateBucket]}");
     for target in ["/k?retention", "/k?legal-hold", "/k?acl", "?acl", "?versioning", "?object-lock", "?policyStatus"] {

@@ -69,6 +69,14 @@ pub(crate) struct Call {
     action: Option<Action>,
     bucket: Option<String>,
     keys: Keys,
+    source: Option<Source>,
+}
+
+/// Where the object that a copy reads lies, as seen from the one that it writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    SameBucket,
+    OtherBucket,
 }
 
 #[derive(Debug, Clone)]
@@ -106,7 +114,7 @@ pub(super) fn parse<'a>(
         return Ok(s3::calls(request, &site, &target)?);
     }
     request.check_path()?;
-    Ok(vec![Call { action: action::of(input, site.service)?, target, bucket: None, keys: Keys::None }])
+    Ok(vec![Call { action: action::of(input, site.service)?, target, bucket: None, keys: Keys::None, source: None }])
 }
 
 impl Call {

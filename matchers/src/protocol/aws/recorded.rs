@@ -64,7 +64,7 @@ impl Call {
             covered_by: known.map_or_else(|| action::covering(service, name), |(_, covered_by)| covered_by),
         });
         let target = AwsTarget { service: service.into(), region: region.into() };
-        Ok(Self { target, action, bucket: bucket.map(Into::into), keys })
+        Ok(Self { target, action, bucket: bucket.map(Into::into), keys, source: None })
     }
 }
 

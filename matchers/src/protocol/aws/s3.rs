@@ -1,7 +1,7 @@
 //! The calls that an S3 request makes: its operation, the reading of a copy's source, and what its headers set.
 
 use super::{
-    Action, AwsTarget, Call, Site,
+    Action, AwsTarget, Call, Site, Source,
     key::Keys,
     operations::{self, BYPASS_RETENTION, DELETE_VERSION, GET_OBJECT, Subject},
 };
@@ -57,7 +57,7 @@ pub(super) fn calls(request: &Request<'_>, site: &Site<'_>, target: &AwsTarget) 
     if action.name == "DeleteObject" && value("versionId").is_some() {
         also.push(DELETE_VERSION);
     }
-    let source = only_header(request, COPY_SOURCE)?.map(|source| read_of(source, target)).transpose()?;
+    let source = only_header(request, COPY_SOURCE)?.map(|source| read_of(source, target, bucket)).transpose()?;
     if source.is_some() {
         action = operations::as_copy(&action).ok_or(UNKNOWN)?;
     }
@@ -67,6 +67,7 @@ pub(super) fn calls(request: &Request<'_>, site: &Site<'_>, target: &AwsTarget) 
         action: Some(action),
         bucket: bucket.map(Into::into),
         keys: keys.clone(),
+        source: None,
     };
     Ok([action].into_iter().chain(also.into_iter().map(Action::named)).map(call).chain(source).collect())
 }
@@ -144,7 +145,7 @@ fn implied(request: &Request<'_>, amz: &[Parameter<'_>], subject: Subject) -> Re
 }
 
 /// The call that reads the source of a copy.
-fn read_of(source: &str, target: &AwsTarget) -> Result<Call, Denial> {
+fn read_of(source: &str, target: &AwsTarget, destination: Option<&str>) -> Result<Call, Denial> {
     path::check_escapes(source.as_bytes())?;
     let (source, version) = source.split_once("?versionId=").unwrap_or((source, ""));
     let hides_version = path::decode(source.as_bytes()).windows(11).any(|text| text == b"?versionId=");
@@ -155,6 +156,7 @@ fn read_of(source: &str, target: &AwsTarget) -> Result<Call, Denial> {
     let source = source.replace("%2F", "/").replace("%2f", "/");
     let parts = source.strip_prefix('/').unwrap_or(&source).split_once('/');
     let (bucket, key) = parts.filter(|(_, key)| !key.is_empty()).ok_or(UNCLEAR_SOURCE)?;
+    let source = Some(if destination == Some(bucket) { Source::SameBucket } else { Source::OtherBucket });
     let (bucket, keys) = (Some(checked_bucket(bucket)?.into()), Keys::one(key, false)?);
-    Ok(Call { target: target.clone(), action: Some(Action::named(GET_OBJECT)), bucket, keys })
+    Ok(Call { target: target.clone(), action: Some(Action::named(GET_OBJECT)), bucket, keys, source })
 }

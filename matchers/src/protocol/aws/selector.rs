@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    Action, Call,
+    Action, Call, Source,
     key::{Keys, Pattern},
     operations::{self, DELETE_VERSION},
 };
@@ -70,12 +70,27 @@ impl Selector {
         self.effect == Effect::Allow
     }
 
-    pub(in crate::protocol) fn matches(&self, call: &Call) -> bool {
+    pub(crate) fn matches(&self, call: &Call) -> bool {
         self.service.include(call.target.service(), self.effect)
             && self.region.include(call.target.region(), self.effect)
             && self.has_action(call.action.as_ref())
             && (self.bucket.is_any() || call.bucket.as_ref().is_some_and(|name| self.bucket.include(name, self.effect)))
             && (self.keys.is_empty() || self.has_keys(&call.keys))
+    }
+
+    /// Whether it can allow a copy's source in the destination's bucket, or in another. A rule's `host` and `path` are
+    /// the destination's, so the selector must say for itself what they leave open.
+    pub(crate) fn reaches_source(&self, in_other_bucket: bool, has_path: bool) -> bool {
+        if has_path {
+            !self.bucket.is_any() && !self.keys.is_empty()
+        } else {
+            !in_other_bucket || !self.bucket.is_any()
+        }
+    }
+
+    /// Whether it can allow `call`, if it matches. `has_path` is about its rule.
+    pub(crate) fn reaches(&self, call: &Call, has_path: bool) -> bool {
+        call.source.is_none_or(|source| self.reaches_source(source == Source::OtherBucket, has_path))
     }
 
     /// Whether it picks `call` by its action's name, with no wildcard.

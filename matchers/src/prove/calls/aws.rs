@@ -6,6 +6,7 @@ use super::{ABSENT, MALFORMED};
 use crate::{
     Facts, Host,
     effect::Effect,
+    grant::Rule,
     protocol::{
         self, Protocol,
         aws::{
@@ -20,7 +21,7 @@ use crate::{
     },
     prove::{
         draft::{Draft, encode_path, text_of},
-        field::{Choice, Field, Name},
+        field::{Choice, Field, Flag, Name},
         language::{Spelling, Symbols, Term, Terms},
         logic::{Formula, Logic, NO, YES},
         rule::BodyKind,
@@ -29,6 +30,7 @@ use crate::{
     },
     request::sigv4::S3,
     sequence::Step,
+    value::Test,
 };
 
 /// A reading is one key, or stands for all that start with it.
@@ -160,6 +162,31 @@ impl Logic {
         self.all([self.operation(|it| it.action.name == GET_OBJECT), self.method(["PUT"])])
     }
 
+    fn is_source_in_other_bucket(&self) -> Formula {
+        self.all([self.is_copy_source(), self.flag(Flag::OtherBucket)])
+    }
+
+    /// Where a rule picks the call, the opposite of `Rule::falls_short_of`.
+    pub(in crate::prove) fn reaches_source(&self, rule: &Rule) -> Formula {
+        if rule.protocol() != Some(Protocol::Aws) {
+            return YES;
+        }
+        let has_path = !rule.paths.is_empty();
+        let own =
+            rule.selectors.iter().filter_map(|it| if let protocol::Selector::Aws(own) = it { Some(own) } else { None });
+        if own.clone().all(|it| it.reaches_source(true, has_path)) {
+            return YES;
+        }
+        self.any(own.map(|it| {
+            let unreached = match (it.reaches_source(false, has_path), it.reaches_source(true, has_path)) {
+                (_, true) => NO,
+                (true, false) => self.is_source_in_other_bucket(),
+                (false, false) => self.is_copy_source(),
+            };
+            self.all([self.picks_aws(it), !unreached])
+        }))
+    }
+
     pub(super) fn aws_laws(&self) -> Formula {
         let t = &self.terms;
         let (keys, has_bucket) =
@@ -210,8 +237,11 @@ impl Logic {
     pub(in crate::prove) fn aws_site_laws(&self, host: &Host, facts: &Facts, is_meant: bool) -> Formula {
         let is_none = self.call(Protocol::Aws, [ABSENT, MALFORMED]);
         let Some(site) = Site::of(host, &facts.aws) else { return if is_meant { YES } else { is_none } };
-        let in_bucket =
-            |bucket| self.any([self.named(Name::Bucket, [bucket]), self.is_copy_source(), !self.service([S3])]);
+        let in_bucket = |bucket| {
+            let (is_own, is_other) = (self.named(Name::Bucket, [bucket]), self.is_source_in_other_bucket());
+            let from_other = self.all([!is_own, is_other, self.named(Name::Destination, [bucket])]);
+            self.any([self.all([is_own, !is_other]), from_other, !self.service([S3])])
+        };
         self.all([
             !self.call(Protocol::Aws, [ABSENT]),
             self.service([site.service]),
@@ -298,6 +328,27 @@ impl Ruling<'_> {
             l.all([each.fits, l.method(methods)])
         });
         l.implies(l.all([is_claimed, l.service([S3])]), l.any(by_rule))
+    }
+
+    /// A copy from another bucket also needs a rule for the bucket that it writes to.
+    pub(in crate::prove) fn allows_destination(&self) -> Formula {
+        let (l, is_claimed) = (self.logic, self.is_claimed_by(Protocol::Aws));
+        if is_claimed == NO || self.mode == Mode::Handshake {
+            return YES;
+        }
+        let copies = || OPERATIONS.iter().filter(|it| matches!(it.header, Some((COPY_SOURCE, _))));
+        let copying = self.aws_rules().filter(|(_, selector)| copies().any(|it| selector.has_action(Some(&it.action))));
+        let by_rule = copying.map(|(each, selector)| {
+            let tests = selector.bucket.condition.iter().flat_map(|condition| &condition.tests);
+            let spelt = tests.filter_map(|test| match test {
+                Test::Glob { glob, .. } => str::from_utf8(glob.literal()?).ok(),
+                Test::Equals(text) => Some(&**text),
+                _ => None,
+            });
+            let is_same = spelt.map(|name| l.all([l.named(Name::Bucket, [name]), l.named(Name::Destination, [name])]));
+            l.all([each.fits, l.names(Name::Destination, &selector.bucket, Effect::Allow), !l.any(is_same)])
+        });
+        l.implies(l.all([is_claimed, l.is_source_in_other_bucket()]), l.any(by_rule))
     }
 }
 
@@ -407,6 +458,18 @@ fn requests(model: &Model<'_>, draft: Draft, site: &Site<'_>) -> Vec<Draft> {
     }];
     if operation.action.name == GET_OBJECT {
         all.push(with("PUT", &path).header(COPY_SOURCE, &object));
+        if model.has(Flag::OtherBucket) {
+            // The model cannot always tell the two buckets apart, and a glob that fits one may fit a longer name.
+            let (key, destination) = (encode_path(key.as_bytes()), model.name(Name::Destination));
+            let paths = match site.bucket {
+                Some(_) => vec![path],
+                None => vec![format!("/{destination}/{key}"), format!("/{bucket}x/{key}")],
+            };
+            for path in paths {
+                let sources = [object.clone(), format!("/{bucket}x/{key}")];
+                all.extend(sources.map(|source| with("PUT", &path).header(COPY_SOURCE, &source)));
+            }
+        }
     }
     all
 }
