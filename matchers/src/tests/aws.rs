@@ -221,6 +221,17 @@ fn a_host_or_path_says_nothing_of_a_copys_source() {
 }
 
 #[test]
+fn an_access_points_alias_is_no_bucket() {
+    let rules = allowing("{service: s3, bucket: '*'}");
+    let aliases = ["a-s3alias", "a-S3Alias", "a--ol-s3", "a--op-s3", "a--xa-s3", "a.mrap"].map(|it| (it, AMBIGUOUS));
+    for (name, expected) in aliases.into_iter().chain([("a-s3alias-b", ALLOWED), ("a-s3", ALLOWED)]) {
+        expect_s3(&rules, &[(&format!("GET /{name}/k"), expected)]);
+        expect_s3(&rules, &[(&format!("PUT /b/k\nx-amz-copy-source: {name}/k"), expected)]);
+        expect(&rules, &[(&format!("GET https://{name}.s3.amazonaws.com/k"), expected)]);
+    }
+}
+
+#[test]
 fn a_setting_has_only_the_methods_that_s3_gives_it() {
     let rules = denying("{action: [DeleteObject, DeleteBucket, CreateBucket]}");
     for target in ["/k?retention", "/k?legal-hold", "/k?acl", "?acl", "?versioning", "?object-lock", "?policyStatus"] {

@@ -11,6 +11,8 @@ use crate::{Denial, Request, path, request::sigv4::only_header};
 const MAX_BUCKET_BYTES: usize = 255;
 /// Far over what a presigned URL carries.
 const MAX_PARAMETERS: usize = 256;
+/// AWS keeps these for the names of access points, which it takes in place of a bucket's.
+const ALIAS_SUFFIXES: [&str; 5] = ["-s3alias", "--ol-s3", "--op-s3", "--xa-s3", ".mrap"];
 pub(crate) const COPY_SOURCE: &str = "x-amz-copy-source";
 
 const UNKNOWN: Denial = Denial::ambiguous(
@@ -21,6 +23,8 @@ const UNCLEAR_QUERY: Denial =
     Denial::ambiguous("its query repeats a parameter, or has a bare `;`", "Send each parameter once, encoded.");
 const NOT_A_BUCKET: Denial =
     Denial::ambiguous("it does not name an S3 bucket", "Give the bucket's plain name, not an ARN.");
+const ALIAS: Denial =
+    Denial::ambiguous("it names an S3 access point's alias, which hides the bucket", "Give the bucket's own name.");
 const UNCLEAR_SOURCE: Denial = Denial::ambiguous(
     "the source of its copy is unclear",
     "Send one x-amz-copy-source header, as BUCKET/KEY, percent-encoded.",
@@ -88,6 +92,10 @@ fn locate<'a>(path: &'a str, site: &Site<'a>) -> Result<(Option<&'a str>, &'a st
 }
 
 fn checked_bucket(name: &str) -> Result<&str, Denial> {
+    let lower = name.to_ascii_lowercase();
+    if ALIAS_SUFFIXES.iter().any(|suffix| lower.ends_with(suffix)) {
+        return Err(ALIAS);
+    }
     let is_plain = name.len() <= MAX_BUCKET_BYTES
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.ends_with('.')
