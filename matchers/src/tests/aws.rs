@@ -232,6 +232,26 @@ fn an_access_points_alias_is_no_bucket() {
 }
 
 #[test]
+fn a_queue_in_the_path_agrees_with_queue_url() {
+    let purge = |path: &str, queues: &[&str]| {
+        let urls: Vec<_> = queues.iter().map(|it| format!("&QueueUrl=https%3A%2F%2Fsqs.test%2F1%2F{it}")).collect();
+        by_form("sqs", &format!("Action=PurgeQueue{}", urls.concat())).replace(".com/", &format!(".com{path}"))
+    };
+    expect(
+        &format!("{}\ndeny: [{{body: {{$.QueueUrl: '*prod'}}}}]", allowing("{service: sqs}")),
+        &[
+            (&purge("/", &["good"]), ALLOWED),
+            (&purge("/1/good", &["good"]), ALLOWED),
+            (&purge("/1/prod", &["prod"]), DENIED),
+            (&purge("/1/prod", &[]), AMBIGUOUS),
+            (&purge("/1/prod", &["good"]), AMBIGUOUS),
+            (&purge("/1/prod", &["good/1/prod"]), AMBIGUOUS),
+            (&purge("/1/good", &["good", "other"]), AMBIGUOUS),
+        ],
+    );
+}
+
+#[test]
 fn a_setting_has_only_the_methods_that_s3_gives_it() {
     let rules = denying("{action: [DeleteObject, DeleteBucket, CreateBucket]}");
     for target in ["/k?retention", "/k?legal-hold", "/k?acl", "?acl", "?versioning", "?object-lock", "?policyStatus"] {

@@ -9,7 +9,7 @@ use crate::{
     Denial,
     protocol::input::{FORM, form},
     request::{
-        query::{Kinship, Parameter},
+        query::{Kinship, Parameter, decode_form},
         sigv4::only_header,
     },
 };
@@ -41,6 +41,11 @@ const MAX_NAME_BYTES: usize = 160;
 const UNCLEAR: Denial = Denial::ambiguous(
     "it does not name one AWS action, in the way that its service reads",
     "Name the action once, as the AWS SDKs do.",
+);
+
+const UNCLEAR_QUEUE: Denial = Denial::ambiguous(
+    "its path names an SQS queue, and it has no one QueueUrl that agrees",
+    "Send it to /, with the queue in QueueUrl, as current AWS SDKs do.",
 );
 
 /// `None` if the service may be a REST service, whose paths are not known here.
@@ -81,6 +86,15 @@ fn by_parameter(input: &Input<'_>) -> Result<String, Stop> {
         Method::POST if input.media_type()? == FORM => form(input.whole()?)?,
         _ => return Err(UNCLEAR.into()),
     };
+    // Only SQS takes a form at another path, and rules know its queue by `QueueUrl`.
+    let path = input.request.path();
+    if path != "/" {
+        let mut urls =
+            input.parameters().iter().chain(&fields).filter(|it| it.kinship(b"queueurl") != Kinship::Unrelated);
+        if !matches!((urls.next(), urls.next()), (Some(only), None) if is_queue_at(only, path)) {
+            return Err(UNCLEAR_QUEUE.into());
+        }
+    }
     let mut named = input.parameters().iter().chain(&fields).filter(|parameter| names_action(parameter));
     match (named.next(), named.next()) {
         (Some(only), None) if only.is_certain && *only.key == *b"Action" => {
@@ -88,6 +102,15 @@ fn by_parameter(input: &Input<'_>) -> Result<String, Stop> {
         }
         _ => Err(UNCLEAR.into()),
     }
+}
+
+fn is_queue_at(parameter: &Parameter<'_>, path: &str) -> bool {
+    let url = decode_form(parameter.raw_value);
+    let rest = url.strip_prefix(b"https://").or_else(|| url.strip_prefix(b"http://")).unwrap_or_default();
+    parameter.is_certain
+        && *parameter.key == *b"QueueUrl"
+        && rest.iter().all(|b| b.is_ascii_alphanumeric() || b"._-:/".contains(b))
+        && rest.strip_suffix(path.as_bytes()).is_some_and(|host| !host.is_empty() && !host.contains(&b'/'))
 }
 
 /// Amazon's older front ends also take `Operation`.
