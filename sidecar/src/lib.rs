@@ -57,7 +57,7 @@ pub use net::{Netns, Sockets, original_destination};
 pub use notify::notify_service_manager;
 #[cfg(target_os = "linux")]
 pub use plan::Plan;
+pub use process::protect_process;
 #[cfg(target_os = "linux")]
 pub use process::{exit_like, replace_path};
-pub use process::protect_process;
 pub use trust::Trust;

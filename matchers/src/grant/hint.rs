@@ -11,7 +11,7 @@ use crate::{
     Denial, Endpoint,
     effect::Effect,
     inert,
-    protocol::{Call, Selector},
+    protocol::{Call, Selector, aws::Siting},
 };
 
 /// How much of a path a denial repeats.
@@ -34,13 +34,17 @@ const UNREACHED_SOURCE: &str = ". To allow a copy's source in another bucket, a 
     One with `path` needs `bucket` and `key` for any source";
 
 impl Rule {
+    pub(crate) fn siting(&self) -> Siting {
+        Siting::of(&self.hosts, !self.paths.is_empty())
+    }
+
     /// Whether `call` reads a copy's source that this rule matches, but says too little to allow.
     pub(super) fn falls_short_of(&self, call: &Call<'_>) -> bool {
         let Call::Aws(call) = call else { return false };
         let own = self.selectors.iter().filter_map(|it| if let Selector::Aws(own) = it { Some(own) } else { None });
-        let has_path = !self.paths.is_empty();
-        own.clone().any(|it| !it.reaches(call, has_path) && it.matches(call))
-            && !own.clone().any(|it| it.reaches(call, has_path) && it.matches(call))
+        let siting = || self.siting();
+        own.clone().any(|it| !it.reaches(call, siting) && it.matches(call))
+            && !own.clone().any(|it| it.reaches(call, siting) && it.matches(call))
     }
 }
 

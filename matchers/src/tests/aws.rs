@@ -205,13 +205,17 @@ fn a_host_or_path_says_nothing_of_a_copys_source() {
         (in_host, "", "c/k", NO_RULE),
         (in_host, ", key: '**'", "c/k", NO_RULE),
         (in_host, ", bucket: '*'", "c/k", ALLOWED),
+        ("host: b.s3.amazonaws.com, methods: PUT", "", "c/k", NO_RULE),
+        ("host: ['b.*.amazonaws.com', s3.amazonaws.com]", "", "c/k", NO_RULE),
+        ("host: '**.amazonaws.com'", "", "c/k", ALLOWED),
+        ("host: ['*.s3.amazonaws.com', s3.dualstack.eu-west-1.amazonaws.com]", "", "c/k", ALLOWED),
         (in_path, "", "c/k", NO_RULE),
         (in_path, "", "b/k", NO_RULE),
         (in_path, ", bucket: b", "b/k", NO_RULE),
         (in_path, ", bucket: b, key: out/**", "b/out/k", ALLOWED),
     ] {
         let rules = grant(&format!("allow: [{{{place}, aws: {{service: s3{keys}}}}}]"));
-        let url = if place == in_host { "b.s3.amazonaws.com/out/x" } else { "s3.amazonaws.com/b/out/x" };
+        let url = if place == in_path { "s3.amazonaws.com/b/out/x" } else { "b.s3.amazonaws.com/out/x" };
         let request = format!("PUT https://{url}\nx-amz-copy-source: {source}");
         assert_eq!(outcome(&rules, &request), expected, "{place}{keys}: {source}");
         if let Err(denial) = decide(&rules, &request) {

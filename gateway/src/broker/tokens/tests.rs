@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     broker::{Survey, secret::expose},
     policy::Policy,
-    redact::{LiveScreen, Screen},
+    redact::Screen,
     rig::{Rig, head, permit, with_request},
 };
 

@@ -4,7 +4,7 @@
 //! of the customer's before one of AWS's. So a name counts only if it has one label before its region, or is listed here.
 
 use super::DEFAULT_REGION;
-use crate::{Host, facts::Declared, request::sigv4::S3};
+use crate::{Host, HostPattern, facts::Declared, request::sigv4::S3};
 
 const DOMAINS: [&str; 4] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".api.amazonwebservices.com.cn"];
 
@@ -109,6 +109,32 @@ impl<'a> Site<'a> {
         }
         site(signing_name(rest)?, Some(region?), None)
     }
+}
+
+/// How far a rule's `host` and `path` may choose the objects that it is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Siting {
+    AnyBucket,
+    ByHost,
+    ByPath,
+}
+
+impl Siting {
+    pub(crate) fn of(hosts: &[HostPattern], has_path: bool) -> Self {
+        match has_path {
+            true => Self::ByPath,
+            false if hosts.iter().all(|host| serves_any_bucket(&host.to_string())) => Self::AnyBucket,
+            false => Self::ByHost,
+        }
+    }
+}
+
+/// Whether a host pattern is AWS's, and has nothing but wildcards where a bucket would stand.
+fn serves_any_bucket(pattern: &str) -> bool {
+    let Some(before) = DOMAINS.iter().find_map(|domain| pattern.strip_suffix(domain)) else { return false };
+    let mut labels = before.split('.').skip_while(|label| label.starts_with('*'));
+    labels.next().is_none_or(|first| matches!(first, "s3" | "s3-fips" | "s3-accelerate") || is_region(first))
+        && labels.all(|label| label == "dualstack" || is_region(label))
 }
 
 pub(super) fn signing_name(prefix: &str) -> Option<&str> {

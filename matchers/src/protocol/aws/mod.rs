@@ -15,6 +15,7 @@ mod wording;
 
 use std::borrow::Cow;
 
+pub(crate) use self::endpoint::Siting;
 pub(crate) use self::selector::Selector;
 use self::{endpoint::Site, key::Keys};
 pub(super) use self::{

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    Action, Call, Source,
+    Action, Call, Siting, Source,
     key::{Keys, Pattern},
     operations::{self, DELETE_VERSION},
 };
@@ -80,17 +80,17 @@ impl Selector {
 
     /// Whether it can allow a copy's source in the destination's bucket, or in another. A rule's `host` and `path` are
     /// the destination's, so the selector must say for itself what they leave open.
-    pub(crate) fn reaches_source(&self, in_other_bucket: bool, has_path: bool) -> bool {
-        if has_path {
-            !self.bucket.is_any() && !self.keys.is_empty()
-        } else {
-            !in_other_bucket || !self.bucket.is_any()
+    pub(crate) fn reaches_source(&self, in_other_bucket: bool, siting: Siting) -> bool {
+        match siting {
+            Siting::AnyBucket => true,
+            Siting::ByHost => !in_other_bucket || !self.bucket.is_any(),
+            Siting::ByPath => !self.bucket.is_any() && !self.keys.is_empty(),
         }
     }
 
-    /// Whether it can allow `call`, if it matches. `has_path` is about its rule.
-    pub(crate) fn reaches(&self, call: &Call, has_path: bool) -> bool {
-        call.source.is_none_or(|source| self.reaches_source(source == Source::OtherBucket, has_path))
+    /// Whether it can allow `call`, if it matches. `siting` is its rule's.
+    pub(crate) fn reaches(&self, call: &Call, siting: impl FnOnce() -> Siting) -> bool {
+        call.source.is_none_or(|source| self.reaches_source(source == Source::OtherBucket, siting()))
     }
 
     /// Whether it picks `call` by its action's name, with no wildcard.

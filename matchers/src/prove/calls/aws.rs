@@ -171,14 +171,14 @@ impl Logic {
         if rule.protocol() != Some(Protocol::Aws) {
             return YES;
         }
-        let has_path = !rule.paths.is_empty();
+        let siting = rule.siting();
         let own =
             rule.selectors.iter().filter_map(|it| if let protocol::Selector::Aws(own) = it { Some(own) } else { None });
-        if own.clone().all(|it| it.reaches_source(true, has_path)) {
+        if own.clone().all(|it| it.reaches_source(true, siting)) {
             return YES;
         }
         self.any(own.map(|it| {
-            let unreached = match (it.reaches_source(false, has_path), it.reaches_source(true, has_path)) {
+            let unreached = match (it.reaches_source(false, siting), it.reaches_source(true, siting)) {
                 (_, true) => NO,
                 (true, false) => self.is_source_in_other_bucket(),
                 (false, false) => self.is_copy_source(),

@@ -140,9 +140,10 @@ fn aws() {
         (&s3("key: ['a/**', 'b/**']"), &format!("{} | {}", s3("key: 'a/**'"), s3("key: 'b/**'")), WITHIN),
         (&s3("action: PutObject, bucket: b"), &s3("bucket: b, key: 'a/**'"), "https://s3.eu-west-1.amazonaws.com/b/x"),
         (&s3("action: GetObject"), &format!("{} | !methods: [PUT, DELETE]", s3("bucket: '*'")).replace("!", "!host: '**.amazonaws.com', "), WITHIN),
-        // Only a rule with `bucket` allows a copy from one bucket to another.
+        // Where hosts name buckets, only a rule with `bucket` allows a copy from one to another.
         (&s3("bucket: b"), &s3("region: '*'"), WITHIN),
-        (&s3("bucket: [a, b]"), &s3("region: '*'"), "PUT https://s3.eu-west-1.amazonaws.com/"),
+        (&s3("bucket: [a, b]"), &s3("region: '*'"), WITHIN),
+        ("host: b.s3.amazonaws.com, aws: {service: s3, bucket: [a, b]}", "host: b.s3.amazonaws.com, aws: {service: s3}", "PUT https://b.s3.amazonaws.com/"),
         (&sts("action: AssumeRole"), &sts("action: '*'"), "Action=AssumeRole"),
         (&sts("action: AssumeRole"), &sts("action: [AssumeRole, 'Get*']"), WITHIN),
         // Under `capture`, an action that returns no keys is refused.
