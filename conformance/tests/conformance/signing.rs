@@ -12,21 +12,23 @@ const NOTES: &str = "9e2494a8be95ec0c29f5de7c8a3edf2a73c0469a5819e04eee4092aaa58
 const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
 
 fn setup() -> Setup {
-    setup_with("")
+    setup_with("", "")
 }
 
-fn setup_with(secret: &str) -> Setup {
+fn setup_with(rule: &str, secret: &str) -> Setup {
     let rules = "
         allow:
           - {host: [api.example.com, h2.example.com], aws: {service: s3, bucket: reports, key: out/**}, secret: aws}
           - {host: api.example.com, aws: {service: s3, bucket: public}, foreign_credentials: allow}
           - {host: db.example.com, aws: {service: dynamodb}, body: {$.TableName: notes}, secret: aws}
           - {host: other.example.com, secret: aws}";
-    grant(rules).env("ID", KEY_ID).env("KEY", SECRET).env("SESSION", ROTATED).secrets(&format!(
-        "aws: {{hosts: ['*.example.com'], aws: {{
+    grant(&format!("{rules}\n          {rule}")).env("ID", KEY_ID).env("KEY", SECRET).env("SESSION", ROTATED).secrets(
+        &format!(
+            "aws: {{hosts: ['*.example.com'], aws: {{
            access_key_id: 'env:ID', secret_access_key: 'env:KEY', session_token: 'env:SESSION',
            endpoints: {{api.example.com: s3, h2.example.com: s3, db.example.com: dynamodb}}}}}}{secret}"
-    ))
+        ),
+    )
 }
 
 fn signed_by(id: &str) -> String {
@@ -105,7 +107,7 @@ fn s1_a_signature_covers_a_body_as_it_is_rewritten_for_a_token_endpoint() {
     let app = ", app: {from: 'env:KEY', env: APP, hosts: [db.example.com], slots: ['body:$.client_secret'],
                  token_endpoint: 'https://db.example.com/'}";
     isolated(|world| {
-        let gateway = world.serve(setup_with(app));
+        let gateway = world.serve(setup_with("- {host: db.example.com, aws: {service: dynamodb}, secret: app}", app));
         let scan = request("POST db.example.com/").header(&ours().replace("/s3/", "/dynamodb/")).header(UNSIGNED);
         let scan = scan.header("x-amz-target: DynamoDB_20120810.Scan").body(r#"{ "TableName": "notes" }"#);
         gateway.sandbox().send(scan.header("content-type: application/x-amz-json-1.0")).ok();
