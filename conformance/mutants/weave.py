@@ -87,8 +87,12 @@ def write_tree(root: Path, mutants: list[Mutant], state: State) -> dict[str, lis
     # Two large test programs that are not run need not be built.
     files["kubernetes/Cargo.toml"] += b"\n[lib]\ntest = false\n"
     files["cli/Cargo.toml"] += b'\n[[bin]]\nname = "tollkeep"\npath = "src/main.rs"\ntest = false\n'
+    tree = state.folder / "tree"
+    for path in list(tree.rglob("*.rs")):
+        if str(path.relative_to(tree)) not in files:
+            path.unlink()
     for name, content in files.items():
-        path = state.folder / "tree" / name
+        path = tree / name
         if not path.exists() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
