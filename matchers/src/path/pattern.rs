@@ -164,3 +164,17 @@ impl Segment {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Effect, PathPattern, Reading};
+
+    #[test]
+    fn path_pattern_parse_decodes_the_separators_of_a_deny_rule_exactly() {
+        for text in ["/a%2Fb", "/a%2fb", "/a%5Cb", "/a%5cb"] {
+            let [allow, deny] = [Effect::Allow, Effect::Deny].map(|effect| PathPattern::parse(text, effect).unwrap());
+            assert!(Reading::loose(b"/a/b").iter().any(|reading| deny.matches(reading)), "{text}");
+            assert!(!allow.matches(&Reading::strict(b"/a/b")), "{text}");
+        }
+    }
+}

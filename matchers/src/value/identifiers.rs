@@ -176,11 +176,111 @@ fn text(value: &str, is_node_id: bool) -> Option<Identifier> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Identifier, Identifiers, is_plain_key, last_key, text};
+    use crate::json::Json;
+
+    fn identifiers(arguments: &str, has_node_ids: bool) -> Identifiers {
+        Identifiers::of(Some(&Json::parse(arguments.as_bytes()).unwrap()), has_node_ids)
+    }
+
+    fn recorded(arguments: &str, has_node_ids: bool) -> Value {
+        serde_json::to_value(identifiers(arguments, has_node_ids)).unwrap()
+    }
+
     #[test]
     fn every_key_is_documented() {
         let page = include_str!("../../../docs/learn.md").replace('_', "").to_lowercase();
         for key in super::KEYS.iter().chain(&super::ENDINGS[1..]) {
             assert!(page.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+
+    #[test]
+    fn identifiers_add_a_name_beside_an_owner_or_in_a_named_object_exactly() {
+        for (arguments, expected) in [
+            (r#"{"owner": "a", "name": "b", "title": "c"}"#, json!({"$.owner": "a", "$.name": "b"})),
+            (r#"{"name": "b", "title": "c"}"#, json!({})),
+            (r#"{"project": {"id": 7, "title": "c"}}"#, json!({"$.project.id": 7})),
+            (r#"{"issue": {"id": 7, "name": "b"}}"#, json!({})),
+        ] {
+            assert_eq!(recorded(arguments, false), expected, "{arguments}");
+        }
+    }
+
+    #[test]
+    fn identifiers_add_node_ids_exactly() {
+        let arguments = r#"{"id": "a", "ids": "b", "issueId": "c", "clientMutationId": "d", "title": "e"}"#;
+        assert_eq!(recorded(arguments, true), json!({"$.id": "a", "$.ids": "b", "$.issueId": "c"}));
+        assert_eq!(recorded(arguments, false), json!({}));
+    }
+
+    #[test]
+    fn identifiers_add_each_kind_of_value_exactly() {
+        let arguments = r#"{"org": true, "team": false, "project": 7, "repo": "a", "group": ["b"], "table": null}"#;
+        let expected = json!({"$.org": true, "$.team": false, "$.project": 7, "$.repo": "a", "$.group": null});
+        assert_eq!(recorded(arguments, false), expected);
+    }
+
+    /// An object whose members go unrecorded must leave a mark, or it would later pass for a missing one.
+    #[test]
+    fn identifiers_add_an_object_unless_it_has_any_recorded_exactly() {
+        for (arguments, expected) in [
+            (r#"{"project": {"id": 7}}"#, json!({"$.project.id": 7})),
+            (r#"{"project": {"title": "c"}}"#, json!({"$.project": null})),
+            (r#"{"input": {"project": {"id": 7}}}"#, json!({"$.input.project": null})),
+            (r#"[{"project": {"id": 7}}]"#, json!({"$[0].project": null})),
+        ] {
+            assert_eq!(recorded(arguments, false), expected, "{arguments}");
+        }
+    }
+
+    #[test]
+    fn identifiers_lack_what_the_call_left_out_exactly() {
+        let known = identifiers(r#"{"owner": "a", "project": {"id": 7}, "repository": "b", "team": null}"#, false);
+        for path in ["$.repo", "$.team", "$.project.owner"] {
+            assert!(known.lack(path), "{path}");
+        }
+        for path in ["$.owner", "$.project", "$.repository", "$.title"] {
+            assert!(!known.lack(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn last_key_reads_the_paths_that_are_recorded_exactly() {
+        for path in ["$.repo", "$.input.repo", "$[0].repo"] {
+            assert_eq!(last_key(path), Some("repo"), "{path}");
+        }
+        for path in ["$", "$.*", "$.input.*", "$.a.b.repo", "$.*.repo", "$[*].repo", "$[01].repo", "input.repo"] {
+            assert_eq!(last_key(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn is_plain_key_takes_short_words_exactly() {
+        for key in ["a", "repo_2", "fullPath", "a".repeat(40).as_str()] {
+            assert!(is_plain_key(key), "{key}");
+        }
+        for key in ["", "2a", "_a", "a-b", "a.b", "a1a1a1a1a1a1a1a1a1a1", "a".repeat(41).as_str()] {
+            assert!(!is_plain_key(key), "{key}");
+        }
+    }
+
+    #[test]
+    fn text_keeps_names_and_node_ids_exactly() {
+        for (value, as_name, as_node_id) in [
+            ("a-b/c_d.e#1", true, true),
+            ("YQ==", false, true),
+            ("a+b", false, true),
+            ("a1a1a1a1a1a1a1a1a1a1", false, true),
+            ("two words", false, false),
+            ("a".repeat(200).as_str(), true, true),
+            ("a".repeat(201).as_str(), false, false),
+        ] {
+            let kept = |is_kept: bool| is_kept.then(|| Identifier::Text(value.into()));
+            assert_eq!(text(value, false), kept(as_name), "{value}");
+            assert_eq!(text(value, true), kept(as_node_id), "{value}");
         }
     }
 }
