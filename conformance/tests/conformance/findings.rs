@@ -94,6 +94,21 @@ fn a7_an_echo_in_a_header_is_found_too() {
 }
 
 #[test]
+fn a7_a_secret_that_is_redacted_only_in_a_trailer_frame_is_found() {
+    isolated(|world| {
+        world.upstream.on("/", |exchange| {
+            exchange.head(200, &["trailer: x-last"]);
+            exchange.write("clean");
+            exchange.finish(&[&format!("x-last: {SECRET}")]);
+        });
+        let mut gateway = world.serve(BROKERED);
+        let reply = gateway.sandbox().send(get("api.example.com", "/").header("te: trailers"));
+        assert_eq!(reply.trailers.get("x-last"), Some(&*mask(SECRET)));
+        only_finding(&mut gateway, "secret_echoed");
+    });
+}
+
+#[test]
 fn a7_a_private_address_is_found_by_name_or_as_a_literal_unless_it_was_opened() {
     isolated(|world| {
         world.resolver.set("lan.example.com", &["10.0.0.1"]);

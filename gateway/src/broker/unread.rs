@@ -72,3 +72,6 @@ impl Bindings {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

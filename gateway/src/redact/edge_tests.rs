@@ -172,3 +172,17 @@ fn a_decoder_yields_all_that_it_holds_without_more_input() {
     let coded = [&header[..3], &vec![b'\n'; 40_000], &[3]].concat();
     assert_eq!(give(&mut Filter::new(Some(Coding::Brotli), false), &coded, true).unwrap().len(), 40_000);
 }
+
+#[test]
+fn a_masker_that_is_fed_keeps_the_mask_on_the_held_half_of_a_secret() {
+    let (screen, mut masker, rest) = (screen_of(&[SECRET]), screen::Masker::default(), "y".repeat(1018));
+    assert_eq!(masker.feed(&screen, format!("{SECRET}{rest}").into(), false), "REDACT");
+    assert_eq!(masker.feed(&screen, Bytes::new(), true), format!("EDxxxx{rest}"));
+}
+
+#[test]
+fn a_decoder_has_no_next_piece_while_it_has_only_a_header() {
+    let mut decoder = Decoder::new(Coding::Gzip);
+    decoder.give(Bytes::from_static(&[0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 3]));
+    assert!(matches!(decoder.next(), Ok(None)));
+}

@@ -149,3 +149,16 @@ fn chunks_are_charged_and_are_refused_only_above_their_limits() {
     let mut charged = chunks().charged_to(&Default::default(), Limits { buffer_bytes: 50, ..Limits::default() });
     assert_eq!(charged.feed(line(9).as_bytes()), Err(Broken::TooLarge));
 }
+
+#[tokio::test]
+async fn a_survey_of_headers_passes_a_session_token_only_beside_its_signature() {
+    let policy = policy().await;
+    let token = format!("x-amz-security-token: tollkeepPlaceholderForTheSessionTokenOf{ID}");
+    let is_stray = |more: &str| {
+        with_request(&format!("GET https://s3.a.test/bucket/key\n{token}{more}"), |request| {
+            Survey::of(request, &policy.bindings, &policy).stray.is_some()
+        })
+    };
+    assert!(!is_stray(&format!("\nauthorization: {}", authorization(ID, "s3"))));
+    assert!(is_stray(""));
+}

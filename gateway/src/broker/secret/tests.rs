@@ -32,3 +32,19 @@ async fn a_sandbox_takes_over_only_its_own_earlier_secret_of_that_name() {
     assert_eq!([&own, &a, &shared].map(|secret| secret.is_one_sandboxs()), [true, false, false]);
     assert!(Arc::ptr_eq(&a.for_sandbox("sandbox", &[other, a.clone(), own.clone()]).store, &own.store));
 }
+
+#[tokio::test]
+async fn the_drop_of_a_store_starts_the_release_of_its_secret() {
+    let rig = Rig::new("secrets: {key: {from: 'file:key', hosts: [api.test]}}").await;
+    let model = rig.policy("allow: [{host: api.test}]").settings.secrets[0].clone();
+    let own = Brokered::new(model.config.clone(), (&model.context, &model.store.releases), None, None);
+    let secret = own.store.secret.clone();
+    assert!(secret.get().await.is_ok());
+    drop(own);
+    let released = async {
+        while secret.get().await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(5), released).await.unwrap();
+}

@@ -95,3 +95,27 @@ async fn a_turn_is_given_up_after_its_wait_and_taken_once_it_is_free() {
     held.unlock().unwrap();
     turn().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_survey_of_a_logins_body_refuses_a_query_and_an_unknown_field_each_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("login.json");
+    let real = json!({"access": "first-token", "refresh": "a-refresh-token", "end": now() + 600});
+    std::fs::write(&path, real.to_string()).unwrap();
+    let rig = Rig::new(&format!(
+        "secrets: {{agent: {{from: 'file:{}#/access', hosts: [api.test], token_endpoint: 'https://api.test/token',
+           files: [{{refresh_token: /refresh, expires_at: /end}}]}}}}",
+        path.display()
+    ))
+    .await;
+    let policy = rig.policy("allow: [{host: api.test, secret: agent}]");
+    let copy: Value = serde_json::from_slice(&policy.bindings.login_copies()[0].contents).unwrap();
+    for (query, field, is_taken) in [("", "scope", true), ("?a=b", "scope", false), ("", "audience", false)] {
+        let body = json!({"grant_type": "refresh_token", "refresh_token": copy["refresh"], field: "x"}).to_string();
+        with_request(&format!("POST /token{query}\ncontent-type: application/json"), |request| {
+            let outcome =
+                Survey::of(request, &policy.bindings, &policy).body(request, body.as_bytes(), &policy.bindings);
+            assert_eq!(outcome.is_ok(), is_taken, "{query} {field}");
+        });
+    }
+}
