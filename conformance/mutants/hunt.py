@@ -18,10 +18,10 @@ ABOUT = {
     "broker/": ("broker", "secrets", "slots"),
     "broker/aws": ("signing", "sts"),
     "broker/mod": ("mutual_tls", "redaction", "stores"),
-    "broker/release": ("minted",),
+    "broker/release": ("minted", "records"),
     "broker/secret": ("minted", "mutual_tls", "stores"),
     "broker/tokens": ("capture", "logins", "sts"),
-    "redact/": ("codings", "grpc", "redact", "redaction"),
+    "redact/": ("codings", "findings", "grpc", "redact", "redaction"),
 }
 
 

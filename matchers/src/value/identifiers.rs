@@ -1,6 +1,7 @@
 //! The few arguments of a call that say whose resources it concerns. They are recorded only while a run is observed.
 //!
-//! A value is kept only under a listed key, and only if it has the shape of a name. So free text and credentials stay out.
+//! A value is kept only under a listed key, and only if it has the shape of a name. So free text stays out, and
+//! credentials too, unless one is passed as a GraphQL node's id.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use crate::{
     json::Json,
 };
 
-/// In lower case, and without `_` or `-`. Each also counts with one of [`ENDINGS`]. docs/learn.md lists the same ones.
+/// In lower case, and without `_`. Each also counts with one of [`ENDINGS`]. docs/learn.md lists the same ones.
 const KEYS: [&str; 20] = [
     "account",
     "bucket",
