@@ -7,7 +7,7 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -48,7 +48,8 @@ def main() -> int:
         state.tests[test] = bench.trace(test)
 
     try:
-        if not work_through([partial(trace, test) for test in tests if test not in state.tests], options.jobs, deadline):
+        traces = [partial(trace, test) for test in tests if test not in state.tests]
+        if not work_through(traces, options.jobs, deadline):
             print(f"Paused after tracing {len(state.tests)} of {len(tests)} tests")
             return UNFINISHED
         state.save()
@@ -71,7 +72,7 @@ def main() -> int:
     return 0 if report(hunt, options.only) else 1
 
 
-def work_through(tasks: list[Callable[[], None]], jobs: int, deadline: float) -> bool:
+def work_through(tasks: Sequence[Callable[[], None]], jobs: int, deadline: float) -> bool:
     """Whether all were done by the deadline."""
     pool = ThreadPoolExecutor(jobs)
     try:
