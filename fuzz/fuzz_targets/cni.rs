@@ -10,7 +10,12 @@ mod failure;
 #[path = "../../cni-plugin/src/input.rs"]
 mod input;
 
-use std::{env, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+use std::{
+    env,
+    ffi::{CString, OsStr, c_char, c_int},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+};
 
 use serde_json::{Value, json};
 use tollkeep_sidecar::pod::{CNI_VERSIONS, MODE_ANNOTATION, SIDECAR_UID_ANNOTATION};
@@ -21,6 +26,12 @@ use crate::{
 };
 
 const PLUGIN: &str = "tollkeep-cni";
+const VARIABLES: [&str; 3] = ["CNI_CONTAINERID", "CNI_IFNAME", "CNI_ARGS"];
+
+unsafe extern "C" {
+    /// glibc's `setenv` keeps a copy of every value for ever, and this keeps none.
+    fn putenv(entry: *mut c_char) -> c_int;
+}
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     match serde_json::from_slice(text) {
@@ -47,14 +58,19 @@ fn check_enrolment(json: &Value) {
 }
 
 fn check_variables(text: &OsStr) {
-    for name in ["CNI_CONTAINERID", "CNI_IFNAME", "CNI_ARGS"] {
-        // SAFETY: no other thread of the fuzzer reads the environment.
-        unsafe { env::set_var(name, text) };
+    let entries = VARIABLES.map(|name| CString::new([name.as_bytes(), b"=", text.as_bytes()].concat()).unwrap());
+    for entry in &entries {
+        // SAFETY: no other thread of the fuzzer reads the environment, and the entry is removed before it is freed.
+        assert_eq!(unsafe { putenv(entry.as_ptr().cast_mut()) }, 0);
     }
     if let Ok(Attachment { container, .. }) = Attachment::from_environment() {
         assert_eq!(Path::new(&container).file_name(), Some(text));
     }
     if let Ok(name) = input::argument("K8S_POD_NAME") {
         assert!(text.to_string_lossy().split(';').any(|pair| pair == format!("K8S_POD_NAME={name}")));
+    }
+    for name in VARIABLES {
+        // SAFETY: as above.
+        unsafe { env::remove_var(name) };
     }
 }
