@@ -6,6 +6,15 @@ use crate::{
     rig::{Rig, permit, with_request},
 };
 
+async fn rig_with_login(path: &std::path::Path) -> Rig {
+    Rig::new(&format!(
+        "secrets: {{agent: {{from: 'file:{}#/access', hosts: [api.test], token_endpoint: 'https://api.test/token',
+           files: [{{refresh_token: /refresh, expires_at: /end}}]}}}}",
+        path.display()
+    ))
+    .await
+}
+
 fn file() -> LoginFile {
     let (secret, path, env, refreshed_at, scopes, keep) = Default::default();
     let (tokens, expires_at) = (vec![(Part::Access, "/access".into())], Some("/end".into()));
@@ -61,12 +70,7 @@ async fn a_refresh_is_answered_from_the_file_only_with_a_new_token_that_has_life
         [("first-token", 600, false), ("a-second-token", 600, true), ("a-second-token", 30, false)]
     {
         log_in("first-token", 600);
-        let rig = Rig::new(&format!(
-            "secrets: {{agent: {{from: 'file:{}#/access', hosts: [api.test], token_endpoint: 'https://api.test/token',
-               files: [{{refresh_token: /refresh, expires_at: /end}}]}}}}",
-            path.display()
-        ))
-        .await;
+        let rig = rig_with_login(&path).await;
         let policy = rig.policy("allow: [{host: api.test, secret: agent}]");
         assert!(policy.bindings.has_login_at("/token") && !policy.bindings.has_login_at("/other"));
         let copy: Value = serde_json::from_slice(&policy.bindings.login_copies()[0].contents).unwrap();
@@ -102,12 +106,7 @@ async fn a_survey_of_a_logins_body_refuses_a_query_and_an_unknown_field_each_alo
     let path = folder.path().join("login.json");
     let real = json!({"access": "first-token", "refresh": "a-refresh-token", "end": now() + 600});
     std::fs::write(&path, real.to_string()).unwrap();
-    let rig = Rig::new(&format!(
-        "secrets: {{agent: {{from: 'file:{}#/access', hosts: [api.test], token_endpoint: 'https://api.test/token',
-           files: [{{refresh_token: /refresh, expires_at: /end}}]}}}}",
-        path.display()
-    ))
-    .await;
+    let rig = rig_with_login(&path).await;
     let policy = rig.policy("allow: [{host: api.test, secret: agent}]");
     let copy: Value = serde_json::from_slice(&policy.bindings.login_copies()[0].contents).unwrap();
     for (query, field, is_taken) in [("", "scope", true), ("?a=b", "scope", false), ("", "audience", false)] {
